@@ -1,4 +1,4 @@
-"""The rollout, memory and learner actors, and the loop that drives them."""
+"""The processes of a run: the driver, the backends that place the work, the actors, and the rollout loop."""
 
 import os
 
@@ -13,3 +13,5 @@ QUIET = {
 
 # These libraries read their variables on import, and every process of a run imports this package first.
 os.environ.update({name: value for name, value in QUIET.items() if name not in os.environ})
+
+import t2spo_ray.compat  # noqa: E402, F401

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from benchmarks.runs import require_success, rounds, start
 from t2spo_ray.cli import studies
-from t2spo_ray.recipes import load_config
-from t2spo_ray.run_folder import RunFolder
+from t2spo_ray.config.loading import load_config
+from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import arms, plot, summary
 from t2spo_ray.studies.tables import table
 

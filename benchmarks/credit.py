@@ -19,17 +19,17 @@ from tabpfn.architectures import tabpfn_v2
 import envs
 from envs import Turn
 from t2spo_ray.config import CreditConfig, EnvConfig, EstimatorConfig, GeneratorConfig
-from t2spo_ray.episode import NO_REPLY, Assignment, Episode, Step
-from t2spo_ray.estimator.memory import Memory
+from t2spo_ray.method.estimator.memory import Memory
+from t2spo_ray.types import NO_REPLY, Assignment, Episode, Step
 
 V2 = {"emsize": 192, "nlayers": 12, "nhead": 6, "max_num_classes": 0, "num_buckets": 5000}
 
 
 def wandering(round: int, config: EstimatorConfig) -> list[Episode]:
     """16 groups of 8 random walks of 50 steps, in rooms of real size. All count as successes, to fill the history."""
-    kit = envs.load(EnvConfig(data="generated", generator=GeneratorConfig(receptacles=30, objects=40)))
-    prompter, rng, episodes = kit.prompter(think=False), random.Random(round), []
-    with closing(kit.make()) as env:
+    env_spec = envs.load(EnvConfig(data="generated", generator=GeneratorConfig(receptacles=30, objects=40)))
+    prompter, rng, episodes = env_spec.prompter(think=False), random.Random(round), []
+    with closing(env_spec.make()) as env:
         for group, task in enumerate(rng.sample(env.tasks("train"), 16)):
             for member in range(8):
                 now, steps = env.reset(task), []

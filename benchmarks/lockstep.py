@@ -12,15 +12,15 @@ import torch
 from torch import Tensor, nn
 from transformers import GradientCheckpointingLayer
 
-from actors.engines import Engine
+from actors.rollout.engines import UpdatableEngine
 from benchmarks.workload import Workload
 from learner.loss import k3, surrogate
-from t2spo_ray.advantage import outcome_advantage
 from t2spo_ray.config import Config
-from t2spo_ray.episode import Episode, Step
-from t2spo_ray.packing import Pack, enable_packing
-from t2spo_ray.policy import in_buckets, load_policy
-from t2spo_ray.schedule import derive_seed
+from t2spo_ray.method.outcome import outcome_advantage
+from t2spo_ray.modeling.packing import Pack, enable_packing
+from t2spo_ray.modeling.policy import in_buckets, load_policy
+from t2spo_ray.runs.schedule import derive_seed
+from t2spo_ray.types import Episode, Step
 
 
 class Lockstep:
@@ -37,7 +37,7 @@ class Lockstep:
             self.model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
         )
 
-    async def play(self, engine: Engine, work: Workload) -> list[Episode]:
+    async def play(self, engine: UpdatableEngine, work: Workload) -> list[Episode]:
         """All episodes take each step together, finished ones too, after a copy of the weights."""
         lengths, steps = work.lengths(), []
         for step in range(max(lengths)):

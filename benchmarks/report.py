@@ -15,11 +15,11 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from t2spo_ray.config import Config
-from t2spo_ray.credit import score_episodes
-from t2spo_ray.episode import NO_REPLY, Assignment, Episode, Step
-from t2spo_ray.episode_file import encode_episodes
-from t2spo_ray.report import write_report
-from t2spo_ray.run_folder import RunFolder
+from t2spo_ray.method.credit import score_episodes
+from t2spo_ray.monitoring.report import write_report
+from t2spo_ray.runs.episode_file import encode_episodes
+from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.types import NO_REPLY, Assignment, Episode, Step
 
 
 def made_up(folder: str) -> None:

@@ -23,12 +23,12 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from actors.engines import Engine, make_engine
+from actors.rollout.engines import UpdatableEngine, make_engine
 from benchmarks.lockstep import Lockstep
 from benchmarks.workload import SIZES, Workload
 from learner.update import Learner
 from t2spo_ray.config import Config
-from t2spo_ray.episode import Episode
+from t2spo_ray.types import Episode
 
 Phases = dict[str, dict[str, float]]
 
@@ -49,7 +49,7 @@ def measured(phases: Phases, name: str, device: str) -> Iterator[None]:
     phases[name] = {"seconds": time.perf_counter() - began, "peak_gb": peak / 1e9}
 
 
-async def play(engine: Engine, work: Workload, learner: Learner) -> list[Episode]:
+async def play(engine: UpdatableEngine, work: Workload, learner: Learner) -> list[Episode]:
     """One broadcast, and then each episode at its own pace."""
 
     async def buckets() -> AsyncIterator[bytes]:
@@ -57,10 +57,10 @@ async def play(engine: Engine, work: Workload, learner: Learner) -> list[Episode
             yield safetensors.torch.save(bucket)
 
     async def episode(number: int, length: int) -> Episode:
-        async with seats:
+        async with slots:
             return work.episode(number, [await engine.generate(work.request(number, step)) for step in range(length)])
 
-    seats = asyncio.Semaphore(work.config().rollout.concurrency)
+    slots = asyncio.Semaphore(work.config().rollout.concurrency)
     await engine.load(buckets())
     return await asyncio.gather(*(episode(*each) for each in enumerate(work.lengths())))
 
@@ -79,7 +79,7 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
             learner.update(episodes, np.zeros(len(steps)))
         else:
             learner.update(episodes)
-    model = learner.trainee.model if isinstance(learner, Learner) else learner.model
+    model = learner.policy.model if isinstance(learner, Learner) else learner.model
     body = model.num_parameters() - model.get_input_embeddings().weight.numel()
     phases["rollout"]["tokens_per_second"] = len(steps) * work.reply / phases["rollout"]["seconds"]
     tokens, seconds = sum(len(step.prompt) + work.reply for step in steps), phases["learner"]["seconds"]

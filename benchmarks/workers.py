@@ -19,19 +19,20 @@ import numpy as np
 import ray
 
 import envs
-from actors import cluster
-from actors.dispatch import Dispatch
-from actors.engines import Request
-from actors.inputs import Inputs
-from actors.pool import Pool, Worker
-from actors.rollout import Rollout
-from actors.shells import Edition, Job, RolloutActor
-from t2spo_ray.chat import Chat
+from actors.backends.ray import cluster
+from actors.backends.ray.dispatch import Dispatcher
+from actors.backends.ray.pool import Worker, WorkerPool
+from actors.rollout.engines import Request
+from actors.rollout.loop import RolloutLoop
+from actors.workers import Job, RolloutActor, WeightUpdate
+from actors.workers.handles import remote_pair
+from actors.workers.inputs import Inputs
 from t2spo_ray.config import Config
-from t2spo_ray.episode import Assignment, Reply
-from t2spo_ray.recipes import load_config
-from t2spo_ray.run_folder import RunFolder
-from t2spo_ray.schedule import training_round
+from t2spo_ray.config.loading import load_config
+from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.runs.schedule import training_round
+from t2spo_ray.types import Assignment, Reply
 
 WAIT_SECONDS = 0.5
 WAITING = ["rollout={tasks: 32, concurrency: 8, constrained: false}", "env.max_steps=5"]
@@ -43,7 +44,7 @@ class Waiter(RolloutActor):
     async def start(self) -> None:
         text = {"encode": lambda text: [*text.encode()], "decode": lambda ids: "<action>look</action>"}
         chat = Chat(SimpleNamespace(eos_token_id=0, chat_template=None, **text))
-        self._rollout = Rollout(self, chat, self._kit(), self._config)  # type: ignore[arg-type]
+        self._loop = RolloutLoop(self, chat, self._env_spec(), self._config)
 
     async def generate(self, request: Request) -> Reply:
         await asyncio.sleep(WAIT_SECONDS)
@@ -51,26 +52,28 @@ class Waiter(RolloutActor):
 
 
 class Sink:
-    def hold(self, start: int, episodes: list[object]) -> None:
+    def add_episodes(self, start: int, episodes: list[object]) -> None:
         pass
 
 
-def play(worker: Worker, share: list[Assignment]) -> Any:
-    return worker.actor.play.options(num_returns=2).remote(share, Edition())
+def play(worker: Worker, chunk: list[Assignment]) -> Any:
+    return remote_pair(worker.actor, RolloutActor.play)(chunk, WeightUpdate())
 
 
-def seconds(config: Config, shell: type, rounds: int) -> float:
-    kit, sink = envs.load(config.env), ray.remote(Sink).options(num_cpus=0).remote()
+def seconds(config: Config, kind: type, rounds: int) -> float:
+    env_spec, sink = envs.load(config.env), ray.remote(Sink).options(num_cpus=0).remote()
     with TemporaryDirectory() as folder:
-        job, tasks = Job(kit, config, RunFolder(folder), Inputs.of(config)), kit.make().tasks("train")
-        pool = Pool(config.rollout, lambda peers: job.spawn(shell, config.rollout, peers), lambda: None, lambda _: None)
-        pool.hiring = True
+        job, tasks = Job(env_spec, config, RunFolder(folder), Inputs.of(config)), env_spec.make().tasks("train")
+        pool = WorkerPool(
+            config.rollout, lambda peers: cluster.spawn(job, kind, config.rollout, peers), lambda: None, lambda _: None
+        )
+        pool.may_spawn = True
         while len(pool.ready) < config.rollout.workers:
             pool.wait()
         times = []
         for round in range(rounds + 1):
             work, began = training_round(tasks, round + 1, config), time.perf_counter()
-            Dispatch(pool, play, sink.hold.remote).run(
+            Dispatcher(pool, play, sink.add_episodes.remote).run(
                 work if round else work[: 8 * len(pool.ready)], lambda: pool.ready
             )
             times.append(time.perf_counter() - began)
@@ -84,9 +87,9 @@ def main() -> None:
     parser.add_argument("policy", nargs="?")
     policy = parser.parse_args().policy
     real = [f"model.name={policy}", "warmstart.steps=0", "rollout.threads=1", "rollout.tasks=32"]
-    settings, shell, plan = (real, RolloutActor, {2: 5, 1: 5}) if policy else (WAITING, Waiter, {32: 5, 1: 1})
+    settings, kind, plan = (real, RolloutActor, {2: 5, 1: 5}) if policy else (WAITING, Waiter, {32: 5, 1: 1})
     with cluster.connect():
-        found = {n: seconds(load_config(overrides=[*settings, f"rollout.workers={n}"]), shell, plan[n]) for n in plan}
+        found = {n: seconds(load_config(overrides=[*settings, f"rollout.workers={n}"]), kind, plan[n]) for n in plan}
     print(
         json.dumps(
             {

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
-from actors.engines import Request
+from actors.rollout.engines import Request
 from t2spo_ray.config import Config
-from t2spo_ray.episode import Assignment, Episode, Reply, Step
+from t2spo_ray.types import Assignment, Episode, Reply, Step
 
 FIXED, TASK, REST = 86, 15, (200, 430)
 """A prompt's tokens: the same in all, the same in a group, and the range of a step's own."""

@@ -8,17 +8,29 @@ observation = env.step(observation.actions[0])
 from typing import Any
 
 from envs.gym import GymText
-from envs.kit import Kit
 from envs.prompter import Prompter
 from envs.protocol import Env, Observation, Teacher, Turn
+from envs.spec import EnvSpec
 from t2spo_ray.config import EnvConfig, names_a_file
 from t2spo_ray.errors import ConfigError
 
-__all__ = ["Env", "GymText", "Kit", "Observation", "Prompter", "Teacher", "Turn", "from_config", "load", "make"]
+__all__ = [
+    "Env",
+    "EnvSpec",
+    "GymText",
+    "Kit",
+    "Observation",
+    "Prompter",
+    "Teacher",
+    "Turn",
+    "from_config",
+    "load",
+    "make",
+]
 
 
 def make(name: str, **options: Any) -> Env:
-    """The options are those of `AlfWorld`, of `WebShop`, or of the class in the file."""
+    """An environment by name. The options are those of `AlfWorld`, of `WebShop`, or of the class in the file."""
     if name == "alfworld":
         from envs.alfworld import AlfWorld
 
@@ -32,19 +44,21 @@ def make(name: str, **options: Any) -> Env:
     raise ConfigError(f"env.name: there is no environment {name!r}; use alfworld, webshop or a .py file")
 
 
-def load(config: EnvConfig) -> Kit:
+def load(config: EnvConfig) -> EnvSpec:
+    """The spec of the environment that a config names."""
     if config.name == "alfworld":
-        from envs.alfworld.kit import AlfWorldKit
+        from envs.alfworld.spec import AlfWorldSpec
 
-        return AlfWorldKit(config)
+        return AlfWorldSpec(config)
     if config.name == "webshop":
-        from envs.webshop.kit import WebShopKit
+        from envs.webshop.spec import WebShopSpec
 
-        return WebShopKit(config)
-    from envs.own import FileKit
+        return WebShopSpec(config)
+    from envs.own import FileSpec
 
-    return FileKit(config)
+    return FileSpec(config)
 
 
 def from_config(config: EnvConfig) -> Env:
+    """The environment that a config names."""
     return load(config).make()

@@ -8,7 +8,9 @@ from t2spo_ray.errors import ConfigError
 
 
 class GymText:
-    """A task is a seed for `reset`. A subclass passes its environment in, and overrides what differs.
+    """A Gymnasium environment as an `Env`.
+
+    A task is a seed for `reset`. A subclass passes its environment in, and overrides what differs.
 
     class MyGame(GymText):
         def __init__(self):
@@ -41,11 +43,13 @@ class GymText:
             self.env.close()
 
     def text(self, observation: Any) -> str:
+        """An observation as text."""
         return observation
 
     def actions(self, info: Mapping[str, Any]) -> list[str]:
+        """The admissible commands in an `info`."""
         return list(info.get("actions", ()))
 
     def success(self, reward: float, info: Mapping[str, Any]) -> bool:
-        """Asked when an episode terminates."""
+        """Whether a terminated episode is a success, given its last reward and `info`."""
         return bool(info.get("success", reward > 0))

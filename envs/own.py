@@ -1,4 +1,4 @@
-"""A user's own environment, from one Python file. The file's text travels with the kit, so nodes need no copy."""
+"""A user's own environment, from one Python file."""
 
 import hashlib
 import inspect
@@ -16,16 +16,18 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
-from envs.kit import Kit
 from envs.prompter import Prompter
 from envs.protocol import Env, Observation, Teacher
+from envs.spec import EnvSpec
 from t2spo_ray.config import GENERATED, EnvConfig, split_file_name
 from t2spo_ray.errors import ConfigError, T2spoError
 
 METHODS = ("tasks", "reset", "step")
 
 
-class FileKit(Kit):
+class FileSpec(EnvSpec):
+    """The spec of an environment in a file. It carries the file's text, so that nodes need no copy."""
+
     def __init__(self, config: EnvConfig) -> None:
         super().__init__(config)
         self._file, self._name = split_file_name(config.name)
@@ -34,7 +36,7 @@ class FileKit(Kit):
         except OSError as error:
             raise ConfigError(f"env.name: cannot read {Path(self._file).absolute()}: {error.strerror}") from error
 
-    def make(self) -> "Checked":
+    def make(self) -> "CheckedEnv":
         kind, options = self._class(), dict(self.config.options)
         if self.config.data not in (None, GENERATED):
             options["data"] = self.config.data
@@ -43,7 +45,7 @@ class FileKit(Kit):
         except TypeError as error:
             raise ConfigError(f"env.options and env.data do not fit {kind.__name__}: {error}") from None
         with _blaming(self._file):
-            return Checked(kind(**options))
+            return CheckedEnv(kind(**options))
 
     def prompter(self, *, think: bool) -> Prompter:
         kind = getattr(self._class(), "prompter", Prompter)
@@ -52,7 +54,7 @@ class FileKit(Kit):
         return kind(self.config.prompt, self.config.window, think=think)
 
     def teacher(self, env: Env, first: Observation, rng: random.Random) -> Teacher:
-        assert isinstance(env, Checked)
+        assert isinstance(env, CheckedEnv)
         if not hasattr(env.inner, "expert"):
             raise ConfigError(
                 f"a warm start needs demonstrations, and {type(env.inner).__name__} has no `expert` method. Add one, "
@@ -97,8 +99,8 @@ class FileKit(Kit):
         return kind
 
 
-class Checked:
-    """Holds a user's environment to the protocol, and supplies its optional parts."""
+class CheckedEnv:
+    """A user's environment, checked against the protocol and given its optional parts."""
 
     def __init__(self, inner: Any) -> None:
         self.inner, self.blocking = inner, bool(getattr(inner, "blocking", False))
@@ -150,7 +152,10 @@ def _missing(kind: type) -> list[str]:
 
 @cache
 def _run(source: bytes, file: str) -> ModuleType:
-    """Once in a process. The file's folder goes last on the path, so that its neighbours hide no installed package."""
+    """The file as a module, run once in a process.
+
+    Its folder goes last on the path, so that its neighbours hide no installed package.
+    """
     path = Path(file).expanduser().absolute()
     module = ModuleType(f"t2spo_env_{hashlib.sha256(source).hexdigest()[:12]}")
     module.__file__, sys.modules[module.__name__] = str(path), module

@@ -9,7 +9,10 @@ from envs.protocol import Observation, Turn
 
 
 class Prompter:
-    """Suits any environment whose first observation states the task. A subclass overrides the parts it knows better."""
+    """The policy's prompt and the estimator's texts for a state, given the earlier turns and the observation.
+
+    It suits any environment whose first observation states the task. A subclass overrides the parts it knows better.
+    """
 
     role = "You are an agent in a text environment, and you act by typing commands."
     max_action_chars = 200
@@ -21,7 +24,7 @@ class Prompter:
         self.style, self.window, self.think = style, window, think
 
     def prompt(self, past: Sequence[Turn], now: Observation) -> str:
-        """For the policy."""
+        """The text that the policy reads before it acts."""
         return self._template.render(
             self.state(past, now),
             role=self.role,
@@ -32,7 +35,7 @@ class Prompter:
         )
 
     def state(self, past: Sequence[Turn], now: Observation) -> dict[str, str]:
-        """For the estimator: a text for each name in `estimator.state_fields`."""
+        """The texts that the estimator reads, one for each name in `estimator.state_fields`."""
         return {
             "task": self.task(past[0].observation if past else now.text),
             "deeds": ", ".join(self.deeds(past, now)) or "nothing",
@@ -41,6 +44,7 @@ class Prompter:
         }
 
     def task(self, first: str) -> str:
+        """The task in words, from the episode's first observation."""
         return first
 
     def scene(self, text: str) -> str:
@@ -48,14 +52,16 @@ class Prompter:
         return text
 
     def deeds(self, past: Sequence[Turn], now: Observation) -> list[str]:
-        """What has been achieved that the observation may not show."""
+        """The earlier actions that still matter, and that the observation may not show."""
         return [turn.action for turn in past if turn.action in turn.actions][-10:]
 
     def recent(self, past: Sequence[Turn], now: Observation) -> list[Turn]:
+        """The last `env.window` turns, as the prompt shows them."""
         turns = past[max(0, len(past) - self.window) :]
         return [Turn(self.scene(turn.observation), turn.action[: self.max_action_chars]) for turn in turns]
 
     def shown_actions(self, now: Observation) -> list[str]:
+        """The admissible commands that the prompt lists."""
         return now.actions
 
     def choices(self, past: Sequence[Turn], now: Observation) -> list[str]:
@@ -63,8 +69,9 @@ class Prompter:
         return now.actions
 
     def command(self, action: str) -> str:
-        """What the environment gets for the action in a free-text reply."""
+        """The command that the environment gets for the action in a free-text reply."""
         return action
 
     def admits(self, command: str, now: Observation) -> bool:
+        """Whether a command is admissible."""
         return command in now.actions if now.actions else bool(command)

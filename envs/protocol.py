@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from t2spo_ray.episode import Ending
+from t2spo_ray.types import Ending
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,12 @@ class Observation:
 
     @property
     def ending(self) -> Ending:
-        """Of an episode that stops here."""
+        """The ending of an episode that stops at this observation."""
         return "success" if self.success else "failure" if self.done and not self.truncated else "truncated"
 
 
 class Env(Protocol):
-    """Plays one episode at a time. Concurrent episodes each get an object of their own."""
+    """An environment, which plays one episode at a time. Concurrent episodes each get an object of their own."""
 
     blocking: bool
     """Whether `reset` and `step` wait long enough to be called from a thread."""
@@ -38,11 +38,14 @@ class Env(Protocol):
     def tasks(self, split: str) -> Sequence[str]:
         """The ids of a split's tasks, always in one order."""
 
-    def reset(self, task: str) -> Observation: ...
+    def reset(self, task: str) -> Observation:
+        """Begin an episode of a task, and return its first observation."""
 
-    def step(self, action: str) -> Observation: ...
+    def step(self, action: str) -> Observation:
+        """Take an action, and return what follows."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Free what the environment holds."""
 
 
 @dataclass(frozen=True)

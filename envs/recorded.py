@@ -8,17 +8,17 @@ from pathlib import Path
 
 from envs.prompter import Prompter
 from envs.protocol import Observation, Turn
-from t2spo_ray.episode import NO_REPLY, Assignment, Episode, Step
-from t2spo_ray.episode_file import read_episodes
 from t2spo_ray.errors import DataError
-from t2spo_ray.run_folder import RunFolder
+from t2spo_ray.runs.episode_file import read_episodes
+from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.types import NO_REPLY, Assignment, Episode, Step
 
 TRAINING_SPLITS = ("train", "valid_train")
 FORM = '{"game": ID, "success": true, "steps": [{"obs": TEXT, "action": TEXT}, ...]}'
 
 
 def recorded(source: str) -> Iterator[Episode]:
-    """Newest first. Of a run folder, only the training episodes."""
+    """The episodes of a source, newest first. Of a run folder, only the training episodes."""
     if source.lower().endswith((".jsonl", ".jsonl.xz")):
         yield from reversed(_from_lines(Path(source).expanduser()))
     elif source.lower().endswith(".parquet"):
@@ -30,8 +30,8 @@ def recorded(source: str) -> Iterator[Episode]:
         raise DataError(f"{source} is no run folder with training episodes, and no .parquet, .jsonl or .jsonl.xz file")
 
 
-def restated(episode: Episode, prompter: Prompter, fields: Sequence[str]) -> Episode:
-    """With these fields as its states, and without its tokens."""
+def with_states(episode: Episode, prompter: Prompter, fields: Sequence[str]) -> Episode:
+    """The episode with these fields as its steps' states, and without its tokens."""
     turns, steps = [Turn(step.observation, step.action, step.actions) for step in episode.steps], []
     for at, step in enumerate(episode.steps):
         state = prompter.state(turns[:at], Observation(step.observation, [*step.actions]))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from t2spo_ray.advantage import outcome_advantage
 from t2spo_ray.config import AlgorithmConfig
-from t2spo_ray.episode import Episode, Floats
+from t2spo_ray.method.outcome import outcome_advantage
+from t2spo_ray.types import Episode, Floats
 
 
 def advantage(episodes: list[Episode], credit: Floats, config: AlgorithmConfig) -> Floats:

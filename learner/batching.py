@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from t2spo_ray.episode import Tokens
-from t2spo_ray.packing import shared_length
+from t2spo_ray.modeling.packing import shared_length
+from t2spo_ray.types import Tokens
 
 PATH_SLACK = 3
 """Attention sees a pack's rows whole and padded. That may come to this many times the token budget."""
@@ -15,25 +15,30 @@ PATH_SLACK = 3
 
 @dataclass(frozen=True)
 class Row:
-    """One environment step, as the policy met it."""
+    """One environment step as tokens: its prompt, its reply, and the mask that the reply was sampled under."""
 
     prompt: Tokens
     reply: Tokens
     allowed: list[list[int]] | None = None
 
     @cached_property
-    def free(self) -> list[int]:
-        """The reply's tokens that had an alternative. The others have probability 1, and need no model."""
+    def unforced(self) -> list[int]:
+        """The places of the reply's tokens that had an alternative. The others have probability 1."""
         return [at for at in range(len(self.reply)) if not self.allowed or len(self.allowed[at]) > 1]
 
     @cached_property
     def inputs(self) -> Tokens:
-        """Up to the last token that predicts a free one."""
-        return np.concatenate([self.prompt, self.reply[: self.free[-1] if self.free else 0]])
+        """The tokens that the model must see: up to the last one that predicts an unforced token."""
+        return np.concatenate([self.prompt, self.reply[: self.unforced[-1] if self.unforced else 0]])
 
 
-def deal(rows: Sequence[Row], chosen: Sequence[int], budget: int, ranks: int, packed: bool) -> list[list[list[int]]]:
-    """For each rank, groups of rows that fit the budget; a longer row goes alone. Ranks get about equal tokens."""
+def plan_microbatches(
+    rows: Sequence[Row], chosen: Sequence[int], budget: int, ranks: int, packed: bool
+) -> list[list[list[int]]]:
+    """For each rank, its micro-batches: lists of rows that fit the token budget. A longer row goes alone.
+
+    Ranks get about equal numbers of tokens.
+    """
     if not packed:
         by_length = sorted(chosen, key=lambda index: len(rows[index].inputs))
         return [[*_padded(rows, by_length[rank::ranks], budget)] for rank in range(ranks)]
@@ -57,7 +62,7 @@ def _padded(rows: Sequence[Row], by_length: list[int], budget: int) -> Iterator[
 
 
 def _packed(rows: Sequence[Row], order: list[tuple[int, int]], budget: int) -> Iterator[list[int]]:
-    """Each row comes with the number of tokens that the one before it does not have."""
+    """Micro-batches of sorted rows, each given with the number of tokens that the row before it does not have."""
     group: list[int] = []
     tokens = paths = longest = 0
     for index, own in order:

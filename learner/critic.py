@@ -10,19 +10,20 @@ from torch import Tensor, nn
 
 from learner.batching import Row
 from learner.loss import value_loss
-from learner.model import Trainee
+from learner.model import TrainableModel
 from learner.optimizer import Optimizer
 from learner.ranks import Ranks
 from t2spo_ray.config import Config
-from t2spo_ray.episode import Floats, Tokens
-from t2spo_ray.hub import loading
-from t2spo_ray.metrics import Metrics
-from t2spo_ray.policy import load_policy
+from t2spo_ray.modeling.hub import loading
+from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.types import Floats, Metrics, Tokens
 
 WEIGHTS = "weights.safetensors"
 
 
 class Critic:
+    """The value model and its optimizer."""
+
     def __init__(self, folder: Path, config: Config, ranks: Ranks) -> None:
         model = load_policy(folder, "cpu")
         head = nn.Linear(model.get_output_embeddings().in_features, 1)
@@ -31,25 +32,27 @@ class Critic:
         model.config.tie_word_embeddings = False
         model.set_output_embeddings(head)
         self._clip, self._ranks = config.algorithm.ppo.value_clip, ranks
-        self.trainee = Trainee(model, config, ranks, keep_reference=False, new_head=head)
+        self.value_model = TrainableModel(model, config, ranks, keep_reference=False, new_head=head, has_critic=True)
         settings = config.learner.model_copy(update={"lr": config.algorithm.ppo.critic_lr})
-        self._optimizer = Optimizer(self.trainee, settings, ranks)
+        self._optimizer = Optimizer(self.value_model, settings, ranks)
 
     @torch.no_grad()
     def values(self, prompts: Sequence[Tokens]) -> Floats:
+        """The value of the state that each prompt shows."""
         rows, found = _rows(prompts), torch.zeros(len(prompts), device=self._ranks.device)
-        for group, counts in self.trainee.microbatches(rows, range(len(rows))):
-            found[group] += self._values(rows, group) * counts
+        for group, is_real in self.value_model.microbatches(rows, range(len(rows))):
+            found[group] += self._values(rows, group) * is_real
         return self._ranks.sum(found).double().cpu().numpy()
 
     def fit(self, prompts: Sequence[Tokens], old: Floats, targets: Floats, minibatches: list[list[int]]) -> Metrics:
+        """Make one pass of the clipped value loss over the mini-batches, and return its metrics."""
         rows, losses = _rows(prompts), []
         before, wanted = torch.tensor(np.stack([old, targets]), dtype=torch.float32, device=self._ranks.device)
         for chosen in minibatches:
             total = before.new_zeros(())
-            for group, counts in self.trainee.microbatches(rows, chosen):
+            for group, is_real in self.value_model.microbatches(rows, chosen):
                 terms = value_loss(self._values(rows, group), before[group], wanted[group], self._clip)
-                share = terms.sum() * counts / len(chosen)
+                share = terms.sum() * is_real / len(chosen)
                 (share * self._ranks.size).backward()
                 total += share.detach()
             losses.append(self._ranks.sum(total).item())
@@ -58,22 +61,24 @@ class Critic:
         return {"value_loss": float(np.mean(losses)), "value_mean": old.mean(), **explained}
 
     def save(self, folder: Path | None) -> None:
-        trained = self.trainee.trained()
+        """Write the weights and the optimizer. Only the main rank gives a folder."""
+        trained = self.value_model.trained()
         if folder:
             folder.mkdir()
             safetensors.torch.save_file(trained, folder / WEIGHTS)
         self._optimizer.save(folder and folder / "optimizer")
 
     def restore(self, folder: Path | None) -> None:
+        """Read what `save` wrote."""
         with loading("run.dir", folder or Path()):
             saved = safetensors.torch.load_file(folder / WEIGHTS) if folder else {}
-        self.trainee.assign(saved)
+        self.value_model.assign(saved)
         self._optimizer.restore(folder and folder / "optimizer")
 
     def _values(self, rows: list[Row], group: list[int]) -> Tensor:
         inputs = [rows[index].prompt for index in group]
         places = [(number, len(prompt) - 1) for number, prompt in enumerate(inputs)]
-        return self.trainee.forward.outputs(self.trainee.model, inputs, places)[:, 0].float()
+        return self.value_model.forward.outputs(self.value_model.model, inputs, places)[:, 0].float()
 
 
 def _rows(prompts: Sequence[Tokens]) -> list[Row]:

@@ -6,16 +6,19 @@ from pathlib import Path
 import torch
 from peft import PeftModel
 
-from t2spo_ray.chat import Chat
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.hub import fetch_policy, loading
-from t2spo_ray.policy import load_policy
-from t2spo_ray.run_folder import MARKER, WARMSTART, RunFolder
+from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.modeling.hub import fetch_policy, loading
+from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.runs.folder import MARKER, WARMSTART, RunFolder
 
 
 def export(run: RunFolder, round: int, out: Path, *, merge: bool) -> None:
-    """Into an existing folder. Round 0 is the policy before training. Unmerged, an adapter names its base."""
+    """Write a round's policy into an existing folder. Round 0 is the policy before training.
+
+    Without `merge`, a LoRA run gives its adapter, which names its base.
+    """
     config = run.required_config()
     if not round:
         _write(*_start(run, config), out, config)
@@ -34,7 +37,7 @@ def export(run: RunFolder, round: int, out: Path, *, merge: bool) -> None:
 
 
 def chosen_round(run: RunFolder, asked: int | None) -> int:
-    """By default the last checkpoint's."""
+    """The round that was asked for, if it has a checkpoint, and by default the last that has."""
     rounds = [round for round in run.checkpoints() if run.progress(run.checkpoint(round))]
     if asked == 0 or (asked is None and not rounds and run.progress(WARMSTART)):
         return 0
@@ -52,6 +55,6 @@ def _start(run: RunFolder, config: Config) -> tuple[torch.nn.Module, Chat]:
 
 
 def _write(model: torch.nn.Module, chat: Chat, out: Path, config: Config) -> None:
-    """In the precision that the engines sampled in."""
+    """Save a model and its tokenizer, in the precision that the engines sampled in."""
     model.to(getattr(torch, config.model.dtype)).save_pretrained(out)  # type: ignore[operator]
     chat.tokenizer.save_pretrained(out)

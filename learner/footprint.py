@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from t2spo_ray.config import Config
+from t2spo_ray.method.registry import algorithm_needs
 
 LOGITS = 4 * 4 << 26
 """One chunk of logits in float32, and three arrays of its size."""
@@ -11,7 +12,7 @@ LOGITS = 4 * 4 << 26
 
 @dataclass(frozen=True)
 class Footprint:
-    """Bytes on each rank."""
+    """The bytes that each learner rank needs."""
 
     state: float
     activations: float
@@ -19,12 +20,13 @@ class Footprint:
     """The activations, if they are recomputed."""
 
     @classmethod
-    def of(cls, parameters: int, shape: Any, config: Config) -> "Footprint":
-        """`shape` is the model's transformers config."""
+    def of(cls, parameters: int, shape: Any, config: Config, *, has_critic: bool | None = None) -> "Footprint":
+        """The footprint of a model with this many parameters. `shape` is its transformers config."""
+        has_critic = algorithm_needs(config).critic if has_critic is None else has_critic
         learner, width = config.learner, 2 if config.model.dtype == "bfloat16" else 4
         trained = 4 if learner.lora.rank else 16  # float32 weights, gradients and AdamW's two moments
         reference = 4 * (config.algorithm.kl > 0 and not learner.lora.rank)
-        state = parameters * (trained * (1 + config.algorithm.has_critic) + reference) / learner.ranks
+        state = parameters * (trained * (1 + has_critic) + reference) / learner.ranks
         tokens = max(learner.microbatch_tokens, config.rollout.max_prompt_tokens + config.rollout.max_reply_tokens)
         hidden, layers = shape.hidden_size, shape.num_hidden_layers
         inner = getattr(shape, "intermediate_size", None) or 4 * hidden

@@ -1,8 +1,8 @@
 """The policy's distribution at each reply token: the one that the engine sampled from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from learner.batching import Row
-from t2spo_ray.episode import Tokens
-from t2spo_ray.packing import Pack
+from t2spo_ray.modeling.packing import Pack
+from t2spo_ray.types import Tokens
 
 FORBIDDEN = -1e9
 """The logit of a masked token. Finite, so that its term in the entropy is 0 and not NaN."""
@@ -19,8 +19,8 @@ LOGITS_AT_ONCE = 1 << 26
 
 
 @dataclass(frozen=True)
-class Forward:
-    """How a model is run."""
+class ForwardPass:
+    """How a model is run: on which device, in which precision, and on packed or padded rows."""
 
     device: torch.device
     dtype: torch.dtype
@@ -28,29 +28,32 @@ class Forward:
 
     def replies(self, model: nn.Module, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
         """The log-probability and the entropy at every reply token, after the temperature and the token mask."""
-        free = [(number, at) for number, row in enumerate(rows) for at in row.free]
-        places = [(number, len(rows[number].prompt) - 1 + at) for number, at in free]
-        targets = torch.tensor([rows[number].reply[at] for number, at in free], dtype=torch.long, device=self.device)
-        allowed = [options[at] if (options := rows[number].allowed) else None for number, at in free]
+        unforced = [(number, at) for number, row in enumerate(rows) for at in row.unforced]
+        places = [(number, len(rows[number].prompt) - 1 + at) for number, at in unforced]
+        targets = torch.tensor(
+            [rows[number].reply[at] for number, at in unforced], dtype=torch.long, device=self.device
+        )
+        allowed = [options[at] if (options := rows[number].allowed) else None for number, at in unforced]
         inputs, head = [row.inputs for row in rows], model.get_output_embeddings()  # type: ignore[operator]
         project, size = head.forward, max(1, LOGITS_AT_ONCE // head.out_features)
 
         def part(hidden: Tensor, start: int) -> Tensor:
-            return _read(project(hidden), targets[start : start + size], allowed[start : start + size], temperature)
+            return _logprob_and_entropy(
+                project(hidden), targets[start : start + size], allowed[start : start + size], temperature
+            )
 
         def in_chunks(hidden: Tensor) -> Tensor:
-            """As the head's forward, since FSDP2 has its weight whole only inside the model's."""
             if len(chunks := hidden[0].split(size)) == 1:
                 return part(chunks[0], 0)[None]
             return torch.cat([checkpoint(part, c, n * size, use_reentrant=False) for n, c in enumerate(chunks)])[None]
 
         if self.packed:
-            with patch.object(head, "forward", in_chunks):
+            with _replacing_output(head, in_chunks):
                 found = self.outputs(model, inputs, places)
         else:
-            found = _read(self.outputs(model, inputs, places), targets, allowed, temperature)
+            found = _logprob_and_entropy(self.outputs(model, inputs, places), targets, allowed, temperature)
         starts = np.cumsum([0, *(len(row.reply) for row in rows)])
-        at = torch.tensor([starts[number] + at for number, at in free], dtype=torch.long, device=self.device)
+        at = torch.tensor([starts[number] + at for number, at in unforced], dtype=torch.long, device=self.device)
         logprob, entropy = found.new_zeros((starts[-1], 2)).index_copy(0, at, found).unbind(1)
         return logprob, entropy
 
@@ -74,7 +77,25 @@ class Forward:
             return logits[sequence, position - mask.sum(dim=1)[sequence]]
 
 
-def _read(logits: Tensor, targets: Tensor, allowed: list[list[int] | None], temperature: float) -> Tensor:
+@contextmanager
+def _replacing_output(head: nn.Module, compute: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """A context in which the head returns `compute(hidden)`, and itself projects no token.
+
+    This has to happen inside the model's forward pass, since FSDP2 has the head's weight whole only there.
+    """
+    hidden: list[Tensor] = []
+
+    def divert(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        hidden.append(inputs[0])
+        return inputs[0][:, :0]
+
+    with head.register_forward_pre_hook(divert), head.register_forward_hook(lambda *_: compute(hidden.pop())):
+        yield
+
+
+def _logprob_and_entropy(
+    logits: Tensor, targets: Tensor, allowed: list[list[int] | None], temperature: float
+) -> Tensor:
     """[tokens, 2]: each target's log-probability, and the entropy there."""
     logits = logits.float() / temperature
     if masks := {position: tokens for position, tokens in enumerate(allowed) if tokens}:

@@ -25,9 +25,10 @@ def k3(logprob: Tensor, reference: Tensor) -> Tensor:
 
 
 def importance(old: Tensor, sampled: Tensor, cap: float) -> Tensor:
-    """How much likelier the policy before this update makes what older weights sampled, truncated."""
+    """The truncated importance weight: how much likelier the old policy makes what staler weights sampled."""
     return (old - sampled).clamp(max=math.log(cap)).exp()
 
 
 def value_loss(value: Tensor, old: Tensor, target: Tensor, clip: float) -> Tensor:
+    """PPO's clipped squared error of a value."""
     return 0.5 * torch.maximum((value - target) ** 2, (value.clamp(old - clip, old + clip) - target) ** 2)

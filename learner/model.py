@@ -10,21 +10,26 @@ import torch
 from torch import Tensor, nn
 from transformers import GradientCheckpointingLayer, PreTrainedModel
 
-from learner.batching import Row, deal
+from learner.batching import Row, plan_microbatches
 from learner.footprint import Footprint
-from learner.logprobs import Forward
-from learner.ranks import Ranks, whole
+from learner.logprobs import ForwardPass
+from learner.ranks import Ranks, full_tensor
 from t2spo_ray.config import Config
-from t2spo_ray.hub import loading
-from t2spo_ray.packing import enable_packing
-from t2spo_ray.policy import Weights, load_policy
+from t2spo_ray.modeling.hub import loading
+from t2spo_ray.modeling.packing import enable_packing
+from t2spo_ray.modeling.policy import Weights, load_policy
 
 ADAPTER = "default"
 USABLE_MEMORY = 0.8
 """The share of a GPU that the learner counts on."""
 
 
-class Trainee:
+class TrainableModel:
+    """A model set up for training: with its adapters, sharded over the ranks, and with a reference if asked.
+
+    A `new_head` is trained whole, also beside adapters. `has_critic` says that a second model shares the device.
+    """
+
     def __init__(
         self,
         model: PreTrainedModel,
@@ -33,16 +38,16 @@ class Trainee:
         *,
         keep_reference: bool,
         new_head: nn.Module | None = None,
+        has_critic: bool = False,
     ) -> None:
-        """A `new_head` is trained whole, also beside adapters."""
         config, dtype = settings.learner, getattr(torch, settings.model.dtype)
         self._lora, self._ranks, self.device = config.lora.rank > 0, ranks, ranks.device
         self._budget = config.microbatch_tokens
-        self.forward = Forward(ranks.device, dtype, settings.model.packing and enable_packing(model))
-        recompute = ranks.leaders(_needs_recompute(model, settings, ranks.device))
+        self.forward = ForwardPass(ranks.device, dtype, settings.model.packing and enable_packing(model))
+        recompute = ranks.broadcast(_needs_recompute(model, settings, ranks.device, has_critic))
         self._frozen = None
         if keep_reference and not self._lora:
-            self._frozen = ranks.place(copy.deepcopy(model).requires_grad_(False))
+            self._frozen = ranks.shard(copy.deepcopy(model).requires_grad_(False))
         self._base = model
         if self._lora:
             from peft import LoraConfig, get_peft_model
@@ -59,7 +64,7 @@ class Trainee:
             for layer in model.modules():
                 # A block recomputes only in training mode. Its children stay out of it, and so does their dropout.
                 layer.training = isinstance(layer, GradientCheckpointingLayer)
-        ranks.place(model)
+        ranks.shard(model)
         for each in (model, self._frozen) if config.compile else ():
             for layer in each.modules() if each else ():
                 if isinstance(layer, GradientCheckpointingLayer):
@@ -68,18 +73,22 @@ class Trainee:
         self.parameters = [*self.named.values()]
 
     def microbatches(self, rows: Sequence[Row], chosen: Sequence[int]) -> Iterator[tuple[list[int], bool]]:
-        """This rank's part of the chosen rows, and whether each group counts. There is always at least one.
+        """This rank's micro-batches of the chosen rows, each with whether it is real. There is always at least one.
 
-        Every pass gathers weights from all ranks, so one with less to do makes up the number with a row that does not.
+        Every pass gathers weights from all ranks, so a rank with less to do runs dummy ones, whose loss must be
+        zeroed.
         """
-        parts = deal(rows, chosen, self._budget, self._ranks.size, self.forward.packed)
+        parts = plan_microbatches(rows, chosen, self._budget, self._ranks.size, self.forward.packed)
         mine = parts[self._ranks.rank]
         for turn in range(max(1, *map(len, parts))):
             yield (mine[turn], True) if turn < len(mine) else ([0], False)
 
     @contextmanager
     def reference(self) -> Iterator[nn.Module]:
-        """Adapters are scaled to 0. peft's own switch would freeze them, which FSDP2 then remembers."""
+        """A context that gives the starting policy: a frozen copy, or the model with its adapters scaled to 0.
+
+        peft's own switch would freeze the adapters, which FSDP2 then remembers.
+        """
         adapted = [layer for layer in self.model.modules() if hasattr(layer, "lora_A")]
         try:
             for layer in adapted:
@@ -90,20 +99,20 @@ class Trainee:
                 layer.set_scale(ADAPTER, 1)
 
     def shapes(self) -> dict[str, torch.Size]:
-        """Of what `weights` yields."""
+        """The shape of each tensor that `weights` yields."""
         return {name: parameter.shape for name, parameter, _ in self._served()}
 
     def weights(self, dtype: torch.dtype) -> Iterator[tuple[str, Tensor]]:
-        """Whole, one at a time. Adapters are merged into a copy, so the base weights never drift by rounding."""
+        """The whole weights, one at a time. Adapters are merged into a copy, so that the base never drifts."""
         for name, parameter, layer in self._served():
-            weight = whole(parameter)
+            weight = full_tensor(parameter)
             if layer is not None:
-                delta = whole(layer.lora_B[ADAPTER].weight) @ whole(layer.lora_A[ADAPTER].weight)
+                delta = full_tensor(layer.lora_B[ADAPTER].weight) @ full_tensor(layer.lora_A[ADAPTER].weight)
                 weight = weight + (delta.T if layer.fan_in_fan_out else delta) * layer.scaling[ADAPTER]
             yield name, weight.to(dtype)
 
     def save(self, folder: Path | None, base: str | None = None) -> None:
-        """As a Hugging Face model, or with LoRA as a peft adapter to `base`. Ranks but the first give no folder."""
+        """Write a Hugging Face model, or with LoRA a peft adapter to `base`. Only the main rank gives a folder."""
         state = self.trained()
         if folder and self._lora:
             self.model.peft_config[ADAPTER].base_model_name_or_path = base
@@ -115,15 +124,17 @@ class Trainee:
 
     def trained(self) -> Weights:
         """The weights that training changes, on rank 0's CPU. Other ranks get nothing."""
-        gathered = ((name, whole(parameter)) for name, parameter in self.named.items())
-        return {name: weight.cpu() for name, weight in gathered if self._ranks.leads}
+        gathered = ((name, full_tensor(parameter)) for name, parameter in self.named.items())
+        return {name: weight.cpu() for name, weight in gathered if self._ranks.is_main}
 
     @torch.no_grad()
     def assign(self, saved: Weights) -> None:
+        """Set the trained weights to the main rank's `saved`."""
         for name, parameter in self.named.items():
-            parameter.copy_(self._ranks.like(parameter, saved[name] if self._ranks.leads else None))
+            parameter.copy_(self._ranks.shard_like(parameter, saved[name] if self._ranks.is_main else None))
 
     def restore(self, folder: Path | None) -> None:
+        """Read what `save` wrote. Only the main rank gives a folder."""
         saved: Weights = {}
         if folder and self._lora:
             from peft import load_peft_weights
@@ -136,7 +147,7 @@ class Trainee:
         self.assign(saved)
 
     def save_merged(self, folder: Path) -> None:
-        """As a Hugging Face model in either case, from one rank. With LoRA, training cannot go on afterwards."""
+        """Write a whole Hugging Face model, from one rank. With LoRA, training cannot go on afterwards."""
         (self.model.merge_and_unload() if self._lora else self.model).save_pretrained(folder)
 
     def _served(self) -> Iterator[tuple[str, Tensor, Any]]:
@@ -147,8 +158,8 @@ class Trainee:
                 yield name.replace(".base_layer.", "."), parameter, layer
 
 
-def _needs_recompute(model: PreTrainedModel, config: Config, device: torch.device) -> bool:
+def _needs_recompute(model: PreTrainedModel, config: Config, device: torch.device, has_critic: bool) -> bool:
     if config.learner.recompute is not None or device.type != "cuda":
         return bool(config.learner.recompute)
-    needs = Footprint.of(model.num_parameters(), model.config, config)
+    needs = Footprint.of(model.num_parameters(), model.config, config, has_critic=has_critic)
     return needs.state + needs.activations > USABLE_MEMORY * torch.cuda.get_device_properties(device).total_memory

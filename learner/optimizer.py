@@ -10,12 +10,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from learner.model import Trainee
-from learner.ranks import Ranks, whole
+from learner.model import TrainableModel
+from learner.ranks import Ranks, full_tensor
 from t2spo_ray.config import LearnerConfig
 from t2spo_ray.errors import T2spoError
-from t2spo_ray.hub import loading
-from t2spo_ray.policy import in_buckets
+from t2spo_ray.modeling.hub import loading
+from t2spo_ray.modeling.policy import in_buckets
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 COUNTS = "counts.json"
@@ -23,14 +23,16 @@ FILE_BYTES = 2 << 30
 
 
 class Optimizer:
-    def __init__(self, trainee: Trainee, config: LearnerConfig, ranks: Ranks) -> None:
-        self._named, self._config, self._ranks = trainee.named, config, ranks
-        self._adam = torch.optim.AdamW(trainee.parameters, config.lr, weight_decay=config.weight_decay, fused=True)
+    """AdamW with gradient clipping, over a model's trained weights."""
+
+    def __init__(self, model: TrainableModel, config: LearnerConfig, ranks: Ranks) -> None:
+        self._named, self._config, self._ranks = model.named, config, ranks
+        self._adam = torch.optim.AdamW(model.parameters, config.lr, weight_decay=config.weight_decay, fused=True)
         self._skipped_in_a_row = 0
 
     def step(self, loss: float) -> float | None:
-        """The gradient's norm, or None if the step was skipped."""
-        norm = whole(nn.utils.clip_grad_norm_(self._named.values(), self._config.max_grad_norm)).item()
+        """Apply and clear the gradient. Returns its norm, or None if the step was skipped as not finite."""
+        norm = full_tensor(nn.utils.clip_grad_norm_(self._named.values(), self._config.max_grad_norm)).item()
         if finite := math.isfinite(norm) and math.isfinite(loss):
             self._adam.step()
         self._adam.zero_grad()
@@ -43,10 +45,11 @@ class Optimizer:
         return norm if finite else None
 
     def save(self, folder: Path | None) -> None:
+        """Write the moments and step counts. Only the main rank gives a folder."""
         states = {name: state for name, parameter in self._named.items() if (state := self._adam.state.get(parameter))}
 
         def moments() -> Iterator[tuple[str, Tensor]]:
-            return ((f"{name}.{kind}", whole(state[kind])) for name, state in states.items() for kind in MOMENTS)
+            return ((f"{name}.{kind}", full_tensor(state[kind])) for name, state in states.items() for kind in MOMENTS)
 
         if folder is None:
             for _ in moments():
@@ -59,6 +62,7 @@ class Optimizer:
         (folder / COUNTS).write_text(json.dumps({"steps": steps, "skipped_in_a_row": self._skipped_in_a_row}))
 
     def restore(self, folder: Path | None) -> None:
+        """Read what `save` wrote, under any number of ranks."""
         with ExitStack() as stack:
             counts, files = {}, {}
             if folder:
@@ -67,11 +71,11 @@ class Optimizer:
                     opened = [stack.enter_context(safetensors.safe_open(path, "pt")) for path in folder.glob("mom*")]
                     found = {key: file for file in opened for key in file.keys()}  # noqa: SIM118
                     files = {key: found[key] for name in counts["steps"] for key in (f"{name}.{m}" for m in MOMENTS)}
-            counts = self._ranks.leaders(counts)
+            counts = self._ranks.broadcast(counts)
             self._skipped_in_a_row = counts["skipped_in_a_row"]
             for name, steps in counts["steps"].items():
                 parameter = self._named[name]
                 state = self._adam.state[parameter] = {"step": torch.tensor(float(steps), device=self._ranks.device)}
                 for kind in MOMENTS:
                     key = f"{name}.{kind}"
-                    state[kind] = self._ranks.like(parameter, files[key].get_tensor(key) if folder else None)
+                    state[kind] = self._ranks.shard_like(parameter, files[key].get_tensor(key) if folder else None)

@@ -14,15 +14,15 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """Those of torch's default process group, or this process alone if there is none."""
+    """The processes of torch's default process group, or this process alone if there is none."""
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = torch.device(device)
         self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-        self.leads = self.rank == 0
-        """Rank 0 alone reads and writes checkpoints, and sends the weights."""
+        self.is_main = self.rank == 0
+        """Whether this is rank 0, which alone reads and writes checkpoints, and sends the weights."""
 
-    def place(self, model: nn.Module) -> nn.Module:
+    def shard(self, model: nn.Module) -> nn.Module:
         """Put a model on the device: with several ranks, a slice of every weight, by FSDP2."""
         if self.size == 1:
             return model.to(self.device)
@@ -32,18 +32,19 @@ class Ranks:
         return model
 
     def sum(self, tensor: Tensor) -> Tensor:
+        """The tensor, summed over the ranks in place."""
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
 
-    def leaders(self, value: T) -> T:
-        """Rank 0's value."""
+    def broadcast(self, value: T) -> T:
+        """The main rank's value, on every rank."""
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box, src=0)
         return box[0]
 
-    def like(self, parameter: Tensor, value: Tensor | None) -> Tensor:
+    def shard_like(self, parameter: Tensor, value: Tensor | None) -> Tensor:
         """Rank 0's whole `value`, sliced and placed as the parameter is."""
         value = torch.empty(parameter.shape, device=self.device) if value is None else value.to(self.device, copy=True)
         if not isinstance(parameter, DTensor):
@@ -51,6 +52,6 @@ class Ranks:
         return distribute_tensor(value, parameter.device_mesh, parameter.placements, src_data_rank=0)
 
 
-def whole(tensor: Tensor) -> Tensor:
-    """All slices of a tensor together, on every rank."""
+def full_tensor(tensor: Tensor) -> Tensor:
+    """A tensor with all its shards gathered, on every rank."""
     return (tensor.full_tensor() if isinstance(tensor, DTensor) else tensor).detach()

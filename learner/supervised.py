@@ -8,19 +8,19 @@ import torch
 from torch import nn
 
 from learner.batching import Row
-from learner.model import Trainee
+from learner.model import TrainableModel
 from t2spo_ray.config import Config
 from t2spo_ray.errors import T2spoError
-from t2spo_ray.schedule import derive_seed
+from t2spo_ray.runs.schedule import derive_seed
 
 WARMUP = 0.05
 
 
-def imitate(trainee: Trainee, rows: list[Row], config: Config) -> Iterator[float]:
+def fine_tune(model: TrainableModel, rows: list[Row], config: Config) -> Iterator[float]:
     """Take `warmstart.steps` optimizer steps, and yield the loss of each."""
     settings = config.warmstart
     optimizer = torch.optim.AdamW(
-        trainee.parameters, settings.lr, betas=(0.9, 0.98), weight_decay=config.learner.weight_decay, fused=True
+        model.parameters, settings.lr, betas=(0.9, 0.98), weight_decay=config.learner.weight_decay, fused=True
     )
     rng = np.random.default_rng(derive_seed(config.run.seed, "imitate"))
     epochs = math.ceil(settings.steps * settings.batch / len(rows))
@@ -28,12 +28,12 @@ def imitate(trainee: Trainee, rows: list[Row], config: Config) -> Iterator[float
     for step in range(settings.steps):
         chosen = order[step * settings.batch : (step + 1) * settings.batch]
         tokens, loss = sum(len(rows[index].reply) for index in chosen), 0.0
-        for group, _ in trainee.microbatches(rows, chosen):
-            logprob, _ = trainee.forward.replies(trainee.model, [rows[index] for index in group], 1.0)
+        for group, _ in model.microbatches(rows, chosen):
+            logprob, _ = model.forward.replies(model.model, [rows[index] for index in group], 1.0)
             share = -logprob.sum() / tokens
             share.backward()
             loss += share.item()
-        if not nn.utils.clip_grad_norm_(trainee.parameters, config.learner.max_grad_norm).isfinite():
+        if not nn.utils.clip_grad_norm_(model.parameters, config.learner.max_grad_norm).isfinite():
             raise T2spoError(f"the gradient in warm-start step {step + 1} is not finite; try a lower warmstart.lr")
         rise, fall = (step + 1) / (WARMUP * settings.steps), 2 * (1 - step / settings.steps)
         optimizer.param_groups[0]["lr"] = settings.lr * min(rise, 1.0, fall)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from t2spo_ray.chat import TAGS
 from t2spo_ray.config import TinyConfig
+from t2spo_ray.modeling.replies import TAGS
 
 END = "<|end|>"
 HEAD_WIDTH = 32  # the narrowest that vLLM supports
@@ -31,6 +31,7 @@ def tiny_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerFast:
 
 
 def tiny_model(tokenizer: PreTrainedTokenizerFast, config: TinyConfig) -> LlamaForCausalLM:
+    """A Llama of this shape with random weights."""
     width = config.heads * HEAD_WIDTH
     return LlamaForCausalLM(
         LlamaConfig(

@@ -1,6 +1,11 @@
 """T2SPO: step-level credit for LLM agents. The method, its settings and its stored formats; no Ray."""
 
-from t2spo_ray.credit import step_credit
-from t2spo_ray.own_episodes import Creditor, Trajectory
+from t2spo_ray import compat  # noqa: F401  (before any other import, so that released names resolve)
 
-__all__ = ["Creditor", "Trajectory", "step_credit"]
+# isort: split
+from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.method.credit import step_credit
+from t2spo_ray.method.standalone import Creditor, Trajectory
+from t2spo_ray.types import Advantages, Batch
+
+__all__ = ["Advantages", "Algorithm", "Batch", "Creditor", "Needs", "Trajectory", "step_credit"]

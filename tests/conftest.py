@@ -59,9 +59,14 @@ def s3(tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """For `--dist loadgroup`: whole runs go one at a time, beside the other tests."""
+    """For `--dist loadgroup`: tests that start Ray or wandb go one at a time, beside the other tests."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("runs" if item.path.parent.name == "runs" else "parts"))
+        starts_ray = item.path.parent.name == "driver" or item.path.name in (
+            "test_pool.py",
+            "test_ray.py",
+            "test_wandb.py",
+        )
+        item.add_marker(pytest.mark.xdist_group("runs" if starts_ray else "parts"))
 
 
 def pytest_runtest_setup(item):

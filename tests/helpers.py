@@ -8,15 +8,15 @@ import safetensors.torch
 import torch
 
 import envs
-from actors.engines import make_engine
-from actors.rollout import Rollout
-from actors.warmstart import demonstrations, warm_start
+from actors.rollout.engines import make_engine
+from actors.rollout.loop import RolloutLoop
+from actors.rollout.warmstart import demonstrations, warm_start
 from learner.batching import Row
-from t2spo_ray.chat import Chat
-from t2spo_ray.episode import Assignment, Episode, Reply, Step
-from t2spo_ray.policy import in_buckets
-from t2spo_ray.recipes import load_config
-from t2spo_ray.schedule import training_round
+from t2spo_ray.config.loading import load_config
+from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.modeling.policy import in_buckets
+from t2spo_ray.runs.schedule import training_round
+from t2spo_ray.types import Assignment, Episode, Reply, Step
 
 SMALL = [
     "env.max_steps=6",
@@ -57,9 +57,9 @@ def warm(config, folder):
 def rollout(folder, config, make_env=None, engine=None):
     chat = Chat.load(folder)
     engine = engine or make_engine(folder, chat.stop_ids, config)
-    kit = envs.load(config.env)
-    kit.make = make_env or kit.make
-    return Rollout(engine, chat, kit, config)
+    env_spec = envs.load(config.env)
+    env_spec.make = make_env or env_spec.make
+    return RolloutLoop(engine, chat, env_spec, config)
 
 
 async def buckets(learner):

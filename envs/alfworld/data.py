@@ -28,6 +28,7 @@ OFFICIAL = Remote(
 
 
 def default_folder() -> Path:
+    """The folder of games when `env.data` is unset."""
     return Path(os.environ.get("ALFWORLD_DATA") or home() / "alfworld").expanduser().absolute()
 
 

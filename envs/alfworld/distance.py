@@ -11,7 +11,7 @@ from envs.alfworld.native import Episode
 
 
 def distances(game: Game, actions: Sequence[str]) -> list[float]:
-    """Before each action, and after the last."""
+    """The true distance before each action, and after the last."""
     episode, known = Episode(game), _known(game)
 
     def here() -> float:
@@ -24,12 +24,15 @@ def distances(game: Game, actions: Sequence[str]) -> list[float]:
 
 @lru_cache(maxsize=16)
 def _known(game: Game) -> dict[Hashable, float]:
-    """A group's episodes meet the same states."""
+    """A cache of a game's distances by state, since a group's episodes meet the same states."""
     return {}
 
 
 def shortest(game: Game, start: Episode) -> float:
-    """Dijkstra's search over errands. Every receptacle is one step from any other, so no other walk can help."""
+    """The fewest commands that win from a state, by Dijkstra's search over errands.
+
+    Every receptacle is one step from any other, so no other walk can help.
+    """
     order, seen = count(), set()
     frontier = [(0, False, next(order), start)]
     while frontier:

@@ -44,6 +44,7 @@ class Expert:
         self._put_commands: dict[str, str] = {}
 
     def act(self, observation: Observation) -> str:
+        """The next command, given the latest observation."""
         self._read_text(observation.text)
         self._read_commands(observation.actions)
         command = self._fetch() if self._held is None else self._carry(self._held)

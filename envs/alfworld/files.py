@@ -76,7 +76,7 @@ def _list_split(folder: Path) -> tuple[str, ...]:
 
 @lru_cache(maxsize=512)
 def _parse(path: Path, version: tuple[int, int]) -> Game:
-    """`version` only keys the cache, so that a replaced file is read again."""
+    """The game in a file. `version` only keys the cache, so that a replaced file is read again."""
     document = _read(path)
     with _blaming(path):
         problem = pddl.parse(document["pddl_problem"])

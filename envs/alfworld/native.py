@@ -89,6 +89,7 @@ class Episode:
     # For a search
 
     def fork(self) -> "Episode":
+        """An independent copy of the episode."""
         other = Episode(self._game)
         other._location, other._held, other._taken_from = self._location, self._held, {*self._taken_from}
         other._having, other._contents, other._objects_at = (
@@ -98,7 +99,7 @@ class Episode:
         return other
 
     def key(self) -> Hashable:
-        """Equal for states in which the same commands win."""
+        """A value that is equal for states in which the same commands win."""
         return self._location, self._held, *map(frozenset, (*self._having.values(), *self._contents.values()))
 
     @property
@@ -113,7 +114,7 @@ class Episode:
         return self._contents[receptacle]
 
     def appliance(self, receptacle: str) -> str | None:
-        """What it does to an object, as a verb."""
+        """What a receptacle does to an object, as a verb, if anything."""
         return self._appliances.get(self._game.receptacles[receptacle].type)
 
     # What can be done

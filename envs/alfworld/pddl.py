@@ -110,6 +110,7 @@ def sections(text: str) -> tuple[str, str]:
 
 
 def parse(text: str) -> Problem:
+    """The problem in a PDDL text."""
     init, goal = sections(text)
     init = _NUMERIC_FACT.sub("", init)  # Distances and costs only guide planners.
     if _FACT.sub("", init):

@@ -30,6 +30,7 @@ class WorkerError(RuntimeError):
 
 
 def require_package() -> None:
+    """Refuse `env.engine=textworld` if its packages are not installed."""
     for name in ("alfworld", "textworld", "fast_downward"):
         if importlib.util.find_spec(name) is None:
             raise ConfigError(
@@ -118,7 +119,9 @@ def _checked(reply: dict[str, Any]) -> dict[str, Any]:
 
 
 class Pool:
-    """Up to `size` workers, started as concurrent episodes need them and replaced when they die or retire.
+    """A pool of worker processes.
+
+    Up to `size` workers, started as concurrent episodes need them and replaced when they die or retire.
 
     A retired worker takes no new episodes, but stays beside its replacement until its last one is closed.
     """
@@ -161,6 +164,7 @@ _pools_lock = threading.Lock()
 
 
 def shared_pool(size: int) -> Pool:
+    """This process's pool of that size."""
     with _pools_lock:
         if size not in _pools:
             _pools[size] = Pool(size)

@@ -11,6 +11,8 @@ HANDLING = ("take ", "move ", "put ", "clean ", "heat ", "cool ", "slice ", "use
 
 
 class AlfWorldPrompter(Prompter):
+    """The prompter for ALFWorld, whose deeds are the actions that handled an object."""
+
     role = "You are an agent in a text-based household, and you act by typing commands."
     max_action_chars = 100
 

@@ -22,6 +22,8 @@ _ELSEWHERE = "Give another host with --mirror URL, or files that you have with -
 
 @dataclass(frozen=True)
 class Remote:
+    """A file to download, with its size and hash."""
+
     name: str
     url: str
     size: int
@@ -34,7 +36,10 @@ class Remote:
 
 
 def download(remote: Remote, folder: Path) -> Path:
-    """The file gets its name once it is verified. Until then, what has arrived is in a hidden file beside it."""
+    """Download a file into a folder, and return its path.
+
+    It gets its name once it is verified. Until then, what has arrived is in a hidden file beside it.
+    """
     path, part = folder / remote.name, folder / f".{remote.name}.part"
     with writing(path), FileLock(folder / f".{remote.name}.lock"):
         if path.exists():

@@ -13,11 +13,12 @@ from t2spo_ray.errors import DataError
 
 
 def home() -> Path:
+    """The folder for downloads and caches."""
     return Path(os.environ.get("T2SPO_DATA") or "~/.cache/t2spo").expanduser().absolute()
 
 
 def build_once(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """Unless `folder` has content, let `fill` write it under another name, and rename it. Other processes wait."""
+    """The folder, filled by `fill` unless it has content. It is written under another name; other processes wait."""
     folder = folder.resolve()
     if is_filled(folder):
         return folder

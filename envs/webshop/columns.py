@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 
 def mapped(path: Path) -> NDArray[Any]:
-    """As a plain array: a slice of an `np.memmap` costs several times as much."""
+    """A memory-mapped file as a plain array: a slice of an `np.memmap` costs several times as much."""
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def write_rows(stem: Path, rows: Iterable[object]) -> None:
-    """One JSON value a line, and where each line starts."""
+    """Write one JSON value a line, and an array of where each line starts."""
     starts = array("q", [0])
     with Path(f"{stem}.jsonl").open("wb") as file:
         for row in rows:
@@ -25,6 +25,8 @@ def write_rows(stem: Path, rows: Iterable[object]) -> None:
 
 
 class Rows:
+    """The values that `write_rows` wrote, read on demand."""
+
     def __init__(self, stem: Path) -> None:
         path = Path(f"{stem}.jsonl")
         self._starts = mapped(Path(f"{stem}.starts.npy")).data

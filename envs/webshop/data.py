@@ -69,7 +69,7 @@ def default_folder(catalogue: CatalogueName | None) -> Path:
 
 
 def open_catalogue(data: Path, catalogue: CatalogueName | None = None) -> Catalogue:
-    """From a prepared folder, or from upstream's files, which are prepared into the cache once."""
+    """The catalogue in a prepared folder, or in upstream's files, which are prepared into the cache once."""
     if not (data / SUMMARY).is_file():
         cache = cache_for(f"webshop-{FORMAT}-{catalogue or 'only'}", _files(data, catalogue))
         data = build_once(cache, partial(_prepare_from, data, catalogue))

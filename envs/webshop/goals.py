@@ -107,7 +107,7 @@ class Goals:
         return self._draws[seed]
 
     def make_draw(self, seed: int) -> Draw:
-        """The calls on the generator are upstream's, in its order."""
+        """The prices, limits and order for a seed. The calls on the generator are upstream's, in its order."""
         rng = random.Random(seed)
         prices = [low if math.isnan(high) else rng.uniform(low, high) for low, high in self._ranges.tolist()]
         limits = array("i")

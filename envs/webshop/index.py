@@ -28,7 +28,10 @@ BATCH = 4096
 
 
 def build_index(documents: Iterable[str], folder: Path) -> None:
-    """Postings go to disk in batches as they come, and then each batch is dealt out to its terms' runs."""
+    """Write the search index of the documents.
+
+    Postings go to disk in batches as they come, and then each batch is dealt out to its terms' runs.
+    """
     numbers: dict[str, int] = defaultdict(count().__next__)
     batches: list[Path] = []
     lengths, documents = array("i"), iter(documents)
@@ -77,8 +80,9 @@ def _inverse_norms(lengths: NDArray[np.int32]) -> NDArray[np.float32]:
 
 
 class Index:
+    """A search index on disk. Among equal scores, the document with the lower `tie_ranks` comes first."""
+
     def __init__(self, folder: Path, tie_ranks: NDArray[np.int32]) -> None:
-        """Among equal scores, the document with the lower `tie_ranks` comes first."""
         self._terms, self._runs = Rows(folder / "terms"), mapped(folder / "runs.npy")
         self._holders, self._divisors = mapped(folder / "holders.npy"), mapped(folder / "divisors.npy")
         self._documents = int(np.count_nonzero(mapped(folder / "lengths.npy")))

@@ -22,7 +22,7 @@ def require_tagger() -> None:
 
 
 def write_nouns(table: Path | None, folder: Path) -> str:
-    """For the products in `folder`. Returns where the nouns came from."""
+    """Write the title nouns of the products in `folder`, and return where they came from."""
     if table:
         write_rows(folder / "nouns", _from_table(table, folder))
         return table.name

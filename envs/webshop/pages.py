@@ -17,11 +17,15 @@ _PRICE = re.compile(r", and price lower than [\d.]+ dollars$")
 
 
 def click(label: str) -> str:
+    """The action that clicks a label."""
     return f"click[{label.lower()}]"
 
 
 def parse_action(action: str) -> tuple[str, str]:
-    """Upstream matches `(.+)\\[(.+)\\]` greedily, which takes quadratic time. The verb is empty if nothing matches."""
+    """An action's verb and argument. The verb is empty if nothing matches.
+
+    Upstream matches verb[argument] with a greedy pattern, which takes quadratic time.
+    """
     line = action.partition("\n")[0]
     close = line.rfind("]")
     opening = line.rfind("[", 0, max(0, close - 1))
@@ -29,6 +33,7 @@ def parse_action(action: str) -> tuple[str, str]:
 
 
 def instruction(first: str) -> str:
+    """The shopping instruction on the first page."""
     return SEPARATOR.join(first.split(SEPARATOR)[2:-1])
 
 

@@ -13,6 +13,8 @@ MAX_HISTORY_CHARS = 6000
 
 
 class WebShopPrompter(Prompter):
+    """The prompter for WebShop."""
+
     role = "You are an agent shopping in an online store, and you act by typing commands."
 
     def prompt(self, past: Sequence[Turn], now: Observation) -> str:
@@ -36,14 +38,14 @@ class WebShopPrompter(Prompter):
         return pages.body(text)
 
     def deeds(self, past: Sequence[Turn], now: Observation) -> list[str]:
-        """The page does not show what is selected."""
+        """The options chosen for the open product, which its page does not show."""
         if (offered := pages.options(now)) is None:
             return []
         chosen = Trail.of(past).chosen
         return [f"{name}: {chosen.get(name, 'not chosen')}" for name in offered]
 
     def recent(self, past: Sequence[Turn], now: Observation) -> list[Turn]:
-        """One page can list hundreds of options, so none is shown twice."""
+        """The last turns, with no page shown twice, since one can list hundreds of options."""
         later, turns = self.scene(now.text), []
         room = MAX_HISTORY_CHARS - len(later) - sum(map(len, now.actions))
         for turn in reversed(super().recent(past, now)):
@@ -58,7 +60,7 @@ class WebShopPrompter(Prompter):
         return [action for action in now.actions if action != click("search")]
 
     def choices(self, past: Sequence[Turn], now: Observation) -> list[str]:
-        """A compact prompt leaves out most results and option values, and so do the choices that go with it."""
+        """The commands to choose from. Like the compact prompt, they then leave out most results and option values."""
         task, actions = self._asked(past, now), self.shown_actions(now)
         if SEARCH in now.actions:
             return pages.queries(task)

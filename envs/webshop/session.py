@@ -10,7 +10,7 @@ from envs.protocol import Observation
 from envs.webshop.catalogue import Catalogue
 from envs.webshop.goals import Goal
 from envs.webshop.pages import BACK, BUY, NEXT, PREV, SEARCH, SEPARATOR, SUB_PAGES, click, parse_action
-from t2spo_ray.episode import Floats
+from t2spo_ray.types import Floats
 
 PAGE_SIZE = 10
 
@@ -18,6 +18,8 @@ Links = dict[str, Callable[[], None]]
 
 
 class Session:
+    """One episode in the shop."""
+
     def __init__(self, catalogue: Catalogue, goal: Goal, prices: Floats, rng: random.Random) -> None:
         self._catalogue, self._goal, self._prices, self._rng = catalogue, goal, prices, rng
         self._query, self._page, self._item = "", 1, 0
@@ -26,7 +28,7 @@ class Session:
         self._home()
 
     def step(self, action: str) -> Observation:
-        """Anything invalid shows the same page again."""
+        """The page after an action. Anything invalid shows the same page again."""
         verb, argument = parse_action(action)
         if verb == "search":
             self._results(argument, 1)

@@ -45,7 +45,7 @@ class Product(NamedTuple):
 
     @property
     def document(self) -> str:
-        """What search sees."""
+        """The product's text, as search sees it."""
         options = ", and ".join(f"{name}: {', '.join(values)}" for name, values in self.options.items())
         return " ".join([self.title, self.description, *self.bullets[:1], options])
 
@@ -60,7 +60,7 @@ class Source:
 
     @classmethod
     def find(cls, folder: Path, catalogue: CatalogueName | None) -> "Source | None":
-        """In the folder, or else in the one that a WebShop clone keeps them in. None if there is no catalogue."""
+        """The files in a folder, or in the one that a WebShop clone keeps them in. None if there is no catalogue."""
         folder = folder / "data" if not any(folder.glob("items_shuffle*")) and (folder / "data").is_dir() else folder
         found = {name: path for name, end in _ENDINGS.items() if (path := _file(folder, f"items_shuffle{end}"))}
         if not found:
@@ -86,7 +86,7 @@ def is_source_file(name: str) -> bool:
 
 
 def read_table(path: Path | None) -> dict[str, Any]:
-    """A file that maps ASINs to something."""
+    """The content of a file that maps ASINs to values."""
     if path is None:
         return {}
     with _reading(path) as file:
@@ -96,7 +96,7 @@ def read_table(path: Path | None) -> dict[str, Any]:
 
 
 def read_products(path: Path, attributes: dict[str, Any]) -> Iterator[Product]:
-    """Without those that upstream drops: a repeated ASIN, `nan`, or one of over ten characters."""
+    """A file's products, less those that upstream drops: a repeated ASIN, `nan`, or one of over ten characters."""
     seen = {"nan"}
     for number, item in enumerate(read_items(path), 1):
         try:

@@ -16,7 +16,7 @@ _TASK = re.compile(r"(?:([0-9]{1,10}):)?([0-9]{1,12})")
 
 
 class Tasks(Sequence[str]):
-    """Ids made on demand."""
+    """A sequence of task ids that are made on demand."""
 
     def __init__(self, numbers: range, name: Callable[[int], str] = str) -> None:
         self._numbers, self._name = numbers, name

@@ -1,4 +1,4 @@
-"""Each command reads its config first and imports the rest after, so that a typing error costs no wait."""
+"""The commands. Each reads its config first and imports the rest after, so that a typing error costs no wait."""
 
 import os
 import sys
@@ -9,8 +9,8 @@ import typer
 
 from t2spo_ray.cli.packages import require_own_packages
 from t2spo_ray.config import BUILT_IN_ENVS, MAX_WORKERS, CatalogueName, Config, names_a_file
+from t2spo_ray.config.loading import bundled, load_config
 from t2spo_ray.errors import ConfigError, T2spoError
-from t2spo_ray.recipes import bundled, load_config
 
 app = typer.Typer(
     help="Train LLM agents with step-level credit.",
@@ -43,7 +43,7 @@ def train(arguments: Arguments = None) -> None:
     """Train a policy, after a warm start if the config has one."""
     config = _config(arguments or [])
     require_own_packages(workers=True)
-    from actors import launch
+    from actors.driver import launch
 
     launch.train(config)
 
@@ -53,7 +53,7 @@ def warmstart(arguments: Arguments = None) -> None:
     """Only warm-start a policy on scripted demonstrations, to train from later."""
     config = _config(arguments or [])
     require_own_packages(workers=True)
-    from actors import launch
+    from actors.driver import launch
 
     launch.warmstart(config)
 
@@ -64,7 +64,7 @@ def scale(
     workers: Annotated[int, typer.Argument(min=1, max=MAX_WORKERS, help="With rollout.max_workers, the new maximum.")],
 ) -> None:
     """Change the number of rollout workers in a running job."""
-    from t2spo_ray.run_folder import RunFolder
+    from t2spo_ray.runs.folder import RunFolder
 
     RunFolder(run).ask_for_workers(workers)
     typer.echo(f"asked for {workers} rollout workers. The job's log shows them come and go")
@@ -129,9 +129,9 @@ def doctor(arguments: Arguments = None) -> None:
     """Check data, models, GPUs, versions and the cluster, and estimate memory, without training."""
     config = _config(arguments or [])
     require_own_packages(workers=True)
-    from actors.doctor import examine
+    from actors.driver.doctor import run_checks
 
-    if faults := examine(config, typer.echo):
+    if faults := run_checks(config, typer.echo):
         raise ConfigError(f"this run cannot start. Mend: {', '.join(faults)}")
 
 
@@ -140,7 +140,7 @@ def report(
     runs: Runs, out: Annotated[Path | None, typer.Option(help="Default: report.html in the first run folder.")] = None
 ) -> None:
     """Write a page of learning curves and episodes with their credit, which needs no network."""
-    from t2spo_ray.report import write_report
+    from t2spo_ray.monitoring.report import write_report
 
     typer.echo(write_report(runs, out))
 
@@ -149,7 +149,7 @@ def report(
 def dashboard(arguments: Arguments = None) -> None:
     """Save a workspace with a section for each kind of metric, in the config's wandb project."""
     config = _config(arguments or [])
-    from t2spo_ray.dashboard import save_workspace
+    from t2spo_ray.monitoring.dashboard import save_workspace
 
     typer.echo(save_workspace(config.wandb))
 
@@ -238,6 +238,7 @@ def credit(
 
 
 def main() -> None:
+    """Run the command line. A `T2spoError` is printed without a traceback."""
     try:
         app(prog_name="t2spo")
     except T2spoError as error:
@@ -251,6 +252,6 @@ def _config(arguments: list[str]) -> Config:
 
 
 def _apart(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Names, and overrides."""
+    """The arguments, split into names and overrides."""
     names = [each for each in arguments if "=" not in each or each.startswith("s3://") or os.path.exists(each)]  # noqa: PTH110
     return names, [each for each in arguments if each not in names]

@@ -10,6 +10,7 @@ from t2spo_ray.errors import DataError
 
 
 def alfworld(source: Path | None, to: Path | None, mirror: str | None) -> str:
+    """Install ALFWorld's games."""
     out = to or games.default_folder()
     made = games.install(out, source, games.OFFICIAL.at(mirror))
     count = sum(1 for _ in games.splits_folder(out).glob(games.GAMES))
@@ -17,6 +18,7 @@ def alfworld(source: Path | None, to: Path | None, mirror: str | None) -> str:
 
 
 def webshop(source: Path | None, to: Path | None, mirror: str | None, catalogue: CatalogueName | None) -> str:
+    """Install WebShop's catalogue."""
     out = to or shop.default_folder(catalogue)
     made = shop.install(out, source, catalogue, [remote.at(mirror) for remote in shop.OFFICIAL[catalogue or "small"]])
     opened = shop.open_catalogue(out)

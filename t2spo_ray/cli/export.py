@@ -4,10 +4,11 @@ from pathlib import Path
 
 from envs.data.folders import build_once, is_filled
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.run_folder import RunFolder
+from t2spo_ray.runs.folder import RunFolder
 
 
 def export(location: str, out: Path | None, round: int | None, *, merge: bool) -> str:
+    """Write a round's policy into a new folder, and return what to tell the user."""
     config = (run := RunFolder(location)).required_config()
     from learner import export
 

@@ -1,4 +1,4 @@
-"""Three of this project's packages have names that a user's own folders may have too."""
+"""A guard against a user's own `actors`, `envs` or `learner` hiding this project's packages of those names."""
 
 import os
 from importlib.machinery import PathFinder

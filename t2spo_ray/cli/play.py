@@ -11,10 +11,11 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def play(config: Config, task: str | None, *, prompts: bool) -> None:
-    kit = envs.load(config.env)
-    prompter = kit.prompter(think=not config.rollout.constrained)
+    """Play one episode from standard input."""
+    env_spec = envs.load(config.env)
+    prompter = env_spec.prompter(think=not config.rollout.constrained)
     past: list[Turn] = []
-    with closing(kit.make()) as env:
+    with closing(env_spec.make()) as env:
         task = task or env.tasks(config.env.split)[0]
         now, score = env.reset(task), 0.0
         _say(f"task {task}. Type a command, or #N for the one with that number; Ctrl-D leaves.")
@@ -34,5 +35,5 @@ def play(config: Config, task: str | None, *, prompts: bool) -> None:
 
 
 def _say(text: str) -> None:
-    """An environment's control characters are shown, not obeyed."""
+    """Print an environment's text, with its control characters shown and not obeyed."""
     print(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text))

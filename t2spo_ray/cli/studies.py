@@ -9,24 +9,25 @@ from tempfile import TemporaryDirectory
 
 import envs
 from envs.alfworld import AlfWorld
-from envs.recorded import recorded, restated
+from envs.recorded import recorded, with_states
 from t2spo_ray.config import TINY, Config
-from t2spo_ray.episode import Episode
-from t2spo_ray.episode_file import read_episodes
+from t2spo_ray.config.loading import load_config, override
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.recipes import load_config, override
-from t2spo_ray.run_folder import MANIFEST, RunFolder
+from t2spo_ray.runs.episode_file import read_episodes
+from t2spo_ray.runs.folder import MANIFEST, RunFolder
 from t2spo_ray.studies.intervals import over_seeds, proportion
 from t2spo_ray.studies.tables import table
+from t2spo_ray.types import Episode
 
 
 def estimator(sources: Sequence[str], overrides: Sequence[str], sizes: Sequence[int], seeds: int) -> str:
-    from t2spo_ray.estimator.checkpoint import describe_estimator
+    """The table of `t2spo study estimator`."""
+    from t2spo_ray.method.estimator.checkpoint import describe_estimator
     from t2spo_ray.studies.estimator import study
 
     config = override(_own_config(sources[0]) or load_config(), overrides)
     fields, prompter = config.estimator.state_fields, envs.load(config.env).prompter(think=False)
-    successes = [restated(each, prompter, fields) for source in sources for each in recorded(source) if each.success]
+    successes = [with_states(each, prompter, fields) for source in sources for each in recorded(source) if each.success]
     errors = study(successes, config.estimator, sizes, seeds)
     rows = [[name, *(f"{over_seeds(errors[size][name]):.2f}" for size in errors)] for name in errors[sizes[0]]]
     used = describe_estimator(config.estimator.model_copy(update={"name": "tabpfn"}))
@@ -39,6 +40,7 @@ def estimator(sources: Sequence[str], overrides: Sequence[str], sizes: Sequence[
 
 
 def credit(runs: Sequence[str], overrides: Sequence[str]) -> str:
+    """The table of `t2spo study credit`."""
     from t2spo_ray.studies.separation import Steps
 
     folders = [RunFolder(run) for run in runs]
@@ -70,10 +72,10 @@ def credit(runs: Sequence[str], overrides: Sequence[str]) -> str:
 
 
 def evaluate(policy: str, recipe: str | None, overrides: Sequence[str], round: int | None, *, as_json: bool) -> str:
-    """`policy` is a run folder, a checkpoint in one, or any Hugging Face model."""
-    from actors.evaluate import evaluate
+    """A policy's success by task type. `policy` is a run folder, a checkpoint in one, or any Hugging Face model."""
+    from actors.driver.evaluate import evaluate
     from learner.export import chosen_round, export
-    from t2spo_ray.hub import fetch_policy
+    from t2spo_ray.modeling.hub import fetch_policy
 
     run, named = _run_of(policy)
     if not (run or recipe):
@@ -95,6 +97,7 @@ def evaluate(policy: str, recipe: str | None, overrides: Sequence[str], round: i
 
 
 def compare(runs: Sequence[str], level: float | None, file: Path) -> str:
+    """The table of `t2spo compare`. The plot goes to `file`."""
     from t2spo_ray.studies.compare import arms, plot, summary
 
     plot(found := arms([RunFolder(run) for run in runs]), file)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from t2spo_ray.episode import Floats
 from t2spo_ray.errors import ConfigError, DataError
-from t2spo_ray.resume import flat
-from t2spo_ray.run_folder import RunFolder
+from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.runs.resume import flatten
 from t2spo_ray.studies.intervals import Estimate, over_seeds
 from t2spo_ray.studies.tables import table
+from t2spo_ray.types import Floats
 
 INCIDENTAL = ("run.", "wandb.", "rollout.workers", "rollout.min_workers", "rollout.max_workers", "learner.ranks")
 INCIDENTAL_ENDINGS = (".cpus", ".gpus", ".threads", "_seconds")
@@ -21,6 +21,8 @@ INCIDENTAL_ENDINGS = (".cpus", ".gpus", ".threads", "_seconds")
 
 @dataclass(frozen=True)
 class Arm:
+    """The held-out learning curves of runs that differ only in their seed."""
+
     name: str
     seeds: list[int]
     episodes: Floats
@@ -29,7 +31,7 @@ class Arm:
 
     @cached_property
     def area(self) -> Floats:
-        """For each seed, the mean height of its curve."""
+        """The mean height of each seed's curve."""
         return np.asarray(np.trapezoid(self.success, self.episodes)) / np.ptp(self.episodes)
 
     def needed(self, level: float) -> list[float]:
@@ -42,7 +44,7 @@ class Arm:
 
 
 def arms(runs: Sequence[RunFolder]) -> list[Arm]:
-    """Named by their algorithm, and by the other settings that tell arms of one algorithm apart."""
+    """The runs, grouped into arms. Each is named by its algorithm, and by what tells it from others of that."""
     grouped: dict[tuple[tuple[str, str], ...], dict[int, RunFolder]] = defaultdict(dict)
     for run in runs:
         settings, seed = _settings(run), run.required_config().run.seed
@@ -59,7 +61,10 @@ def arms(runs: Sequence[RunFolder]) -> list[Arm]:
 
 
 def summary(found: Sequence[Arm], level: float | None = None) -> str:
-    """The level is by default the mean final success of GRPO, or else of the first arm, which is also the baseline."""
+    """A table of each arm's final success, area and episodes to reach `level`.
+
+    The baseline is GRPO, or else the first arm. The level is by default the baseline's mean final success.
+    """
     base = next((arm for arm in found if arm.name.split()[0] == "grpo"), found[0])
     level = float(base.success[:, -1].mean()) if level is None else level
     rows = []
@@ -77,6 +82,7 @@ def summary(found: Sequence[Arm], level: float | None = None) -> str:
 
 
 def plot(found: Sequence[Arm], file: Path) -> None:
+    """Draw each arm's mean curve and its 95% band into a file."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -97,19 +103,24 @@ def plot(found: Sequence[Arm], file: Path) -> None:
 
 
 def _settings(run: RunFolder) -> tuple[tuple[str, str], ...]:
-    """A policy from `t2spo warmstart` stands for that run's settings, so that each seed may have its own."""
+    """The settings that identify a run's arm.
+
+    A policy from `t2spo warmstart` stands for that run's settings, so that each seed may have its own.
+    """
     config = run.required_config()
-    settings = dict(flat(config.model_dump(mode="json")))
+    settings = dict(flatten(config.model_dump(mode="json")))
     folder, _, name = config.model.name.rstrip("/").rpartition("/")
     if name == "warmstart" and (source := RunFolder(folder or ".").config()):
-        settings |= {key: value for key, value in flat(source.model_dump(mode="json")) if key.startswith("warmstart.")}
+        settings |= {
+            key: value for key, value in flatten(source.model_dump(mode="json")) if key.startswith("warmstart.")
+        }
         settings["model.name"] = source.model.name
     kept = (key for key in settings if not (key.startswith(INCIDENTAL) or key.endswith(INCIDENTAL_ENDINGS)))
     return tuple((key, str(settings[key])) for key in kept)
 
 
 def _arm(name: str, by_seed: dict[int, RunFolder]) -> Arm:
-    """Over the evaluations that all seeds have."""
+    """The arm of these runs, over the evaluations that all seeds have."""
     curves = []
     for run in by_seed.values():
         lines = run.metrics()

@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from t2spo_ray.config import EstimatorConfig
-from t2spo_ray.episode import Episode
 from t2spo_ray.errors import DataError
-from t2spo_ray.estimator.audit import baselines
-from t2spo_ray.estimator.encoder import Encoder
-from t2spo_ray.estimator.history import History, steps_left
-from t2spo_ray.estimator.memory import load_regressor
-from t2spo_ray.estimator.simple import Conditionable, Neighbours, Ridge
-from t2spo_ray.estimator.snapshot import Snapshot
-from t2spo_ray.hub import fetch_encoder
+from t2spo_ray.method.estimator.audit import baselines
+from t2spo_ray.method.estimator.encoder import Encoder
+from t2spo_ray.method.estimator.features import pre_action_states
+from t2spo_ray.method.estimator.history import History, steps_to_success
+from t2spo_ray.method.estimator.regressors import Neighbours, Regressor, Ridge, load_regressor
+from t2spo_ray.method.estimator.snapshot import Snapshot
+from t2spo_ray.modeling.hub import fetch_encoder
+from t2spo_ray.types import Episode
 
 QUERY_TASKS = 0.25
 MAX_QUERIES = 2500
@@ -25,7 +25,7 @@ Errors = dict[int, dict[str, list[float]]]
 
 
 def split_by_task(episodes: list[Episode], seed: int) -> tuple[list[Episode], list[Episode]]:
-    """Support and queries, each in a random order of tasks."""
+    """The episodes as support and queries that share no task, each in a random order of tasks."""
     tasks = np.random.default_rng(seed).permutation(sorted({episode.assignment.task for episode in episodes}))
     place, held = {task: at for at, task in enumerate(tasks)}, max(1, round(QUERY_TASKS * len(tasks)))
     ordered = sorted(episodes, key=lambda episode: place[episode.assignment.task])
@@ -34,7 +34,7 @@ def split_by_task(episodes: list[Episode], seed: int) -> tuple[list[Episode], li
 
 
 def study(successes: list[Episode], config: EstimatorConfig, sizes: Sequence[int], seeds: int) -> Errors:
-    """Nothing is trained, so an evaluation's episodes may serve too."""
+    """Each regressor's errors. Nothing is trained, so an evaluation's episodes may serve too."""
     successes = [replace(each, assignment=replace(each.assignment, held_out=False)) for each in successes]
     splits = [split_by_task(successes, seed) for seed in range(seeds)]
     most = min(sum(len(episode.steps) for episode in support) for support, _ in splits) if successes else 0
@@ -49,7 +49,8 @@ def study(successes: list[Episode], config: EstimatorConfig, sizes: Sequence[int
     errors: Errors = {size: defaultdict(list) for size in sizes}
     for support, queries in splits:
         support, queries = _first(support, max(sizes)), _first(queries, MAX_QUERIES)
-        known, asked, (_, labels) = encoder.features(support), encoder.features(queries), steps_left(queries)
+        known, asked = (encoder.rows(pre_action_states(episodes)) for episodes in (support, queries))
+        labels = steps_to_success(queries)
         for size in sizes:
             (history := History(size)).admit(support, known)
             predictions = dict(zip(("constant", "step only"), baselines(history, asked), strict=True))
@@ -60,12 +61,12 @@ def study(successes: list[Episode], config: EstimatorConfig, sizes: Sequence[int
     return errors
 
 
-def _regressors(rows: int, tabpfn: Conditionable, config: EstimatorConfig) -> dict[str, Conditionable]:
+def _regressors(rows: int, tabpfn: Regressor, config: EstimatorConfig) -> dict[str, Regressor]:
     ks = {"8": 8, "16": 16, "M/4": rows // 4, "M/2": rows // 2, "M": rows}
-    nearest: dict[str, Conditionable] = {f"kNN, k = {name}": Neighbours(max(1, k)) for name, k in ks.items()}
+    nearest: dict[str, Regressor] = {f"kNN, k = {name}": Neighbours(max(1, k)) for name, k in ks.items()}
     return nearest | {"ridge": Ridge(), config.checkpoint: tabpfn}
 
 
 def _first(episodes: list[Episode], rows: int) -> list[Episode]:
-    """The fewest that have this many steps, or all."""
+    """The first episodes that together have this many steps, or all."""
     return episodes[: np.searchsorted(np.cumsum([len(episode.steps) for episode in episodes]), rows) + 1]

@@ -9,6 +9,8 @@ from scipy import stats
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its interval, formatted as `value [low, high]`."""
+
     value: float
     low: float | None = None
     high: float | None = None
@@ -19,7 +21,7 @@ class Estimate:
 
 
 def over_seeds(values: Sequence[float] | np.ndarray) -> Estimate:
-    """The mean, by Student's t. One value has no interval."""
+    """The mean, with Student's t interval. One value has no interval."""
     mean = float(np.mean(values))
     if len(values) < 2:
         return Estimate(mean)
@@ -28,6 +30,6 @@ def over_seeds(values: Sequence[float] | np.ndarray) -> Estimate:
 
 
 def proportion(wins: int, tries: int) -> Estimate:
-    """By Wilson's method."""
+    """The share of wins, with Wilson's interval."""
     low, high = stats.binomtest(wins, tries).proportion_ci(method="wilson")
     return Estimate(wins / tries, float(low), float(high))

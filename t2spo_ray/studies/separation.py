@@ -6,17 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from t2spo_ray.advantage import anchor_advantage, outcome_advantage
 from t2spo_ray.config import AlgorithmConfig
-from t2spo_ray.episode import Episode, Flags, Floats, Scores
 from t2spo_ray.errors import DataError
+from t2spo_ray.method.gigpo import anchor_advantage
+from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.studies.intervals import Estimate
+from t2spo_ray.types import Episode, Estimates, Flags, Floats
 
 RESAMPLES = 200
 
 
 @dataclass(frozen=True)
 class Steps:
+    """Recorded steps, each with its signals and whether it shortened the true distance."""
+
     signals: dict[str, Floats]
     shortens: Flags
     last: Flags
@@ -27,11 +30,14 @@ class Steps:
     @classmethod
     def of(
         cls,
-        batches: Iterable[tuple[list[Episode], Scores]],
+        batches: Iterable[tuple[list[Episode], Estimates]],
         distances: Callable[[Episode], Sequence[float]],
         config: AlgorithmConfig,
     ) -> "Steps":
-        """From the batches that had predictions. `distances` gives an episode's true ones, the final state's too."""
+        """The steps of the batches that had predictions.
+
+        `distances` gives an episode's true distances, the final state's too.
+        """
         signals, rows = [], []
         states: dict[tuple[int, bytes], int] = {}
         groups: dict[tuple[int, int], int] = {}
@@ -57,7 +63,7 @@ class Steps:
         return self._resampled(lambda weight: roc_auc_score(labels, values, sample_weight=weight[group]))
 
     def auc_within_states(self, signal: str) -> Estimate:
-        """The same, over pairs of steps from one state: only that order moves the policy there."""
+        """The AUC over pairs of steps from one state: only that order moves the policy there."""
         wins, pairs = np.zeros((2, self.group.max() + 1))
         order = np.argsort(self.state, kind="stable")
         for steps in np.split(order, np.flatnonzero(np.diff(self.state[order])) + 1):

@@ -10,17 +10,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from actors.engines import make_engine
+from actors.rollout.engines import make_engine
 from benchmarks.lockstep import Lockstep
 from benchmarks.round import counting, play
 from benchmarks.workload import SIZES
 from learner import logprobs
-from learner.batching import Row, deal
+from learner.batching import Row, plan_microbatches
 from learner.footprint import Footprint
-from learner.logprobs import Forward
+from learner.logprobs import ForwardPass
 from learner.update import Learner
-from t2spo_ray.packing import ARCHITECTURES, Pack, enable_packing
-from t2spo_ray.recipes import load_config
+from t2spo_ray.config.loading import load_config
+from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, enable_packing
 from tests import helpers
 from tests.helpers import rows, small, steps, story
 from tests.learner.test_update import disturb, flat, gradient, noise
@@ -60,7 +60,7 @@ def test_packing_changes_no_value_and_no_gradient(kind, sequences):
         network = model(kind)
         assert not packed or enable_packing(network)
         batch = [Row(np.array([7, *each[:2]], np.int32), np.array([*each[2:], 9], np.int32)) for each in sequences]
-        values = torch.cat(Forward(CPU, torch.float32, packed).replies(network, batch, 0.7))
+        values = torch.cat(ForwardPass(CPU, torch.float32, packed).replies(network, batch, 0.7))
         (values * torch.tensor(noise(len(values)))).mean().backward()
         found.append((values, gradient(network.parameters())))
     torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
@@ -81,7 +81,7 @@ def test_other_architectures_and_sliding_windows_are_not_packed():
 @given(SEQUENCES, st.integers(1, 30), st.integers(1, 3), st.booleans())
 def test_dealing_loses_no_row_and_keeps_the_budget(sequences, budget, ranks, packed):
     batch = [Row(np.array(each, np.int32), np.ones(1, np.int32)) for each in sequences]
-    groups = [group for part in deal(batch, range(len(batch)), budget, ranks, packed) for group in part]
+    groups = [group for part in plan_microbatches(batch, range(len(batch)), budget, ranks, packed) for group in part]
     assert sorted(index for group in groups for index in group) == [*range(len(batch))]
     for group in groups:
         pack = Pack.of([batch[index].inputs for index in group], CPU)
@@ -93,7 +93,8 @@ def test_ranks_get_equal_tokens():
     rng = np.random.default_rng(0)
     batch = [Row(rng.integers(999, size=size, dtype=np.int32), np.ones(1)) for size in rng.integers(5, 200, 400)]
     loads = [
-        sum(len(batch[at].inputs) for group in part for at in group) for part in deal(batch, range(400), 999, 4, True)
+        sum(len(batch[at].inputs) for group in part for at in group)
+        for part in plan_microbatches(batch, range(400), 999, 4, True)
     ]
     assert max(loads) < 1.05 * min(loads)
 
@@ -105,7 +106,7 @@ def test_logits_in_chunks_give_the_same_gradient(policy, played, monkeypatch, op
         monkeypatch.setattr(logprobs, "LOGITS_AT_ONCE", limit)
         learner = Learner(policy, small(*options))
         learner.accumulate(learner.prepare(rows(played), noise(len(rows(played)))), range(40))
-        found.append(gradient(learner.trainee.parameters))
+        found.append(gradient(learner.policy.parameters))
     torch.testing.assert_close(*found, atol=1e-6, rtol=1e-3)
 
 
@@ -116,7 +117,7 @@ def test_rows_without_gradient_cost_nothing_and_change_nothing(policy, played):
         batch = learner.prepare(rows(played)[:40], advantage)
         with counting(passes := []):
             loss = learner.accumulate(batch, range(40))["loss"]
-        found.append((sum(passes), (loss, gradient(learner.trainee.parameters))))
+        found.append((sum(passes), (loss, gradient(learner.policy.parameters))))
     assert found[0][0] < found[1][0] / 2
     torch.testing.assert_close(found[0][1], found[1][1], atol=1e-6, rtol=1e-3)
 
@@ -150,10 +151,10 @@ def test_compiled_blocks_give_the_same_gradient(policy, played, monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda f, **more: compile(f, backend="aot_eager", fullgraph=True, **more))
     for compiled in (True, False):
         learner = Learner(policy, small(f"learner.compile={compiled}"))
-        disturb(learner.trainee.parameters)
+        disturb(learner.policy.parameters)
         batch = Learner(policy, small()).prepare(rows(played)[:20], noise(20))
         learner.accumulate(batch, range(20))
-        found.append(gradient(learner.trainee.parameters))
+        found.append(gradient(learner.policy.parameters))
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-3)
 
 
@@ -161,7 +162,7 @@ def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path):
     work = SIZES["cpu"]
     work.write_model(tmp_path)
     config = load_config("laptop", ["learner.microbatch_tokens=1600", "rollout.max_prompt_tokens=500"])
-    trainee, kept = Learner(tmp_path, config).trainee, {}
+    trainable, kept = Learner(tmp_path, config).policy, {}
     batch = [
         Row(tokens, tokens[:1]) for tokens in np.random.default_rng(0).integers(2048, size=(4, 400), dtype=np.int32)
     ]
@@ -171,6 +172,6 @@ def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path):
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        trainee.forward.replies(trainee.model, batch, 1)
-    estimate = Footprint.of(0, trainee.model.config, config).activations - 16 * logprobs.LOGITS_AT_ONCE
+        trainable.forward.replies(trainable.model, batch, 1)
+    estimate = Footprint.of(0, trainable.model.config, config).activations - 16 * logprobs.LOGITS_AT_ONCE
     assert 0.8 < estimate / sum(kept.values()) < 1.4

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from learner.loss import value_loss
-from learner.update import Batch, Learner
+from learner.update import Learner, PreparedBatch
 from tests.helpers import play, rows, small, steps
 from tests.learner.test_update import flat, noise
 
@@ -31,7 +31,7 @@ def shifted(logprobs, ratios):
 def test_a_turn_has_one_ratio(policy, played):
     """1.1 x 2; 1.5 x 2, clipped to 1.2 though no token's own ratio is; 0.5 x -1, clipped to 0.8."""
     learner, three = Learner(policy, small(*PPO)), rows(played)[:3]
-    batch = Batch(three, np.array([2.0, 2, -1]), shifted(learner.logprobs(three), [1.1, 1.5, 0.5]), None)
+    batch = PreparedBatch(three, np.array([2.0, 2, -1]), shifted(learner.logprobs(three), [1.1, 1.5, 0.5]), None)
     report = learner.accumulate(batch, range(3))
     assert (report["loss"], report["clip_share"]) == pytest.approx((-(2.2 + 2.4 - 0.8) / 3, 2 / 3), abs=1e-5)
 
@@ -39,7 +39,7 @@ def test_a_turn_has_one_ratio(policy, played):
 def test_the_importance_weight_is_truncated(policy, played):
     learner, two = Learner(policy, small(*PPO)), rows(played)[:2]
     old = learner.logprobs(two)
-    report = learner.accumulate(Batch(two, np.ones(2), old, None, shifted(old, [0.5, 9])), range(2))
+    report = learner.accumulate(PreparedBatch(two, np.ones(2), old, None, shifted(old, [0.5, 9])), range(2))
     assert report["loss"] == pytest.approx(-(0.5 + 2) / 2, abs=1e-5)
 
 

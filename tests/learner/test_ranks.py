@@ -10,9 +10,9 @@ import torch
 from torch import distributed as dist
 
 from learner import logprobs
-from learner.ranks import whole
+from learner.ranks import full_tensor
 from learner.update import Learner
-from t2spo_ray.episode import CutOff
+from t2spo_ray.types import CutOff
 from tests.helpers import rows, small, steps
 
 COMMON = ["algorithm.kl=0.1", "learner.microbatch_tokens=300", "learner.minibatch=1000"]
@@ -33,7 +33,7 @@ def measure(policy, played, folder, device="cpu"):
     for kind, options in KINDS.items():
         config, ours, theirs = small(*COMMON, *options), folder / f"{kind}-{size}", folder / f"{kind}-1"
         learner = Learner(policy, config, device)
-        mine = (lambda path: path) if learner.ranks.leads else (lambda path: None)
+        mine = (lambda path: path) if learner.ranks.is_main else (lambda path: None)
         found[kind, "metrics"] = train(learner, played)
         learner.save(mine(ours))
         found[kind, "saved"] = {name: weight.cpu().clone() for name, weight in learner.weights()}
@@ -43,8 +43,8 @@ def measure(policy, played, folder, device="cpu"):
         batch = learner.prepare(rows(played)[:31], np.linspace(-1, 2, 31))
         for name, chosen in CHOSEN.items():
             learner.accumulate(batch, chosen)
-            found[kind, name] = torch.cat([whole(each.grad).ravel().cpu() for each in learner.trainee.parameters])
-            learner.trainee.model.zero_grad()
+            found[kind, name] = torch.cat([full_tensor(each.grad).ravel().cpu() for each in learner.policy.parameters])
+            learner.policy.model.zero_grad()
         train(learner, played)
         found[kind, "resumed"] = {name: weight.cpu().clone() for name, weight in learner.weights()}
     return found

@@ -10,8 +10,8 @@ from peft import PeftModel
 from learner.loss import k3, surrogate
 from learner.update import Learner
 from t2spo_ray.errors import T2spoError
-from t2spo_ray.estimator.memory import Memory
-from t2spo_ray.policy import in_buckets, load_policy
+from t2spo_ray.method.estimator.memory import Memory
+from t2spo_ray.modeling.policy import in_buckets, load_policy
 from tests.helpers import play, rows, small, steps
 
 
@@ -76,15 +76,20 @@ def test_the_gradient_equals_the_objective_written_token_by_token(policy, option
     episodes, learner, start = play(policy, config), Learner(policy, config), load_policy(policy, "cpu")
     advantage = noise(len(steps(episodes)))
     batch = learner.prepare(rows(episodes), advantage)
-    disturb(learner.trainee.parameters)
+    disturb(learner.policy.parameters)
+    passes, body = [], learner.policy.model.model
+    for module in (body.embed_tokens, body.layers[0].mlp):
+        module.register_forward_pre_hook(lambda module, _: passes.append(module))
     report = learner.accumulate(batch, range(len(advantage)))
-    fast = gradient(learner.trainee.parameters)
+    fast = gradient(learner.policy.parameters)
     assert report["clip_share"] > 0
+    runs_of_a_block = passes.count(body.layers[0].mlp) / passes.count(body.embed_tokens)
+    assert runs_of_a_block == (2 if "learner.recompute=true" in options else 1)
 
-    learner.trainee.model.zero_grad()
+    learner.policy.model.zero_grad()
     losses = []
     for step, a in zip(steps(episodes), advantage, strict=True):
-        now, then = token_by_token(learner.trainee.model, step, 0.6), token_by_token(start, step, 0.6)
+        now, then = token_by_token(learner.policy.model, step, 0.6), token_by_token(start, step, 0.6)
         for (logprob, entropy), (old, _) in zip(now, then, strict=True):
             ratio = (logprob - old.detach()).exp()
             gain = torch.min(ratio * a, ratio.clamp(0.8, 1.2) * a)
@@ -92,7 +97,7 @@ def test_the_gradient_equals_the_objective_written_token_by_token(policy, option
             losses.append(-(gain.clamp(min=3 * a) if a < 0 else gain) + 0.3 * kl - 0.2 * entropy)
     torch.stack(losses).mean().backward()
     assert report["loss"] == pytest.approx(torch.stack(losses).mean().item(), abs=1e-5)
-    torch.testing.assert_close(fast, gradient(learner.trainee.parameters), atol=2e-5, rtol=1e-3)
+    torch.testing.assert_close(fast, gradient(learner.policy.parameters), atol=2e-5, rtol=1e-3)
 
 
 @settings(max_examples=6)
@@ -103,7 +108,7 @@ def test_any_split_into_microbatches_gives_one_gradient(policy, played, budget):
     for tokens in (budget, 10**6):
         learner = Learner(policy, small(f"learner.microbatch_tokens={tokens}"))
         learner.accumulate(learner.prepare(rows(played)[:30], noise(30)), range(30))
-        found.append(gradient(learner.trainee.parameters))
+        found.append(gradient(learner.policy.parameters))
     assert found[0].norm() > 0.01
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-3)
 
@@ -198,7 +203,7 @@ def test_the_reference_stays_the_starting_policy(policy, played, options):
 def test_lora_broadcasts_what_peft_would_merge(policy, played, tmp_path):
     learner = Learner(policy, small("learner.lora.rank=4", "learner.lr=3e-3"))
     learner.update(played, noise(len(steps(played))))
-    learner.trainee.save(tmp_path)
+    learner.policy.save(tmp_path)
     merged = PeftModel.from_pretrained(load_policy(policy, "cpu"), tmp_path).merge_and_unload()
     torch.testing.assert_close(dict(learner.weights()), dict(merged.named_parameters()))
     assert not torch.equal(flat(learner), flat(Learner(policy, small())))

@@ -1,0 +1,77 @@
+"""Connects to Ray, checks that it can ever give what a run asks for, and starts actors on it."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import ray
+
+from actors.backends.ray import internals
+from actors.workers import Job
+from actors.workers.handles import A, Handle
+from t2spo_ray.config import Resources
+from t2spo_ray.errors import ConfigError, T2spoError
+
+
+@contextmanager
+def connect() -> Iterator[None]:
+    """A context in the cluster that `RAY_ADDRESS` names, as under `ray job submit`, or else in a private Ray."""
+    if (address := os.environ.get("RAY_ADDRESS") or "local") == "local":
+        with internals.loopback_only():
+            ray.init(address="local", include_dashboard=False, logging_level=logging.WARNING)
+    else:
+        try:
+            ray.init(logging_level=logging.WARNING)
+        except ConnectionError as error:
+            raise ConfigError(f"RAY_ADDRESS={address}: {error}\nStart that cluster, or unset RAY_ADDRESS") from error
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, T2spoError):
+            raise error.cause from None
+        raise
+    finally:
+        ray.shutdown()
+
+
+def require_resources(actors: Mapping[str, tuple[int, Resources]]) -> None:
+    """Refuse actors that Ray would wait on for ever. They are given as `required_actors` returns them."""
+    present, possible = ray.cluster_resources(), internals.autoscaler_limits()
+    for kind in sorted({kind for _, each in actors.values() for kind in each.demand}, reverse=True):
+        key, plural = {"GPU": ("gpus", "GPUs"), "CPU": ("cpus", "CPUs")}.get(kind, (f"resources.{kind}", f"of {kind}"))
+        asks = {section: (count, each.demand[kind]) for section, (count, each) in actors.items() if kind in each.demand}
+        shares = [share for count, share in asks.values() for _ in range(count)]
+        needed = _whole_devices(shares) if kind == "GPU" else sum(shares)
+        asked = ", ".join(f"{count} x {name}.{key}={share:g}" for name, (count, share) in asks.items())
+        if needed > (most := max(present.get(kind, 0), possible.get(kind, 0))) + 1e-9:
+            raise ConfigError(
+                f"this run needs {needed:g} {plural} ({asked}), but the cluster can have at most {most:g}. "
+                "Lower those keys, rollout.workers or learner.ranks, or use a larger cluster"
+            )
+        largest = max(node["Resources"].get(kind, 0) for node in ray.nodes() if node["Alive"])
+        if max(shares) > largest and not possible:
+            raise ConfigError(f"an actor must fit on one node ({asked}), and none has more than {largest:g} {plural}")
+
+
+def threads(needs: Resources, peers: int = 1) -> int:
+    """An actor's torch threads. Rollout, scoring and the update take turns, so only its peers share its cores."""
+    cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    return needs.threads or int(needs.cpus) or max(1, min(max(cores), sum(cores) // peers))
+
+
+def spawn(job: Job, kind: type[A], needs: Resources, peers: int = 1, **options: object) -> Handle[A]:
+    """A new actor that reserves `needs`. It shares its machine's cores with `peers` of its kind."""
+    reserved = {"num_cpus": needs.cpus, "num_gpus": needs.gpus, "resources": needs.resources}
+    return ray.remote(kind).options(**reserved, **options).remote(job, needs, threads(needs, peers))
+
+
+def _whole_devices(shares: list[float]) -> int:
+    """The GPUs that these shares take up, since a fraction cannot straddle two."""
+    free: list[float] = []
+    for share in sorted((share for share in shares if share < 1), reverse=True):
+        if (index := next((i for i, room in enumerate(free) if room >= share - 1e-9), None)) is None:
+            free.append(1 - share)
+        else:
+            free[index] -= share
+    return len(free) + int(sum(share for share in shares if share >= 1))

@@ -1,0 +1,163 @@
+"""The rollout workers that a job has right now. They come, go, die and hang; the pool keeps up their number."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from actors.backends.ray.faults import root_cause, summarize
+from actors.workers import RolloutActor
+from actors.workers.handles import Handle, Ref, remote
+from t2spo_ray.config import RolloutConfig
+from t2spo_ray.errors import T2spoError
+
+TICK_SECONDS = 0.25
+BACKOFF_SECONDS = 60
+
+
+@dataclass(eq=False)
+class Worker:
+    """The driver's record of one rollout actor."""
+
+    actor: Handle[RolloutActor]
+    pulse: Ref[int]
+    """Its latest count of finished steps, asked for and perhaps not yet answered. The first answer means a node."""
+    capacity: int
+    """How many episodes it is given at once."""
+    starting: Ref[None] | None = None
+    ready: bool = False
+    gone: str | None = None
+    """Why it left the pool."""
+    dismissed: bool = False
+    """It left because it was asked to."""
+    load: int = 0
+    """Episodes that it has been given and not finished."""
+    slow: bool = False
+    """Another worker overtook it on its last chunk."""
+    update_number: int = 0
+    """The number of the last `WeightUpdate` that was pushed to it."""
+    steps: int = 0
+    stalled: float = 0.0
+    """Seconds at work since its last finished step."""
+
+
+@dataclass(eq=False)
+class WorkerPool:
+    """An elastic set of rollout workers.
+
+    Nothing happens in the background: the pool is maintained in `wait`, which the driver calls whenever it waits.
+    """
+
+    config: RolloutConfig
+    spawn: Callable[[int], Handle[RolloutActor]]
+    """Makes an actor, given the number of its peers."""
+    asked_for: Callable[[], int | None]
+    """The size that `t2spo scale` asked for, if it did."""
+    say: Callable[[str], None]
+    workers: list[Worker] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.least, self.most = self.config.worker_range
+        self.may_spawn = False
+        """Off while the learner and the memory wait for room, which a new worker could take."""
+        self._maintained_at, self._spawn_after = time.monotonic(), 0.0
+        self._failed_starts, self._ever_ready = 0, False
+
+    @property
+    def ready(self) -> list[Worker]:
+        """The workers that have loaded their engine."""
+        return [worker for worker in self.workers if worker.ready]
+
+    def wait(self, references: Sequence[Ref[Any]] = ()) -> set[Ref[Any]]:
+        """Maintain the pool, and wait for a tick at most. Returns the references that are done, unfetched."""
+        self._maintain()
+        if not references:
+            time.sleep(TICK_SECONDS)
+        elif ray.wait([*references], timeout=TICK_SECONDS, fetch_local=False)[0]:
+            return {*ray.wait([*references], num_returns=len(references), timeout=0, fetch_local=False)[0]}
+        return set()
+
+    def drop(self, worker: Worker, why: str, *, dismissed: bool = False) -> None:
+        """Kill a worker and forget it. `why` completes the sentence "a rollout worker ..."."""
+        if worker.gone:
+            return
+        ray.kill(worker.actor)
+        self.workers.remove(worker)
+        worker.gone, worker.dismissed = why, dismissed
+        if worker.starting:
+            self.say(f"a rollout worker {why}; {len(self.ready)} at work")
+
+    def make_room(self) -> None:
+        """Drop one worker above the minimum, so that the learner or the memory can have its place."""
+        if len(self.workers) > self.least:
+            self.drop(self._most_expendable(), "made room for the learner or the memory", dismissed=True)
+
+    def ask(self, workers: list[Worker], method: str, seconds: float) -> list[Worker]:
+        """Call a method of each, and drop those that do not answer in time. Returns the rest."""
+        calls = [getattr(worker.actor, method).remote() for worker in workers]
+        ray.wait(calls, num_returns=len(calls), timeout=seconds)
+        for worker, call in zip(workers, calls, strict=True):
+            try:
+                ray.get(call, timeout=0)
+            except RayError as error:
+                self.drop(worker, f"failed to {method}: {summarize(error)}")
+        return [worker for worker in workers if not worker.gone]
+
+    def _maintain(self) -> None:
+        if (elapsed := (now := time.monotonic()) - self._maintained_at) < TICK_SECONDS:
+            return
+        self._maintained_at = now
+        for worker in [*self.workers]:
+            try:
+                self._check(worker, elapsed)
+            except RayError as error:
+                self._lose(worker, f"died: {summarize(error)}", error)
+        if (asked := self.asked_for()) and asked != self.most:
+            least, most = self.config.worker_range
+            self.least, self.most = min(least, asked) if least < most else asked, asked
+            self.say(f"scaling to {asked} rollout workers")
+        for worker in [worker for worker in self.workers if not (self.may_spawn or worker.starting)]:
+            self.drop(worker, "had no node", dismissed=True)
+        while len(self.workers) > self.most:
+            self.drop(self._most_expendable(), "left", dismissed=True)
+        while self.may_spawn and len(self.workers) < self.most and now >= self._spawn_after:
+            actor = self.spawn(self.most)
+            self.workers.append(Worker(actor, remote(actor, RolloutActor.pulse)(), self.config.concurrency))
+
+    def _check(self, worker: Worker, elapsed: float) -> None:
+        loading = worker.starting and not worker.ready
+        worker.stalled += elapsed if worker.load or loading else 0
+        if _is_done(worker.pulse):
+            if (steps := ray.get(worker.pulse)) != worker.steps:
+                worker.steps, worker.stalled = steps, 0.0
+            worker.starting = worker.starting or remote(worker.actor, RolloutActor.start)()
+            worker.pulse = remote(worker.actor, RolloutActor.pulse)()
+        if loading and _is_done(worker.starting):
+            ray.get(worker.starting)
+            worker.ready, worker.stalled, self._failed_starts, self._ever_ready = True, 0.0, 0, True
+            self.say(f"a rollout worker joined; {len(self.ready)} at work")
+        key = "hang_seconds" if worker.ready else "start_seconds"
+        if worker.stalled > (limit := getattr(self.config, key)):
+            self._lose(worker, f"hung for over rollout.{key}={limit:g}")
+
+    def _lose(self, worker: Worker, why: str, error: RayError | None = None) -> None:
+        self.drop(worker, why)
+        if worker.ready:
+            return
+        if isinstance(error, RayTaskError) and not self._ever_ready:
+            raise root_cause(error) if isinstance(root_cause(error), T2spoError) else error
+        self._failed_starts += 1
+        if self._failed_starts > self.config.retries * self.most:
+            if not self.ready:
+                raise T2spoError(f"{self._failed_starts} rollout workers in a row failed to start. The last {why}")
+            self._spawn_after = time.monotonic() + BACKOFF_SECONDS
+
+    def _most_expendable(self) -> Worker:
+        return min(self.workers, key=lambda each: (bool(each.starting), each.ready, not each.slow, each.load))
+
+
+def _is_done(reference: Ref[Any] | None) -> bool:
+    return bool(ray.wait([reference], timeout=0, fetch_local=False)[0])

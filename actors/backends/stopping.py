@@ -1,0 +1,48 @@
+"""Turns Ctrl-C, SIGTERM and `ray job stop` into a request that the run honours where its state is whole."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Stopped(SystemExit):
+    """The exit of a run that was asked to stop, with the status that shells give to its signal."""
+
+
+class StopSignal:
+    """A request to stop, which a signal sets and the backend acts on."""
+
+    def __init__(self) -> None:
+        self._signal: int | None = None
+
+    @property
+    def requested(self) -> bool:
+        return bool(self._signal)
+
+    def raise_if_requested(self) -> None:
+        """Raise `Stopped` if a signal has come."""
+        if self._signal:
+            raise Stopped(128 + self._signal)
+
+    @contextmanager
+    def listening(self, say: Callable[[str], None]) -> Iterator[None]:
+        """A context in which signals become requests. A second Ctrl-C interrupts at once."""
+
+        def note(number: int, _: FrameType | None) -> None:
+            if self._signal and number == signal.SIGINT:
+                raise KeyboardInterrupt
+            self._signal = number
+            notice = "stopping, after a checkpoint. Another Ctrl-C leaves without one"
+            threading.Thread(target=say, args=[notice]).start()  # the interrupted code may be printing
+
+        main = threading.current_thread() is threading.main_thread()  # no other gets signals
+        before = {number: signal.signal(number, note) for number in SIGNALS if main}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""The job's main process: `launch` checks and sets up a run, and `trainer` runs its rounds."""

@@ -1,0 +1,143 @@
+"""`t2spo doctor`: every check of a run's start, and a few more, with none stopping the others.
+
+A check is a function of the config, which returns what it found or raises a `T2spoError`.
+"""
+
+from collections.abc import Callable
+from contextlib import closing
+from importlib import metadata
+from typing import Any
+
+import ray
+import torch
+from packaging.requirements import Requirement
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from actors.backends.ray import cluster
+from actors.driver import launch, preflight
+from actors.rollout.loop import require_prompt_fits
+from actors.workers import required_actors
+from learner.footprint import Footprint
+from t2spo_ray.config import TINY, Config
+from t2spo_ray.errors import ConfigError, T2spoError
+from t2spo_ray.method.estimator.checkpoint import describe_estimator
+from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.modeling.hub import fetch_encoder, fetch_policy, loading
+from t2spo_ray.monitoring.wandb_log import wandb_mode
+
+PROMPTS_TRIED = 20
+NEEDS = {
+    "prompts": ("data", "policy"),
+    "memory": ("policy", "algorithm"),
+    "estimator": ("algorithm",),
+    "resources": ("algorithm",),
+}
+"""The checks that must have passed before each can run."""
+
+
+def run_checks(config: Config, say: Callable[[str], None]) -> list[str]:
+    """Print what each check found, and return the names of those that failed."""
+    checks = [versions, run_folder, data, policy, prompts, algorithm, estimator, resources, memory, wandb]
+    faults: list[str] = []
+    for check in checks:
+        name = check.__name__.replace("_", " ")
+        if lacking := [each for each in NEEDS.get(name, ()) if each in faults]:
+            say(f"skipped {name}: it needs {' and '.join(lacking)}")
+            continue
+        try:
+            say(f"ok      {name}: {check(config)}")
+        except T2spoError as error:
+            faults.append(name)
+            say(f"FAILED  {name}: {error}")
+    return faults
+
+
+def versions(config: Config) -> str:
+    preflight.require_engine(config)
+    installed = {package.name.lower().replace("_", "-"): package for package in metadata.distributions()}
+    wanted = map(Requirement, installed["t2spo-ray"].requires or () if "t2spo-ray" in installed else ())
+    for need in wanted:
+        if (package := installed.get(need.name)) and not need.specifier.contains(package.version, prereleases=True):
+            raise ConfigError(f"{need.name} is {package.version}. Install {need.name}{need.specifier}")
+    return ", ".join(f"{name} {version}" for name, version in preflight.versions().items())
+
+
+def run_folder(config: Config) -> str:
+    _, run = launch.choose_folder(config)
+    if run.manifest() and run.store.in_use():
+        raise ConfigError(f"another job is writing to {run}")
+    return f"{run} goes on after round {run.latest().round}" if run.manifest() else f"{run} is free"
+
+
+def data(config: Config) -> str:
+    config, env_spec, tasks = preflight.load_env(config)
+    held_out = env_spec.checked_tasks(config.held_out_split) if config.eval.every else []
+    seeds = len(preflight.seed_episodes(config, env_spec, held_out))
+    found = [f"{len(tasks)} tasks to train on and {len(held_out)} held out", *env_spec.warnings(tasks, held_out)]
+    return "; ".join(found + [f"{seeds} successes seed the history"] * bool(seeds))
+
+
+def policy(config: Config) -> str:
+    pinned, _ = preflight.pin_models(config, estimator=False)
+    return f"{config.model.name}{f' at {pinned.model.revision}' if pinned.model.revision else ''}"
+
+
+def prompts(config: Config) -> str:
+    if config.model.name == TINY:
+        return "the warm start makes the tokenizer, and checks them"
+    (config, env_spec, tasks), chat = preflight.load_env(config), Chat.load(fetch_policy(config.model).folder)
+    prompter = env_spec.prompter(think=not config.rollout.constrained)
+    with closing(env_spec.make()) as env:
+        longest, task = max(
+            (len(chat.encode_prompt(prompter.prompt([], env.reset(t)))), t) for t in tasks[:PROMPTS_TRIED]
+        )
+    require_prompt_fits(longest, task, config)
+    return f"first prompts have up to {longest} of {config.rollout.max_prompt_tokens} tokens; later ones are longer"
+
+
+def algorithm(config: Config) -> str:
+    return preflight.describe_algorithm(config)["name"]
+
+
+def estimator(config: Config) -> str:
+    if not algorithm_needs(config).estimator:
+        return "none is needed"
+    fetch_encoder(config.estimator)
+    found = describe_estimator(config.estimator)
+    return f"{config.estimator.encoder} and {found['name']}" + (f", by {found['maker']}" if "maker" in found else "")
+
+
+def resources(config: Config) -> str:
+    here = ", ".join(f"{card.name} of {card.total_memory / 1e9:.0f} GB" for card in _cards()) or "no GPU"
+    if not config.run.ray:
+        preflight.require_local_gpu(config, [*required_actors(config)])
+        return f"this machine has {here}"
+    with cluster.connect():
+        cluster.require_resources(required_actors(config))
+        total, nodes = ray.cluster_resources(), sum(node["Alive"] for node in ray.nodes())
+    return f"{total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs on {nodes} node(s); this machine has {here}"
+
+
+def memory(config: Config) -> str:
+    if config.model.name == TINY:
+        return "the tiny policy needs a few megabytes, and each process about 1 GB"
+    with loading("model.name", folder := fetch_policy(config.model).folder), torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+    needs = Footprint.of(model.num_parameters(), model.config, config)
+    found = (
+        f"by arithmetic, each learner rank needs {needs.state / 1e9:.1f} GB of weights and optimizer, and "
+        f"{needs.activations / 1e9:.1f} GB of activations, or {needs.recomputed / 1e9:.1f} GB if they are recomputed"
+    )
+    least = needs.state + (needs.activations if config.learner.recompute is False else needs.recomputed)
+    if config.learner.gpus and least > (most := max((card.total_memory for card in _cards()), default=least)):
+        raise ConfigError(f"{found}; a GPU here has {most / 1e9:.0f} GB. Raise learner.ranks, or set learner.lora.rank")
+    return found
+
+
+def wandb(config: Config) -> str:
+    return wandb_mode(config.wandb)
+
+
+def _cards() -> list[Any]:
+    return [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]

@@ -1,0 +1,35 @@
+"""Plays every task of a split once with one policy, in this process."""
+
+import asyncio
+from contextlib import closing
+from pathlib import Path
+
+import envs
+from actors.driver import preflight
+from actors.rollout.engines import make_engine
+from actors.rollout.loop import RolloutLoop
+from t2spo_ray.config import Config
+from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.runs.schedule import evaluation_round
+from t2spo_ray.types import Episode
+
+
+def evaluate(policy: Path, config: Config, round: int = 0) -> list[Episode]:
+    """One episode on each held-out task. With a run's config and a round's weights, they are that round's own."""
+    preflight.require_engine(config)
+    preflight.require_local_gpu(config, ["rollout"])
+    preflight.require_policy_fits(policy, config)
+    env_spec = envs.load(config.env)
+    assignments, chat = (
+        evaluation_round(env_spec.checked_tasks(config.held_out_split), round, config),
+        Chat.load(policy),
+    )
+
+    async def play() -> list[Episode]:
+        with (
+            closing(make_engine(policy, chat.stop_ids, config)) as engine,
+            closing(RolloutLoop(engine, chat, env_spec, config)) as rollout,
+        ):
+            return await rollout.collect(assignments, round)
+
+    return asyncio.run(play())

@@ -1,0 +1,112 @@
+"""The training loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic
+
+from actors.backends.protocol import Backend, ScoredBatch, StateLost
+from actors.backends.stopping import Stopped
+from t2spo_ray.config import Config
+from t2spo_ray.errors import T2spoError
+from t2spo_ray.monitoring.metrics import throughput
+from t2spo_ray.monitoring.terminal import Terminal
+from t2spo_ray.monitoring.tracker import Tracker
+from t2spo_ray.runs.folder import Progress, RunFolder
+from t2spo_ray.runs.schedule import evaluation_round, training_round
+from t2spo_ray.types import Assignment, Metrics
+
+
+@dataclass
+class Trainer(Generic[ScoredBatch]):
+    """Runs the rounds of a job on a backend: rollout, scoring, update, and at intervals evaluation and a checkpoint."""
+
+    backend: Backend[ScoredBatch]
+    tasks: Sequence[str]
+    held_out: Sequence[str]
+    config: Config
+    folder: RunFolder
+    tracker: Tracker
+    terminal: Terminal
+    wandb_id: str
+    trained: Progress = Progress()  # noqa: RUF009
+    """The last round whose update is done."""
+    saved: int = 0
+    """The round of the last checkpoint."""
+
+    def run(self) -> None:
+        """Train to the last round, going back to the last checkpoint whenever the learner or the memory is lost."""
+        furthest = setbacks = 0
+        while True:
+            try:
+                return self._run_from_checkpoint()
+            except StateLost as lost:
+                setbacks = 1 if self.trained.round > furthest else setbacks + 1
+                furthest = max(furthest, self.trained.round)
+                if setbacks > self.config.run.recoveries:
+                    raise T2spoError(
+                        f"{lost}\nThe run has gone back run.recoveries={self.config.run.recoveries} times without "
+                        f"getting past round {furthest}. Remove the cause, then go on with run.resume=true"
+                    ) from lost
+                self.terminal.warn(f"{lost}\nGoing back to round {self.saved}")
+
+    def _run_from_checkpoint(self) -> None:
+        self.trained = self.folder.latest()
+        self.saved = start = self.trained.round
+        logged = self.folder.rewind(start)
+        self.backend.restore(start)
+        try:
+            if not logged:  # as in a new run, whose round 0 is the evaluation before any update
+                self._evaluate_and_log(start, self.trained.metrics)
+            for round in range(start + 1, self.config.run.rounds + 1):
+                self._evaluate_and_log(round, self._train_round(round))
+        except Stopped:
+            self._checkpoint()
+            self.terminal.say(f"stopped after round {self.saved}. To go on: run.resume=true, with the same run.dir")
+            raise
+
+    def _train_round(self, round: int) -> Metrics:
+        """Run one round of the method, and return its metrics."""
+        backend, phase = self.backend, self.tracker.phase
+        metrics: Metrics = {}
+        with phase("rollout", metrics):  # 1: play a group of episodes on each task
+            backend.collect(training_round(self.tasks, round, self.config))
+        with phase("credit", metrics):  # 2, 3 and 5: encode, predict with the frozen snapshot, and only then admit
+            batch, (scored, self.tracker.episodes) = backend.score(round)
+        with phase("update", metrics):  # 4: advantages, and a pass of the clipped surrogate
+            metrics |= scored | backend.update(batch, prefetch=self._prefetch_after(round))
+        with phase("broadcast", metrics):
+            backend.broadcast(round)
+        metrics["system/workers"] = backend.workers
+        metrics |= throughput(metrics, overlapped=self.config.rollout.staleness > 0)
+        self.trained = Progress(round, metrics, self.wandb_id)
+        if self._is_due(round, self.config.run.checkpoint_every):
+            with phase("checkpoint", metrics):
+                self._checkpoint()
+        return metrics
+
+    def _prefetch_after(self, round: int) -> list[Assignment] | None:
+        """The assignments to play during this round's update, if any.
+
+        A round that is saved has none: a resumed run would play them with newer weights than an unbroken one.
+        """
+        if self.config.rollout.staleness and not self._is_due(round, self.config.run.checkpoint_every):
+            return training_round(self.tasks, round + 1, self.config)
+        return None
+
+    def _evaluate_and_log(self, round: int, metrics: Metrics) -> None:
+        if self._is_due(round, self.config.eval.every):
+            with self.tracker.phase("eval", metrics):
+                self.backend.collect(evaluation_round(self.held_out, round, self.config))
+                metrics |= self.backend.record_evaluation(round)
+        self.tracker.log(round, metrics)
+
+    def _checkpoint(self) -> None:
+        if (round := self.trained.round) > self.saved:
+            with self.folder.new_checkpoint(self.folder.checkpoint(round), self.trained) as draft:
+                self.backend.save(draft)
+            self.saved = round
+            if keep := self.config.run.keep_checkpoints:
+                self.folder.prune(keep)
+
+    def _is_due(self, round: int, every: int) -> bool:
+        return bool(every) and (round % every == 0 or round == self.config.run.rounds)

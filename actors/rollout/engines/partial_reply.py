@@ -1,0 +1,49 @@
+"""A reply while it is being sampled, shared by both engines."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from actors.rollout.engines.protocol import Request
+from t2spo_ray.types import Reply
+
+
+class PartialReply:
+    """The tokens sampled so far, and those that may come next.
+
+    Under a constraint, a token with no alternative is added at once: its probability is 1 and needs no model.
+    """
+
+    def __init__(self, request: Request, stop_ids: Collection[int], max_tokens: int) -> None:
+        self.ids: list[int] = []
+        self.options: list[int] | None = None
+        """The tokens that may come next; None for any."""
+        self.done = False
+        self._logprobs: list[float] = []
+        self._allowed: list[list[int]] = []
+        self._choices = request.choices
+        self._stop_ids, self._max_tokens = stop_ids, max_tokens
+        self._look_ahead()
+
+    def add(self, token: int, logprob: float) -> None:
+        """Append a sampled token, and any that it forces."""
+        if self._choices is None:
+            self.done = token in self._stop_ids or len(self.ids) + 1 >= self._max_tokens
+        else:
+            assert self.options and token in self.options
+            self._allowed.append(self.options)
+            self._choices = [choice for choice in self._choices if choice[len(self.ids)] == token]
+            self.done = any(len(choice) == len(self.ids) + 1 for choice in self._choices)
+        self.ids.append(token)
+        self._logprobs.append(logprob)
+        self._look_ahead()
+
+    def reply(self) -> Reply:
+        """The finished reply."""
+        return Reply(np.array(self.ids, np.int32), np.array(self._logprobs, np.float32), self._allowed or None)
+
+    def _look_ahead(self) -> None:
+        if self._choices is not None and not self.done:
+            self.options = sorted({choice[len(self.ids)] for choice in self._choices})
+            if len(self.options) == 1:
+                self.add(self.options[0], 0.0)

@@ -1,0 +1,192 @@
+"""Continuous batching on a transformers model: requests join and leave between forward passes."""
+
+import asyncio
+from collections.abc import AsyncIterable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch.nn.functional import pad
+from transformers import DynamicCache, DynamicLayer, PreTrainedModel
+
+from actors.rollout.engines.partial_reply import PartialReply
+from actors.rollout.engines.protocol import Request
+from t2spo_ray.config import Config
+from t2spo_ray.errors import ModelError
+from t2spo_ray.modeling.packing import Pack, enable_packing, shared_length
+from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.types import Reply
+
+PREFILL_TOKENS = 4096
+"""Prompt tokens taken in between two decoding steps."""
+
+
+@dataclass
+class _Stream:
+    request: Request
+    partial: PartialReply
+    rng: np.random.Generator
+    done: asyncio.Future[Reply]
+    fed: int = 0
+    """How many of its tokens the KV cache holds."""
+
+    def unfed(self) -> list[int]:
+        start = self.fed - len(self.request.prompt)
+        return self.partial.ids[start:] if self.fed else self.request.prompt.tolist() + self.partial.ids
+
+
+def _sample(streams: list[_Stream], logits: torch.Tensor) -> None:
+    """Sample each stream's next token with its own generator, so that its neighbours in a batch do not matter."""
+    temperature, uniform = (
+        torch.tensor([(each.request.temperature, each.rng.random()) for each in streams]).to(logits.device).T
+    )
+    scores = logits.float() / torch.where(temperature > 0, temperature, 1.0)[:, None]
+    if masks := {row: stream.partial.options for row, stream in enumerate(streams) if stream.partial.options}:
+        rows, tokens = np.repeat([*masks], [*map(len, masks.values())]), np.concatenate([*masks.values()])
+        kept = scores[rows, tokens]
+        scores[[*masks]] = -torch.inf
+        scores[rows, tokens] = kept
+    logprobs = scores.log_softmax(dim=1)
+    below = logprobs.exp().cumsum(dim=1, dtype=torch.float64)
+    drawn = torch.searchsorted(below, (uniform.clamp(min=1e-12) * below[:, -1])[:, None])
+    chosen = torch.where(temperature[:, None] > 0, drawn, scores.argmax(dim=1, keepdim=True))
+    for stream, [token], [logprob] in zip(streams, chosen.tolist(), logprobs.gather(1, chosen).tolist(), strict=True):
+        stream.partial.add(token, logprob)
+
+
+class _Batch:
+    """Streams that share a KV cache. `mask` says which of its columns each stream has filled."""
+
+    def __init__(self, streams: list[_Stream], device: torch.device) -> None:
+        self.streams = streams
+        self.cache = DynamicCache()
+        self.mask = torch.zeros((len(streams), 0), dtype=torch.long, device=device)
+
+    def advance(self, model: PreTrainedModel, *, packed: bool) -> None:
+        """Sample a token for every stream, and let the finished ones go. Only new streams can be packed."""
+        unfed = [stream.unfed() for stream in self.streams]
+        _sample(self.streams, self._prefill(model, unfed) if packed else self._feed(model, unfed))
+        for stream, tokens in zip(self.streams, unfed, strict=True):
+            stream.fed += len(tokens)
+            if stream.partial.done and not stream.done.cancelled():
+                stream.done.set_result(stream.partial.reply())
+        self._keep([row for row, stream in enumerate(self.streams) if not stream.done.done()])
+
+    def _prefill(self, model: PreTrainedModel, prompts: list[list[int]]) -> torch.Tensor:
+        pack = Pack.of([np.array(prompt, np.int32) for prompt in prompts], model.device)
+        lengths = torch.tensor([*map(len, prompts)], device=model.device)
+        self.mask = (torch.arange(pack.paths.shape[1], device=model.device) < lengths[:, None]).long()
+        return pack.run(model, torch.arange(len(prompts), device=model.device), lengths - 1, self.cache)
+
+    def _feed(self, model: PreTrainedModel, unfed: list[list[int]]) -> torch.Tensor:
+        ids, filled = np.zeros((2, len(unfed), max(map(len, unfed))), np.int64)
+        for row, tokens in enumerate(unfed):
+            ids[row, -len(tokens) :], filled[row, -len(tokens) :] = tokens, 1
+        self.mask = torch.cat([self.mask, torch.tensor(filled, device=model.device)], dim=1)
+        return model(
+            input_ids=torch.tensor(ids, device=model.device),
+            attention_mask=self.mask,
+            position_ids=(self.mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :],
+            past_key_values=self.cache,
+            use_cache=True,
+            logits_to_keep=1,
+        ).logits[:, -1]
+
+    def absorb(self, other: "_Batch") -> "_Batch":
+        if not (self.streams and other.streams):
+            return self if self.streams else other
+        width = max(self.mask.shape[1], other.mask.shape[1])
+        ours, theirs = width - self.mask.shape[1], width - other.mask.shape[1]
+        for layer, joining in zip(self.cache.layers, other.cache.layers, strict=True):
+            layer.keys = torch.cat([pad(layer.keys, (0, 0, ours, 0)), pad(joining.keys, (0, 0, theirs, 0))])
+            layer.values = torch.cat([pad(layer.values, (0, 0, ours, 0)), pad(joining.values, (0, 0, theirs, 0))])
+        self.mask = torch.cat([pad(self.mask, (ours, 0)), pad(other.mask, (theirs, 0))])
+        self.streams += other.streams
+        return self
+
+    def _keep(self, rows: list[int]) -> None:
+        if len(rows) == len(self.streams):
+            return
+        self.streams, mask = [self.streams[row] for row in rows], self.mask[rows]
+        start = int(mask.any(dim=0).long().argmax())  # columns before it served only the streams that left
+        self.mask = mask[:, start:]
+        for layer in self.cache.layers:
+            layer.keys, layer.values = layer.keys[rows, :, start:], layer.values[rows, :, start:]
+
+
+class TransformersEngine:
+    """An `UpdatableEngine` on a transformers model.
+
+    Prompts that join together share their prefixes, and no cache outlives its request. Forward passes run on the
+    event loop, which makes their batches reproducible.
+    """
+
+    def __init__(self, folder: Path, stop_ids: Collection[int], config: Config) -> None:
+        device = "cuda" if config.rollout.gpus else "cpu"
+        self._model = load_policy(folder, device, getattr(torch, config.model.dtype))
+        if any(type(layer) is not DynamicLayer for layer in DynamicCache(config=self._model.config).layers):
+            raise ModelError(
+                "model.name: the transformers engine needs full attention in every layer, and this model has "
+                "sliding-window or recurrent ones; set rollout.engine=vllm"
+            )
+        self._packed = config.model.packing and enable_packing(self._model)
+        self._stop_ids, self._max_tokens = stop_ids, config.rollout.max_reply_tokens
+        self._waiting: list[_Stream] = []
+        self._serving: asyncio.Task[None] | None = None
+
+    async def generate(self, request: Request) -> Reply:
+        partial = PartialReply(request, self._stop_ids, self._max_tokens)
+        if partial.done:
+            return partial.reply()
+        done = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Stream(request, partial, np.random.default_rng(request.seed), done))
+        self._serving = self._serving or asyncio.create_task(self._serve())
+        return await done
+
+    async def load(self, buckets: AsyncIterable[bytes]) -> None:
+        while self._serving:
+            await self._serving
+        stale = dict(self._model.named_parameters())
+        async for bucket in buckets:
+            for name, weight in safetensors.torch.load(bucket).items():
+                stale.pop(name).data.copy_(weight)
+        if stale:
+            raise RuntimeError(f"no new weights came for {', '.join(stale)}")
+
+    async def sleep(self) -> None:
+        torch.cuda.empty_cache()
+
+    def close(self) -> None:
+        pass
+
+    async def _serve(self) -> None:
+        running = joining = _Batch([], self._model.device)
+        try:
+            while running.streams or self._waiting:
+                joining = _Batch(self._admit(), self._model.device)
+                with torch.inference_mode():
+                    for batch in (running, joining):
+                        if batch.streams:
+                            batch.advance(self._model, packed=self._packed and batch is joining)
+                    running = running.absorb(joining)
+                await asyncio.sleep(0)
+        except Exception as error:
+            for stream in running.streams + joining.streams + self._waiting:
+                if not stream.done.done():
+                    stream.done.set_exception(error)
+            self._waiting = []
+        finally:
+            self._serving = None
+
+    def _admit(self) -> list[_Stream]:
+        count = longest = tokens = 0
+        for stream in self._waiting:
+            longest = max(longest, len(prompt := stream.request.prompt))
+            tokens += len(prompt) - (shared_length(self._waiting[count - 1].request.prompt, prompt) if count else 0)
+            if count and (tokens if self._packed else (count + 1) * longest) > PREFILL_TOKENS:
+                break
+            count += 1
+        admitted, self._waiting = self._waiting[:count], self._waiting[count:]
+        return admitted

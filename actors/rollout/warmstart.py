@@ -1,0 +1,83 @@
+"""The warm start: a script plays the training tasks, and the policy learns to imitate it."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from actors.rollout.loop import require_choices, require_prompt_fits
+from envs import EnvSpec, Observation, Turn
+from learner.batching import Row
+from learner.model import TrainableModel
+from learner.ranks import Ranks
+from learner.supervised import fine_tune
+from learner.tiny import tiny_model, tiny_tokenizer
+from t2spo_ray.config import TINY, Config
+from t2spo_ray.config.loading import with_settings
+from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.modeling.hub import fetch_policy
+from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.modeling.replies import format_reply
+from t2spo_ray.runs.schedule import derive_seed, task_stream
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """One step of the script, as a prompt and the reply to learn."""
+
+    task: str
+    prompt: str
+    reply: str
+
+
+def demonstrations(env_spec: EnvSpec, config: Config) -> Iterator[Demonstration]:
+    """The script's choice in each state that it meets. Noise sends it off its path; only mistakes are taught."""
+    seed, think = derive_seed(config.run.seed, "demonstrations"), not config.rollout.constrained
+    prompter, rng, settings = env_spec.prompter(think=think), random.Random(seed), config.warmstart
+
+    def at_random(past: Sequence[Turn], now: Observation) -> str:
+        remedy = "warmstart.noise=0 warmstart.mistakes=0"
+        return rng.choice(require_choices(prompter.choices(past, now), task, remedy))
+
+    with closing(env_spec.make()) as env:
+        for task in task_stream(env.tasks(config.env.split), seed, 0, settings.episodes):
+            now = env.reset(task)
+            teacher = at_random if settings.mistakes == 1 else env_spec.teacher(env, now, rng)
+            past: list[Turn] = []
+            while not now.done and len(past) < config.env.max_steps:
+                action = teacher(past, now)
+                if rng.random() < settings.mistakes:
+                    action = at_random(past, now)
+                reply = format_reply(action, f"I should {action}." if think else None)
+                yield Demonstration(task, prompter.prompt(past, now), reply)
+                played = at_random(past, now) if rng.random() < settings.noise else action
+                past.append(Turn(now.text, played, now.actions))
+                now = env.step(played)
+
+
+def warm_start(
+    env_spec: EnvSpec, config: Config, out: AbstractContextManager[Path], device: str = "cpu"
+) -> Iterator[float]:
+    """Yield the loss of each step, and then write the policy, as a Hugging Face model, where `out` says."""
+    lessons = list(demonstrations(env_spec, config))
+    torch.manual_seed(config.run.seed)
+    if config.model.name == TINY:
+        chat = Chat(tiny_tokenizer(text for lesson in lessons for text in (lesson.prompt, lesson.reply)))
+        model = tiny_model(chat.tokenizer, config.model.tiny).to(device)
+        settings = with_settings(config, {"learner.lora.rank": 0})  # random weights need more than adapters
+    else:
+        folder = fetch_policy(config.model).folder
+        chat, model, settings = Chat.load(folder), load_policy(folder, device), config
+
+    rows = [Row(chat.encode_prompt(item.prompt), np.array(chat.encode_reply(item.reply), np.int32)) for item in lessons]
+    for lesson, row in zip(lessons, rows, strict=True):
+        require_prompt_fits(len(row.prompt), lesson.task, config)
+    trainable = TrainableModel(model, settings, Ranks(device), keep_reference=False)
+    yield from fine_tune(trainable, rows, config)
+    with out as folder:
+        trainable.save_merged(folder)
+        chat.tokenizer.save_pretrained(folder)

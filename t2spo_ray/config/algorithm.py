@@ -1,0 +1,99 @@
+"""The `algorithm` and `credit` sections."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from t2spo_ray.config.base import Section, names_a_file, refuse_secrets, split_file_name
+
+
+class GigpoConfig(Section):
+    """GiGPO's step advantage."""
+
+    weight: float = Field(1.0, ge=0)
+    """The weight of the step advantage."""
+    gamma: float = Field(0.95, ge=0, le=1)
+    """The discount on a step's return."""
+    normalize: bool = True
+    """Divide the step advantage by its deviation."""
+
+
+class PpoConfig(Section):
+    """PPO's critic and GAE."""
+
+    gamma: float = Field(0.95, ge=0, le=1)
+    """The discount from one turn to the next."""
+    lam: float = Field(0.95, ge=0, le=1)
+    """GAE's lambda."""
+    critic_lr: float = Field(1e-5, gt=0)
+    """The critic's learning rate."""
+    value_clip: float = Field(0.5, gt=0)
+    """How far a value gains from moving in one round."""
+
+
+class AlgorithmConfig(Section):
+    """The advantage and the policy loss."""
+
+    name: str = "t2spo"
+    """A [built-in algorithm](method.md#algorithms), or your own as `FILE.py:CLASS` or `FILE.py:FUNCTION`."""
+    options: dict[str, Any] = Field({})
+    """The algorithm's own settings."""
+    feedback: Literal["success", "score"] = "success"
+    """What the outcome is made of: success alone, or the environment's partial score."""
+    success_reward: float = Field(10.0, gt=0)
+    """The outcome of a success, or of a score of 1."""
+    malformed_penalty: float = Field(0.1, ge=0)
+    """What a malformed reply costs its step, before normalization. 0 turns it off."""
+    normalize_over: Literal["episodes", "steps"] = "episodes"
+    """What a group's mean and deviation are taken over. `steps` is verl-agent's choice."""
+    clip: float = Field(0.2, gt=0, lt=1)
+    """The surrogate's clip range."""
+    dual_clip: float | None = Field(3.0, gt=1)
+    """The cap on the ratio where the advantage is negative; `null` for none."""
+    kl: float = Field(0.01, ge=0)
+    """The weight of the k3 KL to the starting policy. With 0 no reference is kept."""
+    entropy: float = Field(0.001, ge=0)
+    """The weight of the entropy bonus."""
+    importance_cap: float = Field(2.0, ge=1)
+    """With `rollout.staleness`: the bound on the weight that corrects for older weights having sampled."""
+    gigpo: GigpoConfig = GigpoConfig()
+    ppo: PpoConfig = PpoConfig()
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        from t2spo_ray.method.registry import ALGORITHMS
+
+        if name not in ALGORITHMS and not (names_a_file(name) and split_file_name(name)[1]):
+            raise ValueError(f"use one of {', '.join(ALGORITHMS)}, or FILE.py:CLASS or FILE.py:FUNCTION")
+        return name
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        """Check a built-in algorithm's options. A user's file is not run until its algorithm is needed."""
+        if self.options:
+            from t2spo_ray.method.registry import ALGORITHMS, load_algorithm
+
+            refuse_secrets(self.options, "algorithm")
+            if self.name in ALGORITHMS:
+                load_algorithm(self)
+        return self
+
+
+class CreditConfig(Section):
+    """The terms of T2SPO's credit formula."""
+
+    weight: float = Field(1.0, ge=0)
+    """`w`. With 0 the update is plain GRPO."""
+    gamma: float = Field(1.0, ge=0, le=1)
+    """The discount on the next state's distance."""
+    clip: float = Field(3.0, gt=0)
+    """`C`, the bound on normalized credit."""
+    eps: float = Field(1e-8, gt=0)
+    """Added to the rms."""
+    gate: float = Field(1.0, ge=0, le=1)
+    """`g`, a constant gate."""
+    gate_by: Literal["constant", "skill", "spread"] = "constant"
+    """What else multiplies it: the estimator's measured skill, or how narrow TabPFN's prediction is."""
+    noise_floor: float = Field(1e-3, ge=0)
+    """A drop in distance smaller than this, in steps, is rounding and counts as 0."""

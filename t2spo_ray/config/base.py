@@ -1,0 +1,75 @@
+"""What the config's sections have in common."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationInfo, field_validator
+
+_FILE = re.compile(r"(.+\.py)(?::(\w+))?")
+_SECRET = re.compile(r"((api|access|secret|private)_?key|(api|access|auth|hf)_?token|password)$", re.IGNORECASE)
+
+
+def names_a_file(name: str) -> bool:
+    """Whether a name has the form `FILE.py[:NAME]`."""
+    return bool(_FILE.fullmatch(name))
+
+
+def split_file_name(name: str) -> tuple[str, str]:
+    """The path and the name, which may be empty, of `FILE.py[:NAME]`."""
+    match = _FILE.fullmatch(name)
+    assert match
+    return match[1], match[2] or ""
+
+
+def refuse_secrets(options: dict[str, Any], section: str) -> None:
+    """Raise if a free-form option is named like a credential, since a run stores and logs its whole config."""
+    if secret := next(filter(_SECRET.search, options), None):
+        raise ValueError(
+            f"{section}.options.{secret} would be written to the run folder and to wandb; "
+            "have your code read it from an environment variable"
+        )
+
+
+class Section(BaseModel):
+    """A group of settings. It is frozen, and refuses unknown keys."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        str_min_length=1,
+        use_attribute_docstrings=True,
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _a_flag_is_no_number(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation not in (bool, bool | None):
+            raise ValueError("this key does not take true or false")
+        return value
+
+
+class Resources(Section):
+    """A section whose actors reserve hardware from Ray."""
+
+    cpus: float = Field(0, ge=0)
+    """CPUs that Ray reserves for each actor. With 0 the actors share them, which suits a single machine."""
+    gpus: float = Field(0, ge=0, le=1)
+    """GPUs for each actor; a fraction shares one. With 0 the actor computes on the CPU."""
+    threads: int | None = Field(None, ge=1)
+    """Torch threads in each actor. Unset: its `cpus`, or else its share of the machine's cores."""
+    resources: dict[str, PositiveFloat] = {}
+    """Ray's custom resources for each actor, which tie it to the nodes that offer them."""
+
+    @property
+    def demand(self) -> dict[str, float]:
+        """The amounts that one actor reserves, under Ray's names for them."""
+        return {name: size for name, size in {"CPU": self.cpus, "GPU": self.gpus, **self.resources}.items() if size}
+
+    @field_validator("resources")
+    @classmethod
+    def _custom_only(cls, resources: dict[str, float]) -> dict[str, float]:
+        if {"CPU", "GPU", "memory"} & resources.keys() or any(size > 1 and size % 1 for size in resources.values()):
+            raise ValueError("name only custom resources, in whole numbers or fractions below 1")
+        return resources

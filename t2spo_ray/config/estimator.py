@@ -1,0 +1,53 @@
+"""The `estimator` section."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from t2spo_ray.config.base import Resources
+
+StateField = Literal["task", "deeds", "window", "observation"]
+
+
+class EstimatorConfig(Resources):
+    """The in-context estimator: its features, its history and its regressor."""
+
+    name: Literal["tabpfn", "knn"] = "tabpfn"
+    """The regressor: a frozen TabPFN, or the mean label of the nearest rows."""
+    neighbours: int = Field(16, ge=1)
+    """k, for `knn`."""
+    checkpoint: str = "tabpfn-v2"
+    """`tabpfn-v2` (Prior Labs'), `mini-pfn` (ours, small), a file, or `hf://OWNER/REPO@COMMIT/FILE`."""
+    sha256: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$")
+    """The checkpoint's hash. Required with `hf://`; the two named checkpoints have theirs built in."""
+    ensemble: int | None = Field(None, ge=1)
+    """TabPFN's `n_estimators`. Unset: the checkpoint's own."""
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The frozen sentence-transformers model, by name or folder."""
+    encoder_revision: str | None = None
+    """A branch, tag or commit of the encoder."""
+    encoder_cache: int = Field(100_000, ge=1)
+    """Texts whose embeddings are kept."""
+    state_fields: tuple[StateField, ...] = Field(("task", "deeds", "observation"), min_length=1)
+    """The texts that describe a state, each encoded on its own."""
+    counters: Literal["before_svd", "after_svd"] = "before_svd"
+    """Where the step index and the round join the features."""
+    history_rows: int = Field(4096, ge=2)
+    """The bound on the success history."""
+    min_support: int = Field(256, ge=2)
+    """Rows that the history needs before any credit is given."""
+    seed_episodes: str | None = None
+    """A run folder, or a file of recorded episodes, whose training successes start the history."""
+    svd_dims: int = Field(32, ge=1)
+    """Components kept."""
+    max_distance: float = Field(100.0, gt=0)
+    """Predictions are clipped to between 0 and this."""
+
+    @model_validator(mode="after")
+    def _support_is_reachable(self) -> Self:
+        if self.min_support > self.history_rows:
+            raise ValueError(
+                f"estimator.min_support ({self.min_support}) is above estimator.history_rows ({self.history_rows}), "
+                "so credit would never start; lower the first or raise the second"
+            )
+        return self

@@ -1,0 +1,67 @@
+"""The `learner` and `warmstart` sections."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from t2spo_ray.config.base import Resources, Section
+
+
+class LoraConfig(Section):
+    """LoRA adapters."""
+
+    rank: int = Field(0, ge=0)
+    """The rank of adapters on all linear layers but the head. With 0 every weight is trained."""
+    alpha: float = Field(32.0, gt=0)
+    """Adapters are scaled by `alpha / rank`."""
+
+
+class LearnerConfig(Resources):
+    """The optimizer, and how the update is batched and sharded."""
+
+    ranks: int = Field(1, ge=1)
+    """Processes that the weights, gradients and optimizer are sharded over. `cpus` and `gpus` are for each."""
+    lr: float = Field(1e-6, gt=0)
+    """AdamW's learning rate."""
+    weight_decay: float = Field(0.01, ge=0)
+    """AdamW's weight decay."""
+    max_grad_norm: float = Field(1.0, gt=0)
+    """Gradients are clipped to this norm."""
+    minibatch: int = Field(256, ge=1)
+    """The most environment steps in one optimizer step. A round makes one pass."""
+    microbatch_tokens: int = Field(8192, ge=1)
+    """Tokens in one forward pass. It bounds memory and does not change the gradient."""
+    recompute: bool | None = None
+    """Recompute activations in the backward pass, to save memory. Unset: if they would not fit the GPU."""
+    compile: bool = False
+    """Compile each block with `torch.compile`."""
+    old_logprobs: Literal["learner", "sampler"] = "learner"
+    """What the ratio is against. `sampler` saves a forward pass, and lets the engine's rounding into the ratio."""
+    max_skips: int = Field(3, ge=0)
+    """Optimizer steps in a row that may be skipped as their loss or gradient is not finite. One more stops the run."""
+    bucket_mib: int = Field(256, ge=1)
+    """The size of the pieces in which weights travel to the engines. A larger tensor travels alone."""
+    lora: LoraConfig = LoraConfig()
+
+    @model_validator(mode="after")
+    def _ranks_have_whole_gpus(self) -> Self:
+        if self.ranks > 1 and self.gpus % 1:
+            raise ValueError("with learner.ranks above 1, each rank needs a GPU of its own; set learner.gpus=1")
+        return self
+
+
+class WarmstartConfig(Section):
+    """Supervised fine-tuning on a script's demonstrations, before RL."""
+
+    steps: int = Field(0, ge=0)
+    """Optimizer steps of supervised training on scripted demonstrations, before round 0."""
+    episodes: int = Field(1000, ge=1)
+    """Demonstrations, played on `env.split`."""
+    noise: float = Field(0.1, ge=0, lt=1)
+    """How often the script takes a random admissible action, to show recovery. Those are not imitated."""
+    mistakes: float = Field(0.0, ge=0, le=1)
+    """How often the lesson itself is a random admissible action. It makes a weak teacher; 1 needs no script."""
+    batch: int = Field(32, ge=1)
+    """Environment steps in one optimizer step."""
+    lr: float = Field(1e-5, gt=0)
+    """The peak learning rate."""

@@ -1,0 +1,33 @@
+"""The `model` section."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from t2spo_ray.config.base import Section
+
+TINY = "tiny"
+"""The value of `model.name` that builds a small policy from scratch."""
+
+
+class TinyConfig(Section):
+    """The shape of `model.name=tiny`."""
+
+    layers: int = Field(2, ge=1)
+    """Transformer layers."""
+    heads: int = Field(3, ge=1)
+    """Attention heads, each 32 wide."""
+
+
+class ModelConfig(Section):
+    """The policy's model."""
+
+    name: str = "Qwen/Qwen2.5-1.5B-Instruct"
+    """A Hugging Face causal LM, by name or folder, or `tiny` to build one from scratch in the warm start."""
+    revision: str | None = None
+    """A branch, tag or commit on the hub. The manifest records the commit that was used."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """The precision of computation. Trained weights and the optimizer are always float32."""
+    packing: bool = True
+    """Compute shared prefixes once, with no padding. For Llama, Mistral, Qwen2 and Qwen3; others are always padded."""
+    tiny: TinyConfig = TinyConfig()

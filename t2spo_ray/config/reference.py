@@ -1,0 +1,24 @@
+"""The manual's table of config keys. `python -m t2spo_ray.config.reference` writes it to docs/configuration.md."""
+
+import json
+from pathlib import Path
+
+from t2spo_ray.config import Config
+from t2spo_ray.config.loading import fields
+
+HEADING = "## Keys\n"
+
+
+def with_keys(page: str) -> str:
+    """The page, with its table of keys generated from the schema."""
+    lines = ["", "Generated from [the types](../t2spo_ray/config), which also have the bounds.", ""]
+    lines += ["| key | default | meaning |", "|---|---|---|"]
+    for key, field in fields(Config).items():
+        default = json.dumps(field.default, separators=(",", ":")).replace('"', "")
+        lines.append(f"| `{key}` | `{default}` | {field.description} |")
+    return page.partition(HEADING)[0] + HEADING + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    file = Path("docs/configuration.md")
+    file.write_text(with_keys(file.read_text(encoding="utf-8")), encoding="utf-8")

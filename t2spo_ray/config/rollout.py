@@ -1,0 +1,90 @@
+"""The `rollout` and `eval` sections."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from t2spo_ray.config.base import Resources, Section
+
+MAX_WORKERS = 4096
+
+
+class VllmConfig(Section):
+    """Settings that are passed to vLLM."""
+
+    gpu_memory_utilization: float = Field(0.8, gt=0, le=1)
+    """The share of its GPU's memory that an engine takes."""
+    cpu_cache_gib: int = Field(1, ge=1)
+    """The size of the KV cache on a CPU."""
+    enforce_eager: bool = False
+    """Skip compilation and CUDA graphs. Always so on a CPU."""
+
+
+class RolloutConfig(Resources):
+    """The rollout workers, and how episodes are sampled."""
+
+    workers: int = Field(1, ge=1, le=MAX_WORKERS)
+    """Rollout actors, each with an engine. `t2spo scale` changes their number in a running job."""
+    min_workers: int | None = Field(None, ge=1)
+    """With `max_workers`, in place of `workers`: how many the job needs to start. Unset: 1."""
+    max_workers: int | None = Field(None, ge=1, le=MAX_WORKERS)
+    """The job asks Ray for this many, and uses as many as the cluster has room for at any time."""
+    gpus: float = Field(0, ge=0)
+    """GPUs for each actor; a fraction shares one. Over several, vLLM runs tensor parallel."""
+    transfer: Literal["auto", "objects", "nccl", "ipc"] = "auto"
+    """How weights reach the engines. `auto`: for vLLM, `ipc` on a shared GPU and `nccl` on its own; else `objects`."""
+    engine: Literal["vllm", "transformers"] = "vllm"
+    """What samples the replies."""
+    tasks: int = Field(16, ge=1)
+    """Tasks in a round."""
+    group_size: int = Field(8, ge=1)
+    """Episodes on each task."""
+    temperature: float = Field(1.0, ge=0.01)
+    """The sampling temperature in training. There is no top-p or top-k."""
+    constrained: bool = False
+    """Sample only `<action>COMMAND</action>` with an admissible command, in place of free text."""
+    max_prompt_tokens: int = Field(2048, ge=1)
+    """A longer prompt stops the run. Nothing is cut."""
+    max_reply_tokens: int = Field(512, ge=1)
+    """A free-text reply ends here."""
+    concurrency: int = Field(128, ge=1)
+    """Episodes in play at once in each actor."""
+    staleness: int = Field(0, ge=0, le=1)
+    """With 1 the next round is played during the update, by weights that are then one round old."""
+    retries: int = Field(3, ge=0)
+    """How often a task is played again after its environment crashed, or its actor died with nothing else to do."""
+    hang_seconds: float = Field(600, gt=0)
+    """A worker that has work and finishes no step for this long is replaced."""
+    start_seconds: float = Field(1800, gt=0)
+    """So is one that takes this long to load its model, once it has a node."""
+    vllm: VllmConfig = VllmConfig()
+
+    @property
+    def worker_range(self) -> tuple[int, int]:
+        """The fewest and the most rollout workers."""
+        return (self.min_workers or 1, self.max_workers) if self.max_workers else (self.workers, self.workers)
+
+    @model_validator(mode="after")
+    def _workers_can_be_placed(self) -> Self:
+        least, most = self.worker_range
+        if (self.min_workers and not self.max_workers) or least > most:
+            raise ValueError("rollout.min_workers needs a rollout.max_workers that is at least as large")
+        if least < most and not self.demand:
+            raise ValueError(
+                "rollout.max_workers follows the cluster's size only if a worker takes up room in it; "
+                "set rollout.gpus, rollout.cpus or rollout.resources"
+            )
+        if self.gpus > 1 and (self.gpus % 1 or self.engine != "vllm"):
+            raise ValueError("rollout.gpus above 1 is tensor parallel, which needs whole GPUs and rollout.engine=vllm")
+        return self
+
+
+class EvalConfig(Section):
+    """Evaluation on held-out tasks."""
+
+    every: int = Field(5, ge=0)
+    """Rounds between evaluations. Round 0 and the last round are evaluated too; 0 turns all off."""
+    split: str | None = None
+    """The held-out split. Each of its tasks is played once. Unset: `valid_seen` for ALFWorld, and else `test`."""
+    temperature: float = Field(0.4, ge=0)
+    """The sampling temperature; 0 is greedy."""

@@ -1,0 +1,57 @@
+"""The `run` and `wandb` sections."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from t2spo_ray.config.base import Section
+
+
+class RunConfig(Section):
+    """The run's folder, length, seed and checkpoints."""
+
+    dir: str | None = None
+    """The run folder: a path or `s3://BUCKET/FOLDER`, new or empty unless resumed. Unset: `runs/<date>-<time>`."""
+    resume: bool = False
+    """Go on from the last checkpoint in `run.dir`. If no run is there yet, start one."""
+    accept_changes: tuple[str, ...] = ()
+    """Keys whose change a resume would refuse, and that you know to be harmless."""
+    rounds: int = Field(150, ge=0)
+    """Rounds of rollout and update."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the task order, sampling, the warm start and the learner."""
+    checkpoint_every: int = Field(25, ge=1)
+    """Rounds between checkpoints. The last round always gets one."""
+    keep_checkpoints: int | None = Field(None, ge=1)
+    """How many of the newest checkpoints to keep. Unset: all."""
+    recoveries: int = Field(5, ge=0)
+    """How often the run goes back to its checkpoint, after losing the learner or memory, without getting further."""
+    stop_seconds: int = Field(900, ge=1)
+    """How long `ray job stop` waits for the last checkpoint before it kills the job."""
+    ray: bool = True
+    """Off, one process does everything, with one engine and one rank: for a debugger, or many small runs."""
+    shared_gpu: bool = False
+    """Put one rollout worker, the memory and the learner on one GPU. vLLM sleeps while the other two work."""
+
+    @model_validator(mode="after")
+    def _resume_has_a_folder(self) -> Self:
+        if self.resume and not self.dir:
+            raise ValueError("run.resume needs run.dir, the folder of the run to go on with")
+        return self
+
+
+class WandbConfig(Section):
+    """Logging to Weights & Biases."""
+
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    """`auto` follows `WANDB_MODE` if set, and is otherwise online with a key and offline without."""
+    project: str = "t2spo"
+    """The wandb project."""
+    entity: str | None = None
+    """The wandb team or user."""
+    name: str | None = None
+    """The run's name. Unset: the run folder's."""
+    episodes: int = Field(4, ge=0)
+    """Whole episodes in each round's table."""
+    timeout: float = Field(60, gt=0)
+    """Seconds for wandb to connect, after which it logs offline, and to upload what is left at the end."""

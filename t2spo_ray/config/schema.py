@@ -1,0 +1,89 @@
+"""The whole config, and the rules that span its sections."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from t2spo_ray.config.algorithm import AlgorithmConfig, CreditConfig
+from t2spo_ray.config.base import Section
+from t2spo_ray.config.env import EnvConfig
+from t2spo_ray.config.estimator import EstimatorConfig
+from t2spo_ray.config.learner import LearnerConfig, WarmstartConfig
+from t2spo_ray.config.model import TINY, ModelConfig
+from t2spo_ray.config.rollout import EvalConfig, RolloutConfig
+from t2spo_ray.config.run import RunConfig, WandbConfig
+
+
+class Config(Section):
+    """Every setting of a run. The defaults are the paper-scale ALFWorld recipe, short of data and hardware."""
+
+    run: RunConfig = RunConfig()
+    env: EnvConfig = EnvConfig()
+    model: ModelConfig = ModelConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    eval: EvalConfig = EvalConfig()
+    algorithm: AlgorithmConfig = AlgorithmConfig()
+    credit: CreditConfig = CreditConfig()
+    estimator: EstimatorConfig = EstimatorConfig()
+    learner: LearnerConfig = LearnerConfig()
+    warmstart: WarmstartConfig = WarmstartConfig()
+    wandb: WandbConfig = WandbConfig()
+
+    @property
+    def held_out_split(self) -> str:
+        """The split to evaluate on."""
+        return self.eval.split or ("valid_seen" if self.env.name == "alfworld" else "test")
+
+    @property
+    def transfer(self) -> str:
+        """How weights reach the engines: `rollout.transfer`, with `auto` resolved."""
+        return self._transfers()[0] if self.rollout.transfer == "auto" else self.rollout.transfer
+
+    def _transfers(self) -> list[str]:
+        """The ways by which weights can reach the engines, best first. NCCL cannot join two ranks on one GPU."""
+        on_gpus = self.rollout.engine == "vllm" and self.rollout.gpus and self.learner.gpus and self.run.ray
+        if on_gpus and self.run.shared_gpu:
+            return ["ipc", "objects"]
+        return ["nccl", "objects"] if on_gpus and max(self.rollout.gpus, self.learner.gpus) >= 1 else ["objects"]
+
+    @model_validator(mode="after")
+    def _hardware_agrees(self) -> Self:
+        if self.transfer not in self._transfers():
+            raise ValueError(
+                f"rollout.transfer={self.transfer} needs vLLM and the learner on GPUs: one, with run.shared_gpu, for "
+                "ipc, and separate ones for nccl"
+            )
+        shares = (self.rollout.gpus, self.learner.gpus, self.estimator.gpus)
+        alone = self.rollout.worker_range[1] == self.learner.ranks == 1
+        if self.run.shared_gpu and not (alone and all(shares[:2]) and sum(shares) <= 1 + 1e-9):
+            raise ValueError(
+                "run.shared_gpu needs one rollout worker, one learner rank, and fractions in rollout.gpus and "
+                "learner.gpus that, with estimator.gpus, add up to at most 1"
+            )
+        if not self.run.ray and not alone:
+            raise ValueError("run.ray=false is one process; set rollout.workers=1 and learner.ranks=1")
+        if self.rollout.staleness and (self.run.shared_gpu or not self.run.ray):
+            raise ValueError("rollout.staleness plays during the update, which needs Ray and no run.shared_gpu")
+        return self
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if self.model.name == TINY and not self.warmstart.steps:
+            raise ValueError(
+                "model.name=tiny is built by the warm start; set warmstart.steps above 0, or name another model"
+            )
+        if self.rollout.engine == "vllm" and max(self.rollout.temperature, self.eval.temperature) > 2:
+            raise ValueError("vLLM takes no temperature above 2; lower rollout.temperature or eval.temperature")
+        if self.credit.gate_by == "spread" and self.estimator.name != "tabpfn":
+            raise ValueError("credit.gate_by=spread is TabPFN's predictive spread; with kNN use skill or constant")
+        if self.eval.every and self.held_out_split == self.env.split:
+            raise ValueError(f"eval.split and env.split are both {self.env.split!r}; evaluate on a held-out split")
+        return self
+
+    @model_validator(mode="after")
+    def _seed_episodes_have_a_history(self) -> Self:
+        from t2spo_ray.method.registry import ALGORITHMS, require_history_for_seeds
+
+        if self.algorithm.name in ALGORITHMS:
+            require_history_for_seeds(self)
+        return self

@@ -1,0 +1,51 @@
+"""The interface of an algorithm: a batch of episodes in, an advantage for each step out."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from t2spo_ray.config import AlgorithmConfig, Section
+from t2spo_ray.errors import ConfigError
+from t2spo_ray.method.estimator.history import steps_to_success
+from t2spo_ray.types import Advantages, Batch, Floats
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the trainer must run for an algorithm."""
+
+    estimator: bool = False
+    """Fills `Batch.estimates`."""
+    critic: bool = False
+    """Fills `Batch.values` and `Batch.bootstrap_values`, and makes the likelihood ratio one for each turn."""
+
+
+class Algorithm(ABC):
+    """A rule for advantages. It keeps no state between rounds, since a checkpoint would not hold that."""
+
+    needs = Needs()
+
+    class Options(Section):
+        """The keys of `algorithm.options`. A subclass that has any declares its own `Options`."""
+
+    def __init__(self, config: AlgorithmConfig) -> None:
+        self.config = config
+        try:
+            self.options = self.Options.model_validate(config.options)
+        except ValidationError as error:
+            faults = [f"algorithm.options.{each['loc'][0]}: {each['msg']}" for each in error.errors() if each["loc"]]
+            known = ", ".join(self.Options.model_fields) or "none"
+            raise ConfigError(f"{'; '.join(faults) or error}. The options of {config.name}: {known}") from None
+
+    @abstractmethod
+    def advantages(self, batch: Batch) -> Advantages:
+        """The advantage of each step of the batch, and any metrics."""
+
+    def history_labels(self, batch: Batch) -> Floats:
+        """What the estimator should learn to predict for each step's state; NaN keeps a step out of the history.
+
+        The batch has the snapshot's predictions, but no credit yet. The default is T2SPO's label: the steps left, in
+        successful episodes.
+        """
+        return steps_to_success(batch.episodes)

@@ -1,0 +1,44 @@
+"""The estimator's error on new rows. A row is scored before it is admitted, so the test is out of sample."""
+
+import numpy as np
+
+from t2spo_ray.method.estimator.features import COUNTERS
+from t2spo_ray.method.estimator.history import History
+from t2spo_ray.types import Floats
+
+STEP = -COUNTERS
+WINDOW = 512
+"""Skill is measured on this many of the latest labels, since a round may have few."""
+PREDICTORS = ("error", "error_constant", "error_step_only")
+
+
+def baselines(history: History, features: Floats) -> tuple[Floats, Floats]:
+    """Two simple predictions for each row: the median label, and the median label at the nearest step index.
+
+    Medians, since no constant has a lower absolute error.
+    """
+    seen = np.unique(steps := history.features[:, STEP])
+    medians = np.array([np.median(history.labels[steps == step]) for step in seen])
+    nearest = np.abs(features[:, STEP, None] - seen).argmin(axis=1)
+    return np.full(len(features), np.median(history.labels)), medians[nearest]
+
+
+class Audit:
+    """The latest absolute errors of the estimator and of the baselines."""
+
+    def __init__(self) -> None:
+        self.errors = np.empty((0, len(PREDICTORS)))
+
+    def record(self, history: History, features: Floats, predicted: Floats, labels: Floats) -> dict[str, float]:
+        """Note the errors on rows that the history does not hold yet, and return their means and the skill."""
+        errors = np.abs(np.column_stack([predicted, *baselines(history, features)]) - labels[:, None])
+        errors = errors[np.isfinite(predicted)]
+        self.errors = np.concatenate([self.errors, errors])[-max(WINDOW, len(errors)) :]
+        found = dict(zip(PREDICTORS, errors.mean(axis=0).tolist(), strict=True)) if len(errors) else {}
+        return found | ({"skill": self.skill, "skill_labels": len(self.errors)} if len(self.errors) else {})
+
+    @property
+    def skill(self) -> float:
+        """One less the estimator's error over the constant's: 1 is perfect, and 0 is no better or not yet known."""
+        ours, constant, _ = self.errors.sum(axis=0)
+        return float(1 - ours / constant) if constant else 0.0

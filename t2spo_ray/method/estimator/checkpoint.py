@@ -1,0 +1,70 @@
+"""Finds a TabPFN checkpoint and verifies it. The `tabpfn` package is never left to download one."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from t2spo_ray.config import EstimatorConfig
+from t2spo_ray.errors import ConfigError, ModelError
+from t2spo_ray.modeling.hub import fetch_file, sha256
+
+KEY = "estimator.checkpoint"
+NAMED = {
+    "tabpfn-v2": (
+        "hf://Prior-Labs/TabPFN-v2-reg@4972a65a1b30806315c6f92499959ffbfc69a673/tabpfn-v2-regressor.ckpt",
+        "2ab5a07d5c41dfe6db9aa7ae106fc6de898326c2765be66505a07e2868c10736",
+    ),
+    "mini-pfn": (
+        str(Path(__file__).parent / "mini_pfn" / "mini-pfn-v3.safetensors"),
+        "138ecef9f1b2bd8f9f9cc6274bcb1fe20fe2ec9acd648dd6fbfbfc67898160e9",
+    ),
+}
+MAKERS = {
+    NAMED["tabpfn-v2"][1]: "Prior Labs",
+    NAMED["mini-pfn"][1]: "t2spo-ray (mini-pfn; not a Prior Labs model)",
+}
+ON_HUB = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)@(?P<revision>[0-9a-f]{40})/(?P<file>.+)")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A verified TabPFN checkpoint on this machine."""
+
+    path: Path
+    revision: str | None
+    sha256: str
+
+    @property
+    def maker(self) -> str:
+        """Who trained it, as far as its hash tells."""
+        return MAKERS.get(self.sha256, "unknown")
+
+
+def fetch_checkpoint(config: EstimatorConfig) -> Checkpoint:
+    """The checkpoint that `estimator.checkpoint` names, downloaded if need be and checked against its hash."""
+    source, known = NAMED.get(config.checkpoint, (config.checkpoint, None))
+    expected, revision = config.sha256 or known, None
+    if source.startswith("hf://"):
+        if not (match := ON_HUB.fullmatch(source)) or not expected:
+            raise ConfigError(
+                f"{KEY}: pin a hub file as hf://OWNER/REPO@COMMIT/FILE, with the full commit, and set estimator.sha256"
+            )
+        revision = match["revision"]
+        path = fetch_file(KEY, match["repo"], match["file"], revision)
+    elif not (path := Path(source).expanduser()).is_file():
+        raise ModelError(f"{KEY}: there is no file {path}. Give a checkpoint's path, or one of: {', '.join(NAMED)}")
+    actual = sha256(path)
+    if expected and actual != expected.lower():
+        raise ModelError(
+            f"{KEY}: {path} has SHA-256 {actual}, not {expected}. It is damaged or another file: "
+            "fetch it again, or correct estimator.sha256"
+        )
+    return Checkpoint(path, revision, actual)
+
+
+def describe_estimator(config: EstimatorConfig) -> dict[str, str | None]:
+    """The regressor's name, and TabPFN's maker, revision and hash: what to record with a result."""
+    if config.name == "knn":
+        return {"name": "knn"}
+    found = fetch_checkpoint(config)
+    return {"name": config.checkpoint, "maker": found.maker, "revision": found.revision, "sha256": found.sha256}

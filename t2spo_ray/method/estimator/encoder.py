@@ -1,0 +1,56 @@
+"""The frozen text encoder, and the features that it gives a state."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from sentence_transformers import SentenceTransformer
+
+from t2spo_ray.method.estimator.features import State
+from t2spo_ray.modeling.hub import loading
+from t2spo_ray.types import Floats
+
+
+class Encoder:
+    """The paper's features: a frozen sentence-transformers model, behind an LRU cache of embeddings."""
+
+    def __init__(self, folder: Path, cache_size: int, device: str = "cpu") -> None:
+        with loading("estimator.encoder", folder):
+            self._model = SentenceTransformer(str(folder), device=device, local_files_only=True)
+        self._cache: OrderedDict[str, NDArray[np.float32]] = OrderedDict()
+        self._cache_size = cache_size
+        self.encoded = 0
+        """How many texts have gone through the model."""
+
+    def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """The embedding of each text. Only texts that are not in the cache go through the model."""
+        distinct = dict.fromkeys(texts)
+        if new := [text for text in distinct if text not in self._cache]:
+            for text, vector in zip(new, self._model.encode(new, show_progress_bar=False), strict=True):
+                self._cache[text] = vector.copy()
+            self.encoded += len(new)
+        vectors = np.stack([self._cache[text] for text in texts])
+        for text in distinct:
+            self._cache.move_to_end(text)
+        while len(self._cache) > self._cache_size:
+            self._cache.popitem(last=False)
+        return vectors
+
+    def cached(self) -> tuple[list[str], NDArray[np.float32]]:
+        """The cache's texts and embeddings, least recently used first."""
+        return [*self._cache], np.array([*self._cache.values()], np.float32)
+
+    def restore(self, texts: list[str], vectors: NDArray[np.float32], encoded: int) -> None:
+        """Replace the cache with what `cached` returned.
+
+        An embedding's last bits depend on its batch, so encoding these again would not give the same run.
+        """
+        self._cache = OrderedDict((text, vector.copy()) for text, vector in zip(texts, vectors, strict=True))
+        self.encoded = encoded
+
+    def rows(self, states: Sequence[State]) -> Floats:
+        """For each state, the embeddings of its texts side by side, and then the counters."""
+        embeddings = self.encode([text for state in states for text in state.texts]).reshape(len(states), -1)
+        return np.hstack([embeddings, [(state.step, state.round) for state in states]], dtype=float)

@@ -1,0 +1,73 @@
+"""A frozen copy of the history that predicts distances."""
+
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from t2spo_ray.config import EstimatorConfig
+from t2spo_ray.method.estimator.features import COUNTERS
+from t2spo_ray.method.estimator.history import History
+from t2spo_ray.method.estimator.regressors import Regressor
+from t2spo_ray.types import Floats
+
+MIN_SCALE = 1e-8
+DECIMALS = 5
+QUERIES_AT_ONCE = 2048
+SPREAD = [0.1, 0.9]
+
+
+class Projection:
+    """Standardization and SVD, fitted on the support alone."""
+
+    def __init__(self, support: Floats, config: EstimatorConfig) -> None:
+        self._mean, scale = support.mean(axis=0), support.std(axis=0)
+        self._scale = np.where(scale < MIN_SCALE, 1.0, scale)
+        self._reduced = support.shape[1] - (COUNTERS if config.counters == "after_svd" else 0)
+        standard = ((support - self._mean) / self._scale)[:, : self._reduced]
+        _, strength, axes = randomized_svd(standard, min(config.svd_dims, *standard.shape), random_state=0)
+        # Past the support's rank an axis holds only rounding errors, which TabPFN would scale up.
+        self._axes = axes[strength > 1e-6].T
+
+    def __call__(self, features: Floats) -> Floats:
+        standard = (features - self._mean) / self._scale
+        # The product's last bits vary with the batch. States recur, and TabPFN v2's quantile transform
+        # jumps at a repeated value, so equal states must give exactly equal rows.
+        return np.hstack([standard[:, : self._reduced] @ self._axes, standard[:, self._reduced :]]).round(DECIMALS)
+
+
+class Snapshot:
+    """A regressor prompted with the history as it is now. Later changes to the history do not reach it."""
+
+    def __init__(self, history: History, regressor: Regressor, config: EstimatorConfig) -> None:
+        self.rows = len(history)
+        self._max_distance = config.max_distance
+        self._project = Projection(history.features, config)
+        self._mean_label, self._label_spread = history.labels.mean(), np.ptp(np.quantile(history.labels, SPREAD))
+        support = self._project(history.features)
+        # tabpfn rejects a table whose rows are all the same; the best prediction from one is its mean label.
+        self._model = regressor.condition(support, history.labels.copy()) if np.ptp(support, axis=0).any() else None
+
+    def predict(self, features: Floats) -> Floats:
+        """The steps from each state to success; NaN where the features or the prediction are not finite."""
+        distance = self._ask(features, lambda rows: self._model.predict(rows) if self._model else self._mean_label)
+        return np.where(np.isfinite(distance), distance.clip(0, self._max_distance), np.nan)
+
+    def confidence(self, features: Floats) -> Floats:
+        """How sure TabPFN is of each row: 0 where its 80% interval is as wide as that of all labels, 1 for a point."""
+        if not (model := self._model) or not self._label_spread:
+            return np.zeros(len(features))
+        width = self._ask(
+            features, lambda rows: np.ptp(model.predict(rows, output_type="quantiles", quantiles=SPREAD), 0)
+        )
+        return np.nan_to_num(1 - width / self._label_spread).clip(0, 1)
+
+    def _ask(self, features: Floats, question: Callable[[Floats], Floats]) -> Floats:
+        """The answer for each row. States recur within a group, so each distinct row is asked about once."""
+        answers, usable = np.full(len(features), np.nan), np.isfinite(features).all(axis=1)
+        distinct, places = np.unique(self._project(features[usable]), axis=0, return_inverse=True)
+        found = np.empty(len(distinct))
+        for start in range(0, len(distinct), QUERIES_AT_ONCE):
+            found[start : start + QUERIES_AT_ONCE] = question(distinct[start : start + QUERIES_AT_ONCE])
+        answers[usable] = found[places]
+        return answers

@@ -1,0 +1,40 @@
+"""GiGPO (arXiv 2505.10978), with and without T2SPO's credit."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from t2spo_ray.config import AlgorithmConfig
+from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.method.outcome import discounted_sums, outcome_advantage, outcomes, penalties, standardized
+from t2spo_ray.types import Advantages, Batch, Episode, Floats, episode_lengths
+
+
+class GiGPO(Algorithm):
+    """GRPO's advantage, plus a comparison among the group's steps that had the same observation."""
+
+    def advantages(self, batch: Batch) -> Advantages:
+        episodes, config = batch.episodes, self.config
+        advantage = outcome_advantage(episodes, config) + config.gigpo.weight * anchor_advantage(episodes, config)
+        return Advantages(advantage + batch.estimates.credit)
+
+
+class T2SPOGiGPO(GiGPO):
+    """GiGPO plus T2SPO's step credit."""
+
+    needs = Needs(estimator=True)
+
+
+def anchor_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
+    """GiGPO's step advantage: a step's return beside those of its group's steps that had the same observation."""
+    reward = np.zeros(sum(lengths := episode_lengths(episodes)))
+    reward[np.cumsum(lengths) - 1] = outcomes(episodes, config)
+    returns = discounted_sums(reward, episodes, config.gigpo.gamma) - penalties(episodes, config)
+    anchors = defaultdict(list)
+    for index, key in enumerate((each.assignment.group, step.observation) for each in episodes for step in each.steps):
+        anchors[key].append(index)
+    advantage = np.zeros(len(returns))
+    for steps in anchors.values():
+        alike = returns[steps]
+        advantage[steps] = standardized(alike, alike) if config.gigpo.normalize else alike - alike.mean()
+    return advantage

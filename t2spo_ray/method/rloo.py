@@ -1,0 +1,19 @@
+"""REINFORCE with a leave-one-out baseline."""
+
+import numpy as np
+
+from t2spo_ray.method.algorithm import Algorithm
+from t2spo_ray.method.outcome import groups, outcomes, penalties
+from t2spo_ray.types import Advantages, Batch, episode_lengths
+
+
+class RLOO(Algorithm):
+    """Every step gets its episode's outcome, less the mean outcome of the group's other episodes."""
+
+    def advantages(self, batch: Batch) -> Advantages:
+        episodes = batch.episodes
+        outcome, group = outcomes(episodes, self.config), groups(episodes)
+        others = (group[:, None] == group) & ~np.eye(len(episodes), dtype=bool)
+        baseline = np.where(others.any(axis=1), others @ outcome / others.sum(axis=1).clip(1), outcome)
+        advantage = np.repeat(outcome - baseline, episode_lengths(episodes)) - penalties(episodes, self.config)
+        return Advantages(advantage + batch.estimates.credit)

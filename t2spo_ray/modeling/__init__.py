@@ -1,0 +1,1 @@
+"""Language models as the learner and the engines share them: loading, chat templates, replies and packing."""

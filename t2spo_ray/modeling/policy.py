@@ -1,0 +1,41 @@
+"""Loads the policy, the same way for the learner and for the transformers engine."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+from t2spo_ray.errors import ModelError
+from t2spo_ray.modeling.hub import loading
+
+Weights = dict[str, torch.Tensor]
+"""Parameters by Hugging Face name, with adapters merged and a tied head left out."""
+
+
+def load_policy(
+    folder: Path, device: str, dtype: torch.dtype = torch.float32, key: str = "model.name"
+) -> PreTrainedModel:
+    """The causal LM in a folder, in evaluation mode: dropout would set the learner apart from the sampler."""
+    with loading(key, folder):
+        model, report = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise ModelError(
+            f"{key}: {folder} lacks {len(missing)} weights of a causal LM, such as {missing[0]}. "
+            "Fetch it again, or choose a causal LM"
+        )
+    return model.to(device).eval()
+
+
+def in_buckets(tensors: Iterable[tuple[str, torch.Tensor]], limit: int) -> Iterator[Weights]:
+    """Copies of the tensors on the CPU, at most `limit` bytes at a time. A larger tensor goes alone."""
+    bucket: Weights = {}
+    size = 0
+    for name, tensor in tensors:
+        if bucket and size + tensor.nbytes > limit:
+            yield bucket
+            bucket, size = {}, 0
+        bucket[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        size += tensor.nbytes
+    if bucket:
+        yield bucket

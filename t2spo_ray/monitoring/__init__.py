@@ -1,0 +1,1 @@
+"""How a run is watched: its metrics, the terminal, wandb and the HTML report."""

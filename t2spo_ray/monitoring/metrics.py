@@ -1,0 +1,70 @@
+"""The metrics of a batch of episodes, and the warnings that they can raise."""
+
+import numpy as np
+
+from t2spo_ray.types import NOTES, Episode, Estimates, Metrics
+
+MAX_INADMISSIBLE = 0.5
+MAX_SAMPLER_GAP = 0.1
+MIN_SKILL_LABELS = 100
+
+
+def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
+    """Success, score, lengths and bad replies, under `train/` or `eval/`."""
+    steps = [step for episode in episodes for step in episode.steps]
+    means: dict[str, list[float]] = {
+        "success": [episode.success for episode in episodes],
+        "score": [episode.score for episode in episodes],
+        "episode_steps": [len(episode.steps) for episode in episodes],
+        "prompt_tokens": [len(step.prompt) for step in steps],
+        "reply_tokens": [len(step.reply.ids) for step in steps],
+        "malformed": [step.malformed for step in steps],
+        "inadmissible": [not step.admissible for step in steps],
+    }
+    for kind in sorted({episode.task_type for episode in episodes} - {""}):
+        means[f"success_{kind}"] = [episode.success for episode in episodes if episode.task_type == kind]
+    return {f"{phase}/episodes": len(episodes)} | {
+        f"{phase}/{key}": float(np.mean(each)) for key, each in means.items()
+    }
+
+
+def credit_metrics(scores: Estimates) -> Metrics:
+    """The size of credit, the share of steps that got any, and why the others did not."""
+    means = {"mean_abs": np.abs(scores.credit), "share": scores.credit != 0}
+    return {f"credit/{key}": float(each.mean()) for key, each in (means | {n: scores.note == n for n in NOTES}).items()}
+
+
+def throughput(metrics: Metrics, *, overlapped: bool) -> Metrics:
+    """Tokens a second, from a training round's counts and times."""
+    steps = metrics["train/episodes"] * metrics["train/episode_steps"]
+    generated, read = steps * metrics["train/reply_tokens"], steps * metrics["train/prompt_tokens"]
+    playing, learning = metrics["time/rollout"], metrics["time/update"]
+    if overlapped:
+        playing = learning = playing + learning
+    return {
+        "system/sampled_tokens_per_second": generated / playing,
+        "system/trained_tokens_per_second": (generated + read) / learning,
+    }
+
+
+def warnings(metrics: Metrics) -> dict[str, str]:
+    """Messages for signs that a run is wasting its time, by the metric that shows each."""
+    found = {}
+    for key in ("train/inadmissible", "eval/inadmissible"):
+        if metrics.get(key, 0) > MAX_INADMISSIBLE:
+            found[key] = (
+                f"{metrics[key]:.0%} of actions were not admissible ({key}). Read the replies in episodes/: the "
+                "model may use another wording than the games, such as `put` for `move`. A small model needs "
+                "rollout.constrained=true or a warm start"
+            )
+    if (gap := metrics.get("policy/sampler_gap", 0)) > MAX_SAMPLER_GAP:
+        found["policy/sampler_gap"] = (
+            f"the sampler's log-probabilities are {gap:.2f} nats from the learner's on average, which is more than "
+            "rounding: the engine is not sampling the policy that is being trained"
+        )
+    if metrics.get("estimator/skill_labels", 0) >= MIN_SKILL_LABELS and metrics["estimator/skill"] <= 0:
+        found["estimator/skill"] = (
+            "the estimator predicts recent successes no better than a constant does (estimator/skill), so its credit "
+            "may be noise. credit.gate_by=skill holds it back; `t2spo study estimator` compares other state texts"
+        )
+    return found

@@ -1,0 +1,92 @@
+"""The terminal: a line for each round, under which a bar moves if anyone is watching."""
+
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from t2spo_ray.config import Config
+from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.types import Metrics
+
+COLUMNS = {
+    "train/success": "success {:4.0%}",
+    "credit/mean_abs": "|credit| {:.2f}",
+    "estimator/history_rows": "history {:4d}",
+    "policy/sampler_gap": "gap {:.0e}",
+    "time/round": "{:5.1f} s",
+    "eval/success": "held-out {:.1%}",
+}
+
+
+class Terminal:
+    """A run's output. Text is never read as markup."""
+
+    def __init__(self) -> None:
+        self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+        columns = TextColumn("{task.description:14}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+        self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
+        self._task = self._bar.add_task("starting", total=None)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.stop()
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
+    def warn(self, text: str) -> None:
+        self._console.print(f"warning: {text}", style="yellow")
+
+    def describe(self, config: Config, env: Mapping[str, object], tasks: int, held_out: int, wandb_mode: str) -> None:
+        """Print what the run trains, on what, and how."""
+        estimator = algorithm_needs(config).estimator
+        workers = " to ".join(map(str, dict.fromkeys(config.rollout.worker_range)))
+        self.say(f"policy: {config.model.name}, on {workers} x {config.rollout.engine} engine")
+        self.say(f"learner: {config.learner.ranks} x rank, sending weights by {config.transfer}")
+        self.say(f"environment: {config.env.name} ({', '.join(f'{key}: {value}' for key, value in env.items())})")
+        self.say(f"tasks: {tasks} to train on and {held_out} held out")
+        self.say(f"algorithm: {config.algorithm.name}")
+        if estimator and config.estimator.name == "knn":
+            self.say(f"estimator: the {config.estimator.neighbours} nearest neighbours")
+        elif estimator:
+            ours = " (ours, not Prior Labs')" if config.estimator.checkpoint == "mini-pfn" else ""
+            self.say(f"estimator: {config.estimator.checkpoint}{ours}")
+        self.say(f"wandb: {wandb_mode}")
+
+    def resuming(self, round: int, changes: Mapping[str, tuple[object, object]]) -> None:
+        """Print where a resumed run starts, and the settings that changed."""
+        self.say(f"resuming after round {round}")
+        for key, (old, new) in changes.items():
+            self.say(f"changed: {key} from {old} to {new}")
+
+    def begin(self, phase: str, total: int) -> None:
+        """Reset the progress bar."""
+        self._bar.reset(self._task, description=phase, total=total)
+
+    def phase(self, name: str) -> None:
+        """Label the progress bar with the round's present phase."""
+        self._bar.update(self._task, description=name)
+
+    def warm_start(self, losses: Iterable[float], steps: int) -> None:
+        """Consume the warm start's losses, and print their mean five times along the way."""
+        self.begin("warm start", steps)
+        recent = []
+        for step, loss in enumerate(losses, 1):
+            recent.append(loss)
+            self._bar.advance(self._task)
+            if step == steps or len(recent) >= steps / 5:
+                self.say(f"warm start {step}/{steps}  loss {sum(recent) / len(recent):.3f}")
+                recent = []
+
+    def round(self, round: int, metrics: Metrics) -> None:
+        """Print a round's line."""
+        cells = [form.format(metrics[key]) for key, form in COLUMNS.items() if key in metrics]
+        if metrics.get("eval/score") != metrics.get("eval/success"):
+            cells.append(f"score {metrics['eval/score']:.3f}")
+        self.say("  ".join([f"round {round:3d}", *cells]))
+        self._bar.update(self._task, completed=round)

@@ -1,0 +1,116 @@
+"""Logs to wandb. It never asks for a login, and training never waits for it or fails with it."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Literal, Self
+
+import wandb
+
+from t2spo_ray.config import Config, WandbConfig
+from t2spo_ray.errors import ConfigError
+from t2spo_ray.monitoring.episode_table import COLUMNS, Rows
+from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.types import Metrics
+
+Mode = Literal["online", "offline", "disabled"]
+
+
+def wandb_mode(config: WandbConfig) -> Mode:
+    """The mode to log in: `wandb.mode`, with `auto` resolved."""
+    asked = (os.environ.get("WANDB_MODE") or "auto") if config.mode == "auto" else config.mode
+    if asked in ("offline", "dryrun"):
+        return "offline"
+    if asked == "disabled":
+        return "disabled"
+    if asked not in ("auto", "online"):
+        raise ConfigError(f"WANDB_MODE is {asked!r}. Set it to online, offline or disabled, or unset it")
+    if wandb.login(prompt=False, verify=False):
+        return "online"
+    if asked == "online":
+        raise ConfigError("wandb.mode is online, but there is no key. Set WANDB_API_KEY, or wandb.mode=offline")
+    return "offline"
+
+
+class WandbLog:
+    """A wandb run, as a context. A thread of its own makes every call, so that training never waits."""
+
+    def __init__(self, config: Config, run: RunFolder, mode: Mode, id: str, warn: Callable[[str], None]) -> None:
+        self._config, self._run, self._mode, self.id, self._warn = config, run, mode, id, warn
+        self._lines: SimpleQueue[tuple[Metrics, Rows] | None] = SimpleQueue()
+        self._taken: list[tuple[Metrics, Rows] | None] = []
+        self._exit_code = 0
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+
+    def log(self, metrics: Metrics, episodes: Rows | None = None) -> None:
+        """Queue a round's metrics and its table of episodes."""
+        self._lines.put((metrics, episodes or []))
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._exit_code = 1 if failure else 0
+        self._lines.put(None)
+        self._thread.join(2 * self._config.wandb.timeout + 30)
+
+    def _serve(self) -> None:
+        try:
+            with self._run.store.writing("") as folder:
+                try:
+                    self._send(folder)
+                except Exception:  # `ray job stop` ends wandb's own process, with all that it had not written
+                    _end_service()
+                    self._send(folder)
+        except Exception as error:
+            self._warn(f"wandb failed, and gets no more from this job; metrics.jsonl has every round: {error}")
+
+    def _send(self, folder: Path) -> None:
+        run = self._start(folder)
+        for number in count():
+            if number == len(self._taken):
+                self._taken.append(self._lines.get())
+            if (line := self._taken[number]) is None:
+                break
+            metrics, episodes = line
+            self._taken[number] = metrics, []  # or the driver would grow
+            table = {"episodes": wandb.Table(COLUMNS, episodes)} if episodes else {}
+            if metrics["round"] >= run.step:  # wandb takes no step twice
+                run.log(metrics | table, step=metrics["round"], commit=True)
+        run.finish(exit_code=self._exit_code)
+
+    def _start(self, folder: Path) -> Any:
+        try:
+            return self._init(folder, self._mode)
+        except wandb.Error as error:
+            if self._mode != "online":
+                raise
+            self._warn(f"wandb is logging offline; upload that later with `wandb sync`. Going online failed: {error}")
+            _end_service()  # which still holds the id
+            return self._init(folder, "offline")
+
+    def _init(self, folder: Path, mode: Mode) -> Any:
+        settings = self._config.wandb
+        timeouts = {"init_timeout": settings.timeout, "finish_timeout": settings.timeout}
+        return wandb.init(
+            mode=mode,
+            id=self.id,
+            resume="allow" if mode == "online" else None,
+            dir=folder,
+            project=settings.project,
+            entity=settings.entity,
+            name=settings.name or self._run.name,
+            config=self._config.model_dump(mode="json"),
+            allow_val_change=True,
+            settings=wandb.Settings(console="off", quiet=True, silent=mode != "online", **timeouts),
+        )
+
+
+def _end_service() -> None:
+    with suppress(Exception, SystemExit):  # wandb raises either if its process is already gone
+        wandb.teardown()

@@ -1,0 +1,178 @@
+"""The folder that holds everything a run leaves behind."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from t2spo_ray.config import Config
+from t2spo_ray.config.loading import dump_config, parse_config
+from t2spo_ray.errors import ConfigError, DataError, StorageError
+from t2spo_ray.runs.store import LOCK, open_store
+from t2spo_ray.types import Metrics
+
+FORMAT = 1
+CHECKPOINT_FORMAT = 1
+MANIFEST, CONFIG, METRICS, SCALE = "manifest.json", "config.yaml", "metrics.jsonl", "scale.json"
+WARMSTART, MARKER = "warmstart", "t2spo.json"
+
+Manifest = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a run is: what a checkpoint holds besides the learner's and the memory's files."""
+
+    round: int = 0
+    """The task stream is a function of this and the seed."""
+    metrics: Metrics = field(default_factory=dict)
+    """Of that round's training. They are logged after its evaluation, which may be yet to come."""
+    wandb_id: str | None = None
+
+
+class RunFolder:
+    """A run's config, manifest, metrics, episodes and checkpoints, on disk or in S3."""
+
+    def __init__(self, location: str | Path) -> None:
+        self.store = open_store(location)
+
+    def __str__(self) -> str:
+        return self.store.location
+
+    @property
+    def name(self) -> str:
+        """The last part of the folder's path."""
+        return str(self).rpartition("/")[2]
+
+    def episodes(self, phase: str, round: int) -> str:
+        """The name of a round's episode file. `phase` is `train` or `eval`."""
+        return f"episodes/{phase}-{round:06d}.parquet"
+
+    def played(self, phase: str) -> list[int]:
+        """The rounds that have an episode file."""
+        names = self.store.names("episodes")
+        return [int(match[1]) for name in names if (match := re.fullmatch(rf"{phase}-(\d+)\.parquet", name))]
+
+    def episode_file(self, phase: str, round: int) -> tuple[bytes, str]:
+        """The content and the full name of a round's episode file."""
+        return self.store.read(name := self.episodes(phase, round)) or b"", f"{self}/{name}"
+
+    def checkpoint(self, round: int) -> str:
+        """The name of a round's checkpoint."""
+        return f"checkpoints/round-{round:06d}"
+
+    def require_unused(self) -> None:
+        """Refuse a folder that has anything in it."""
+        if Path(str(self)).is_file() or {*self.store.names()} - {LOCK, self.store.draft(MANIFEST)}:
+            how = "go on with run.resume=true, or choose" if MANIFEST in self.store.names() else "choose"
+            raise ConfigError(f"run.dir: {self} already exists, and is never overwritten: {how} a new folder")
+
+    def describe(self, config: Config, manifest: Mapping[str, object]) -> None:
+        """Write the manifest and the config. The manifest goes first, since it marks the folder as a run's."""
+        self.store.write(MANIFEST, _encode({"format": FORMAT, **manifest}))
+        self.store.write(CONFIG, dump_config(config))
+
+    def manifest(self) -> Manifest | None:
+        """The manifest, or None if this is no run's folder."""
+        return self._versioned(MANIFEST, FORMAT)
+
+    def config(self) -> Config | None:
+        """The saved config, or None if there is none."""
+        content = self.store.read(CONFIG)
+        return None if content is None else parse_config(content, f"{self}/{CONFIG}")
+
+    def required_config(self) -> Config:
+        """The saved config. A folder that is no run's is refused."""
+        if self.manifest() is None or (config := self.config()) is None:
+            raise ConfigError(f"{self} is not a run folder: it has no {MANIFEST} and {CONFIG}")
+        return config
+
+    def metrics(self) -> list[Metrics]:
+        """The logged metrics of each round. A last line with no end is unfinished, and is left out."""
+        with self._parsing(METRICS):
+            return [json.loads(line) for line in (self.store.read(METRICS) or b"").split(b"\n")[:-1]]
+
+    def append_metrics(self, metrics: Metrics) -> None:
+        self.store.append(METRICS, json.dumps(metrics, allow_nan=False).encode() + b"\n")
+
+    @contextmanager
+    def new_checkpoint(self, folder: str, progress: Progress) -> Iterator[str]:
+        """A context that gives the name of a draft to fill, from any node, and publishes it as `folder` at the end."""
+        self.store.remove(draft := self.store.draft(folder))
+        try:
+            yield draft
+        except StorageError:
+            with suppress(StorageError):
+                self.store.remove(draft)  # on a full disk, that makes room
+            raise
+        self.store.publish(folder, MARKER, _encode({"format": CHECKPOINT_FORMAT, **asdict(progress)}))
+
+    def progress(self, folder: str) -> Progress | None:
+        """What a checkpoint records of the run, or None unless the folder is a whole checkpoint."""
+        marker = self._versioned(f"{folder}/{MARKER}", CHECKPOINT_FORMAT)
+        return Progress(marker["round"], marker["metrics"], marker["wandb_id"]) if marker else None
+
+    def latest(self) -> Progress:
+        """The progress of the last whole checkpoint, or of round 0, which needs none."""
+        whole = filter(None, (self.progress(self.checkpoint(round)) for round in reversed(self.checkpoints())))
+        return next(whole, Progress())
+
+    def prune(self, keep: int) -> None:
+        """Remove all but the newest `keep` checkpoints."""
+        for round in self.checkpoints()[:-keep]:
+            self.store.remove(f"{self.checkpoint(round)}/{MARKER}")
+            self.store.remove(self.checkpoint(round))
+
+    def rewind(self, round: int) -> bool:
+        """Drop what came after a checkpoint, as it will be played again. Returns whether that round is logged."""
+        for folder in ("episodes", "checkpoints"):
+            for name in self.store.names(folder):
+                if (match := re.fullmatch(r"\.?(?:train|eval|round)-(\d+)[.a-z]*", name)) and int(match[1]) > round:
+                    self.store.remove(f"{folder}/{name}")
+        content = self.store.read(METRICS) or b""
+        lines = content.split(b"\n")[:-1]  # a last line with no end was cut short
+        with self._parsing(METRICS):
+            kept = {number: line for line in lines if (number := json.loads(line)["round"]) <= round}
+        if (rest := b"".join(line + b"\n" for line in kept.values())) != content:
+            self.store.write(METRICS, rest)
+        return round in kept
+
+    def ask_for_workers(self, workers: int) -> None:
+        """Ask the running job for this many rollout workers."""
+        config = self.required_config()
+        if not self.store.in_use():
+            raise ConfigError(f"no job is running in {self}. Go on with run.resume=true rollout.workers={workers}")
+        if config.run.shared_gpu or not config.run.ray:
+            raise ConfigError(f"{self} has run.shared_gpu=true or run.ray=false, which are for one rollout worker")
+        self.store.write(SCALE, _encode({"workers": workers}))
+
+    def workers_asked_for(self) -> int | None:
+        """The number that `ask_for_workers` left, if any."""
+        with self._parsing(SCALE):
+            return int(json.loads(content)["workers"]) if (content := self.store.read(SCALE)) else None
+
+    def checkpoints(self) -> list[int]:
+        """The rounds that have a checkpoint's folder, in order."""
+        return sorted(int(name[6:]) for name in self.store.names("checkpoints") if re.fullmatch(r"round-\d+", name))
+
+    def _versioned(self, name: str, format: int) -> dict[str, Any] | None:
+        if (content := self.store.read(name)) is None:
+            return None
+        with self._parsing(name):
+            if (found := json.loads(content))["format"] != format:
+                raise DataError(f"{self}/{name} has format {found['format']}, and this release reads {format}")
+        return found
+
+    @contextmanager
+    def _parsing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, KeyError, TypeError) as error:
+            raise DataError(f"{self}/{name} is damaged: {error!r}") from error
+
+
+def _encode(content: Mapping[str, object]) -> bytes:
+    return json.dumps(content, indent=2).encode() + b"\n"

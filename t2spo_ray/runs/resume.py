@@ -1,0 +1,93 @@
+"""The rules for resuming: which settings and files may differ from those that a run began with."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from t2spo_ray.config import Config
+from t2spo_ray.config.loading import with_settings
+from t2spo_ray.errors import ConfigError
+from t2spo_ray.runs.folder import Manifest
+
+FIXED = {
+    "the weights and their reference": ("model.name", "model.revision", "model.tiny.", "learner.lora.", "warmstart."),
+    "the success history": (
+        "algorithm.name",
+        "estimator.name",
+        "estimator.checkpoint",
+        "estimator.encoder",
+        "estimator.encoder_revision",
+        "estimator.state_fields",
+    ),
+    "the task stream": ("run.seed", "rollout.tasks"),
+    "the environment": ("env.",),
+}
+"""Keys, and sections with a final dot, by what a change to them would corrupt."""
+FREE = ("env.data", "env.engine", "env.processes")
+"""Data may move. What it holds is compared through the manifest."""
+CONTENTS = {
+    "model.name": "policy.sha256",
+    "estimator.encoder": "encoder.sha256",
+    "estimator.checkpoint": "estimator.sha256",
+    "env.name": "env.sha256",
+    "algorithm.name": "algorithm.sha256",
+    "env.data": "env.tasks_sha256",
+}
+"""Keys that name files, and where the manifest has their hash."""
+
+Changes = dict[str, tuple[object, object]]
+
+
+def with_saved_revisions(config: Config, saved: Config) -> Config:
+    """The config with its models pinned to the saved run's commits, since a branch may have moved on."""
+    pins = {}
+    if config.model.name == saved.model.name and not _is_commit(config.model.revision):
+        pins["model.revision"] = saved.model.revision
+    if config.estimator.encoder == saved.estimator.encoder and not _is_commit(config.estimator.encoder_revision):
+        pins["estimator.encoder_revision"] = saved.estimator.encoder_revision
+    return with_settings(config, pins)
+
+
+def checked_changes(config: Config, saved: Config) -> Changes:
+    """The settings that differ, each with its old and new value. One that would corrupt the run is refused."""
+    old, new = (dict(flatten(each.model_dump(mode="json"))) for each in (saved, config))
+    changes = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+    _refuse(
+        {
+            key: f"{key} was {before!r} and is now {after!r}, which would corrupt {victim}"
+            for key, (before, after) in changes.items()
+            for victim, keys in FIXED.items()
+            if key not in FREE and any(key == name or (name[-1] == "." and key.startswith(name)) for name in keys)
+        },
+        config,
+    )
+    return {key: values for key, values in changes.items() if key not in ("run.resume", "run.accept_changes")}
+
+
+def require_same_contents(manifest: Manifest, saved: Manifest, config: Config) -> None:
+    """Refuse a resume if a file that the config names has another hash than in the saved manifest."""
+
+    def at(tree: Manifest, path: str) -> object:
+        section, name = path.split(".")
+        return tree.get(section, {}).get(name)
+
+    changed = [key for key, path in CONTENTS.items() if at(manifest, path) != at(saved, path)]
+    _refuse({key: f"what {key} names has other content than when the run began" for key in changed}, config)
+
+
+def _refuse(faults: Mapping[str, str], config: Config) -> None:
+    if keys := [key for key in faults if key not in config.run.accept_changes]:
+        accepted = ",".join([*config.run.accept_changes, *keys])
+        raise ConfigError(
+            "".join(f"cannot resume: {faults[key]}.\n" for key in keys) + "Change it back, or start a new run. If you "
+            f"are sure that it does no harm, such as a moved folder, add run.accept_changes=[{accepted}]"
+        )
+
+
+def _is_commit(revision: str | None) -> bool:
+    return len(revision or "") == 40
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """The leaves of a nested mapping, each with its dotted key."""
+    for name, value in tree.items():
+        yield from flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]

@@ -1,0 +1,27 @@
+"""Where a run folder lives: on a file system, or in S3."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+from t2spo_ray.errors import ConfigError
+from t2spo_ray.runs.store.local import LocalStore
+from t2spo_ray.runs.store.protocol import LOCK, Store
+
+__all__ = ["LOCK", "Store", "open_store"]
+
+
+def open_store(location: str | Path) -> Store:
+    """The store for a path or an `s3://` URL."""
+    if "://" not in str(location):
+        return LocalStore(Path(location).expanduser().absolute())
+    if not (match := re.fullmatch(r"s3://([\w.-]+)/+([^?]*[^?/])/*", str(location))):
+        raise ConfigError(  # without the URL, which may hold a key
+            "a run folder is a path, or s3://BUCKET/FOLDER with no key or query in it. "
+            "Keys and the endpoint come from the AWS_* variables"
+        )
+    if not find_spec("boto3"):
+        raise ConfigError("a run folder in S3 needs boto3. Install the `s3` extra on every node")
+    from t2spo_ray.runs.store.s3 import S3Store
+
+    return S3Store(*match.groups())

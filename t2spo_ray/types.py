@@ -1,0 +1,162 @@
+"""The vocabulary of a round.
+
+An `Assignment` is played as an `Episode` of `Step`s. The estimator gives `Estimates` for a round's episodes.
+Together they are a `Batch`, which an algorithm turns into `Advantages`.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Tokens = NDArray[np.int32]
+Ending = Literal["success", "failure", "truncated"]
+Metrics = dict[str, float]
+
+NOTES = {
+    "no_prediction": "there was no prediction",
+    "unchanged": "the observation did not change",
+    "failure": "the episode failed here",
+    "cut_off": "the step limit ended the episode here",
+    "no_drop": "the distance did not change",
+    "gated": "the gate or the weight was 0",
+    "clipped": "clipped",
+}
+"""Why a step's credit is 0, or that it was clipped: the stored key, and its words for a reader."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """An episode to play. It names no worker, so that any worker gives the same episode."""
+
+    task: str
+    round: int
+    group: int
+    """Episodes of one group share a task, and their outcomes are compared with each other."""
+    member: int
+    seed: int
+    temperature: float
+    held_out: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What an engine sampled."""
+
+    ids: Tokens
+    logprobs: NDArray[np.float32]
+    """Log-probabilities under the distribution that was sampled: after the temperature and the mask."""
+    allowed: list[list[int]] | None = None
+    """With constrained decoding, the tokens that each position could take."""
+
+
+NO_REPLY = Reply(np.zeros(0, np.int32), np.zeros(0, np.float32))
+"""The reply of a step that no engine sampled, such as a recorded one."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One turn of an episode: what the policy saw, what it sampled, and the action that this became."""
+
+    observation: str
+    """What the environment showed before the action, as it wrote it."""
+    state: tuple[str, ...]
+    """The texts that describe this pre-action state to the estimator."""
+    prompt: Tokens
+    reply: Reply
+    text: str
+    """The reply, decoded for reading. Training uses `reply.ids`."""
+    action: str
+    malformed: bool
+    admissible: bool
+    version: int
+    """The weights that sampled the reply: the number of rounds that they were trained for."""
+    actions: tuple[str, ...] = ()
+    """The commands that were admissible."""
+
+
+@dataclass(frozen=True)
+class CutOff:
+    """The state in which the step limit ended an episode."""
+
+    state: tuple[str, ...]
+    prompt: Tokens
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One play of a task, from its reset to its ending."""
+
+    assignment: Assignment
+    steps: list[Step]
+    ending: Ending
+    """`failure` is the environment's own ending; `truncated` is a step limit."""
+    final_observation: str
+    score: float = 0.0
+    """The sum of the environment's rewards, such as WebShop's partial score."""
+    task_type: str = ""
+    cut_off: CutOff | None = None
+    """The state after a truncated episode, if a critic needs it for a bootstrap value."""
+
+    @property
+    def success(self) -> bool:
+        return self.ending == "success"
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """The estimator's output: one entry for each step of a batch, in the order of its episodes and their steps."""
+
+    distance: Floats
+    """The predicted steps to success; NaN where there is no prediction."""
+    mask: Flags
+    """Whether the step can get credit: both its states have a prediction, and the observation changed."""
+    credit: Floats
+    """T2SPO's `c_t`."""
+    note: NDArray[np.str_]
+    """Why the credit is 0, or that it was clipped: a key of `NOTES`, or empty."""
+
+    @classmethod
+    def none(cls, episodes: list[Episode]) -> "Estimates":
+        """The estimates for a batch with no prediction: NaN distances, and no credit."""
+        steps = sum(len(episode.steps) for episode in episodes)
+        return cls(np.full(steps, np.nan), np.zeros(steps, bool), np.zeros(steps), np.full(steps, "no_prediction"))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A round's training episodes, as an algorithm gets them. Arrays by step are in the order of `steps`."""
+
+    episodes: list[Episode]
+    estimates: Estimates
+    """`Estimates.none`, unless the algorithm needs the estimator and that has enough history."""
+    values: Floats | None = None
+    """The critic's value of each step's state, if the algorithm needs a critic."""
+    bootstrap_values: Floats | None = None
+    """The critic's value of the state after each truncated episode."""
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """The steps of all episodes, one episode after another."""
+        return [step for episode in self.episodes for step in episode.steps]
+
+
+@dataclass(frozen=True)
+class Advantages:
+    """What an algorithm returns for a batch."""
+
+    per_step: Floats
+    """The advantage of each step, which applies to all its generated tokens."""
+    metrics: Metrics = field(default_factory=dict)
+    """Numbers to log, as `algorithm/NAME`."""
+    value_targets: Floats | None = None
+    """What the critic is trained towards at each step, if the algorithm needs a critic."""
+
+
+def episode_lengths(episodes: list[Episode]) -> list[int]:
+    """The number of steps in each episode."""
+    return [len(episode.steps) for episode in episodes]

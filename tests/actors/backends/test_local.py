@@ -1,0 +1,148 @@
+"""Whole runs without Ray, for every algorithm, and the commands that read them."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+from typer.testing import CliRunner
+
+from actors.driver import launch
+from envs.alfworld import AlfWorld
+from learner.update import Learner
+from t2spo_ray.cli.commands import app
+from t2spo_ray.config.loading import bundled
+from t2spo_ray.errors import ConfigError
+from t2spo_ray.method.gigpo import anchor_advantage
+from t2spo_ray.method.outcome import outcome_advantage
+from t2spo_ray.method.registry import ALGORITHMS
+from t2spo_ray.runs.episode_file import read_episodes
+from t2spo_ray.runs.folder import RunFolder
+from tests.commands import ROOT, metrics, results, t2spo
+from tests.helpers import SMALL, gap, small
+
+OWN = f"{ROOT}/examples/centred_credit.py:advantage"
+
+
+def train(policy, folder, *options):
+    settings = ["run.ray=false", "run.rounds=3", "wandb.mode=disabled", "warmstart.steps=0", "rollout.tasks=5"]
+    launch.train(small(*settings, f"model.name={policy}", f"run.dir={folder}", "learner.lr=1e-3", *options))
+    return metrics(folder)
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False).stdout
+
+
+@pytest.fixture(scope="module")
+def lora(policy, tmp_path_factory):
+    options = ["learner.lora.rank=4", "run.checkpoint_every=2", "env.generator.task_types=[pick,look]"]
+    train(policy, folder := tmp_path_factory.mktemp("lora"), *options)
+    return folder
+
+
+def test_every_algorithm_trains_and_in_its_own_way(policy, tmp_path):
+    weights = set()
+    for number, name in enumerate([*ALGORITHMS, OWN]):
+        lines = train(policy, folder := tmp_path / str(number), f"algorithm.name={name}", "eval.every=0")
+        assert (lines[-1]["credit/mean_abs"] > 0) == (name.startswith("t2spo") or name == OWN)
+        assert ("policy/value_loss" in lines[-1]) == name.endswith("ppo")
+        assert (lines[-1]["credit/cut_off"] > 0) == (name in ("t2spo", "t2spo-gigpo", OWN))
+        assert all(line["policy/grad_norm"] > 0 and line["policy/sampler_gap_max"] < 2e-4 for line in lines[1:])
+        weights.add((folder / "checkpoints/round-000003/model.safetensors").read_bytes())
+    assert len(weights) == len(ALGORITHMS) + 1
+    assert (folder / "algorithm.py").read_bytes() == (ROOT / "examples/centred_credit.py").read_bytes()
+
+
+def test_a_seeded_history_gives_credit_in_round_one_and_ppo_resumes_exactly(policy, lora, tmp_path):
+    options = [f"estimator.seed_episodes={lora}", "algorithm.name=t2spo-ppo", "credit.gate_by=spread", "eval.every=0"]
+    steady = train(policy, tmp_path / "steady", *options, "run.checkpoint_every=1")
+    assert steady[1]["credit/mean_abs"] > 0
+    assert 0 < steady[1]["estimator/gate"] < 1
+    shutil.copytree(tmp_path / "steady", tmp_path / "cut", ignore=shutil.ignore_patterns("round-000003"))
+    assert results(train(policy, tmp_path / "cut", *options, "run.resume=true")) == results(steady)
+
+
+def test_eval_repeats_a_runs_own_evaluation_by_task_type(policy, lora):
+    start, *_, last = metrics(lora)
+    for arguments, line in [([lora], last), ([lora / "checkpoints/round-000003"], last), ([lora, "--round=0"], start)]:
+        found = json.loads(command("eval", *arguments, "--json"))
+        assert found["all"]["success"]["low"] <= line["eval/success"] == found["all"]["success"]["value"]
+        assert {kind: found[kind]["success"]["value"] for kind in ("pick", "look")} == {
+            kind: line[f"eval/success_{kind}"] for kind in ("pick", "look")
+        }
+    assert re.search(
+        r"\| all +\| 9 .*\[.*valid_unseen",
+        command("eval", policy, "quickstart", *SMALL, "eval.split=valid_unseen"),
+        re.S,
+    )
+    with pytest.raises(ConfigError, match="name a recipe"):
+        command("eval", policy)
+    with pytest.raises(ConfigError, match="these rounds: 2, 3"):
+        command("eval", lora, "--round=1")
+
+
+def test_an_export_holds_the_weights_that_played(lora, tmp_path):
+    episodes, _ = read_episodes(lora / "episodes/train-000003.parquet")
+    command("export", lora, tmp_path / "merged", "--round=2", "--merge")
+    assert gap(Learner(tmp_path / "merged", small()), episodes) < 2e-4
+    assert "LoRA adapter" in command("export", lora, tmp_path / "adapter", "--round=2")
+    assert not {"optimizer", "memory"} & {path.name for path in (tmp_path / "adapter").iterdir()}
+    ids = torch.tensor([episodes[0].steps[0].prompt.tolist()])
+    logits = (AutoModelForCausalLM.from_pretrained(tmp_path / name)(ids).logits for name in ("adapter", "merged"))
+    torch.testing.assert_close(*logits, atol=1e-4, rtol=0)
+    with pytest.raises(ConfigError, match="never overwritten"):
+        command("export", lora, tmp_path / "merged")
+
+
+def test_each_row_of_the_credit_study_equals_a_count_over_pairs_of_steps(lora):
+    config = RunFolder(lora).config()
+    games, signals, shortens = AlfWorld("generated", generator=config.env.generator), [], []
+    for file in sorted(lora.glob("episodes/train-*")):
+        episodes, estimates = read_episodes(file)
+        if estimates.mask.any():
+            outcome, anchor = (each(episodes, config.algorithm) for each in (outcome_advantage, anchor_advantage))
+            signals.append([outcome, anchor, estimates.credit, outcome + anchor, outcome + estimates.credit])
+            for episode in episodes:
+                true = np.array(games.distances(episode.assignment.task, [step.action for step in episode.steps]))
+                shortens += [*(true[1:] < true[:-1])]
+    good = np.array(shortens)
+    expected = [(np.sign(each[good, None] - each[~good]).mean() + 1) / 2 for each in np.hstack(signals)]
+    printed = re.findall(r"^\| [^|]+\| (\d\.\d+) ", command("study", "credit", lora), re.M)
+    assert [*map(float, printed)] == pytest.approx(expected, abs=6e-4)
+    assert len({*printed}) > 3
+
+
+def test_a_local_run_imports_no_ray_and_logs_the_algorithms_metrics(policy, tmp_path):
+    options = ["run.ray=false", "run.rounds=1", "wandb.mode=disabled", "warmstart.steps=0", f"model.name={policy}"]
+    options += [f"algorithm.name={ROOT}/examples/step_cost.py:StepCost", "algorithm.options.cost=1", "eval.every=0"]
+    result = t2spo("train", *SMALL, *options, f"run.dir={tmp_path}", python=["-X", "importtime"])
+    assert result.returncode == 0, result.stderr[-2000:]
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert ("torch" in imported, "ray" in imported) == (True, False)
+    assert 0 <= metrics(tmp_path)[-1]["algorithm/idle_share"] < 1
+
+
+def test_the_doctor_passes_a_sound_config_and_lists_every_fault_of_another(policy):
+    sound = [*SMALL, "run.ray=false", f"model.name={policy}"]
+    assert {line.split()[0] for line in command("doctor", *sound).splitlines()} == {"ok"}
+    with pytest.raises(
+        ConfigError, match=r"Mend: run folder, data, estimator, resources$" if not torch.cuda.is_available() else "data"
+    ):
+        command(
+            "doctor",
+            *sound,
+            "env.data=nowhere",
+            "estimator.checkpoint=none.ckpt",
+            f"run.dir={policy}",
+            "learner.gpus=1",
+        )
+    with pytest.raises(ConfigError, match="Mend: prompts"):
+        command("doctor", *sound, "rollout.max_prompt_tokens=9")
+
+
+def test_configs_lists_every_recipe():
+    assert [line.split()[0] for line in command("configs").splitlines()] == [*bundled()]

@@ -1,0 +1,28 @@
+"""Whole runs on WebShop and on a user's own environment."""
+
+import json
+
+from t2spo_ray.runs.episode_file import read_episodes
+from tests.commands import ROOT, metrics, t2spo
+from tests.shops import sample
+
+
+def test_the_example_trains(hallway):
+    lines = metrics(hallway)
+    assert lines[-1]["eval/success"] > lines[0]["eval/success"] + 0.2
+    assert lines[-1]["credit/mean_abs"] > 0
+    assert (hallway / "env.py").read_bytes() == (ROOT / "examples/hallway.py").read_bytes()
+
+
+def test_webshop_trains_on_the_real_catalogue_and_remembers_only_full_scores(tmp_path):
+    options = ["run.rounds=2", "eval.every=0", "rollout.workers=1", "warmstart.steps=150", "warmstart.mistakes=0"]
+    options += ["warmstart.episodes=200", "estimator.min_support=4", f"env.data={sample()}"]
+    result = t2spo("train", "webshop-laptop", *options, f"run.dir={tmp_path}")
+    assert result.returncode == 0, result.stderr
+    first, second = metrics(tmp_path)[-2:]
+    episodes, _ = read_episodes(tmp_path / "episodes/train-000001.parquet")
+    assert {episode.ending for episode in episodes if 0 < episode.score < 1} == {"failure"}
+    assert first["estimator/history_rows"] == sum(len(episode.steps) for episode in episodes if episode.score == 1)
+    assert first["train/score"] > first["train/success"] > 0
+    assert second["credit/mean_abs"] > 0
+    assert json.loads((tmp_path / "manifest.json").read_text())["env"]["products"] == 1000

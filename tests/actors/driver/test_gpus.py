@@ -1,0 +1,39 @@
+"""Whole runs on GPUs, one for each way in which weights reach an engine. `scripts/test-gpu` runs these."""
+
+import pytest
+
+from learner.update import Learner
+from t2spo_ray.runs.episode_file import read_episodes
+from tests.commands import metrics, t2spo
+from tests.helpers import SMALL, gap, small
+
+VLLM = ["rollout.engine=vllm", "rollout.vllm.gpu_memory_utilization=0.3"]
+SHARED = ["run.shared_gpu=true", "rollout.gpus=0.4", "learner.gpus=0.4", "estimator.gpus=0.2"]
+LAYOUTS = {
+    "transformers": (1, "objects", SHARED),
+    "shared": (1, "ipc", [*VLLM, *SHARED]),
+    "shared, object store": (1, "objects", [*VLLM, *SHARED, "rollout.transfer=objects"]),
+    "separate": (2, "nccl", [*VLLM, "rollout.gpus=1", "learner.gpus=1"]),
+    "two workers, LoRA": (3, "nccl", [*VLLM, "rollout={gpus: 1, workers: 2}", "learner={gpus: 1, lora: {rank: 4}}"]),
+    "tensor parallel": (3, "nccl", [*VLLM, "rollout.gpus=2", "learner.gpus=1"]),
+    "two ranks": (3, "nccl", [*VLLM, "rollout.gpus=1", "learner={gpus: 1, ranks: 2}"]),
+}
+
+
+@pytest.mark.parametrize(
+    ("transfer", "options"),
+    [pytest.param(*rest, id=name, marks=pytest.mark.gpus(gpus)) for name, (gpus, *rest) in LAYOUTS.items()],
+)
+def test_the_engines_follow_the_learner(policy, tmp_path, transfer, options):
+    start = [f"model.name={policy}", "warmstart.steps=0", "run.rounds=3", "learner.lr=2e-3", "eval.every=0"]
+    result = t2spo("train", *SMALL, *start, *options, f"run.dir={tmp_path}")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert f"sending weights by {transfer}" in result.stdout
+    assert max(line["policy/sampler_gap_max"] for line in metrics(tmp_path)[1:]) < 0.02
+    assert gap(Learner(policy, small()), read_episodes(tmp_path / "episodes/train-000003.parquet")[0]) > 0.05
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_each_layout_is_a_valid_config(name):
+    _, transfer, options = LAYOUTS[name]
+    assert small(*options).transfer == transfer

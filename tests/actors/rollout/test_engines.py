@@ -1,0 +1,144 @@
+"""One contract for both engines. Starting vLLM is slow, so the module shares one of each, and one event loop."""
+
+import asyncio
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from actors.rollout.engines import Request, make_engine
+from learner.batching import Row
+from learner.update import Learner
+from t2spo_ray.modeling.chat import Chat
+from tests.helpers import assignments, buckets, gap, rollout, small, steps, story
+
+ROUNDING = 2e-4
+
+
+@pytest.fixture(scope="module", params=["transformers", "vllm"])
+def shared(request, policy):
+    if request.param == "vllm":
+        platforms = pytest.importorskip("vllm.platforms", reason="vLLM is not installed")
+        if not platforms.current_platform.is_cpu():
+            pytest.skip("these tests need a CPU build of vLLM")
+    chat = Chat.load(policy)
+
+    async def start():
+        return make_engine(policy, chat.stop_ids, small(f"rollout.engine={request.param}"))
+
+    with asyncio.Runner() as runner:
+        engine = runner.run(start())
+        yield SimpleNamespace(engine=engine, chat=chat, run=runner.run)
+        engine.close()
+        runner.run(asyncio.sleep(0))
+
+
+@pytest.fixture
+def bench(shared, policy):
+    """The engine, back at the policy's first weights."""
+
+    def play(config, version=0):
+        return shared.run(rollout(policy, config, engine=shared.engine).collect(assignments(config), version))
+
+    def generate(*requests):
+        async def together():
+            return await asyncio.gather(*map(shared.engine.generate, requests))
+
+        return shared.run(together())
+
+    shared.run(shared.engine.load(buckets(Learner(policy, small()))))
+    return SimpleNamespace(**vars(shared), play=play, generate=generate)
+
+
+@pytest.mark.parametrize("constrained", ["true", "false"])
+@pytest.mark.parametrize("temperature", [1.0, 0.6])
+def test_with_unchanged_weights_the_ratio_is_one(bench, policy, constrained, temperature):
+    """trl#4159, trl#6945. The policy's generation config asks for top-p, which must not apply."""
+    config = small(f"rollout.constrained={constrained}", f"rollout.temperature={temperature}", "rollout.tasks=2")
+    episodes = bench.play(config)
+    assert gap(Learner(policy, config), episodes) < ROUNDING
+    assert gap(Learner(policy, small("rollout.temperature=0.8")), episodes) > 0.05
+
+
+@pytest.mark.parametrize("rank", [0, 4], ids=["full", "lora"])
+def test_after_a_broadcast_the_engine_follows_the_learner(bench, policy, rank):
+    """vllm#42125. Each round replays the same tasks, so a prefix cache that outlived the update would be hit."""
+    config = small(f"learner.lora.rank={rank}", "learner.lr=2e-3", "rollout.constrained=false", "rollout.tasks=2")
+    learner, rng = Learner(policy, config), np.random.default_rng(0)
+    episodes = bench.play(config)
+    for version in (1, 2):
+        assert learner.update(episodes, rng.normal(size=len(steps(episodes))))["policy/sampler_gap_max"] < ROUNDING
+        assert gap(learner, episodes) > 0.1
+        if version == 2:
+            bench.run(bench.engine.sleep())
+        bench.run(bench.engine.load(buckets(learner)))
+        episodes = bench.play(config, version)
+        assert gap(learner, episodes) < ROUNDING
+
+
+def test_an_episode_depends_on_its_seed_and_not_on_its_company(bench):
+    """verl#3126"""
+    options = ["rollout.constrained=false", "rollout.tasks=2"]
+    together = story(bench.play(small(*options)))
+    assert together == story(bench.play(small(*options, "rollout.concurrency=1")))
+    assert len({str(steps) for *_, steps in together}) > 2
+
+
+def test_constrained_replies_are_drawn_with_the_probabilities_they_report(bench, played):
+    first = played[0].steps[0]
+    texts = [f"<action>go to {place} 1</action>" for place in ("countertop", "shelf", "drawer")]
+    choices = [bench.chat.encode_reply(text) for text in texts]
+    replies = bench.generate(*(Request(first.prompt, 2.0, seed, choices) for seed in range(1000)))
+    chance = {tuple(reply.ids): np.exp(reply.logprobs.sum()) for reply in replies}
+    assert set(chance) == set(choices)
+    assert sum(chance.values()) == pytest.approx(1, abs=1e-4)
+    for choice in choices:
+        assert np.mean([tuple(reply.ids) == choice for reply in replies]) == pytest.approx(chance[choice], abs=0.06)
+
+
+def rambling(bench, prompt):
+    """The request with the longest reply, of many at vLLM's highest temperature."""
+    requests = [Request(prompt, 2.0, seed) for seed in range(40)]
+    return max(zip(requests, bench.generate(*requests), strict=True), key=lambda pair: len(pair[1].ids))[0]
+
+
+def test_a_reply_ends_at_a_stop_token_or_at_the_limit(bench, played):
+    request = Request(played[0].steps[0].prompt, 0.0, 0)
+    greedy, again = bench.generate(request, replace(request, seed=1))
+    (wild,) = bench.generate(rambling(bench, request.prompt))
+    assert greedy.ids.tolist() == again.ids.tolist()
+    assert [token in bench.chat.stop_ids for token in greedy.ids] == [False] * (len(greedy.ids) - 1) + [True]
+    assert len(wild.ids) == len(wild.logprobs) == 24
+
+
+def test_a_late_short_request_overtakes_a_long_one(bench, policy, played):
+    prompts, order = [step.prompt for step in played[0].steps[:2]], []
+    long, short = rambling(bench, prompts[0]), Request(prompts[1], 2.0, 0, [(7, 0), (8, 0)])
+
+    async def ask(name, request, delay):
+        for _ in range(delay):
+            await asyncio.sleep(0)
+        reply = await bench.engine.generate(request)
+        order.append(name)
+        return reply
+
+    async def race():
+        return await asyncio.gather(ask("long", long, 0), ask("short", short, 4))
+
+    replies = bench.run(race())
+    assert order == ["short", "long"]
+    rows = [Row(prompt, reply.ids, reply.allowed) for prompt, reply in zip(prompts, replies, strict=True)]
+    expected = torch.cat(Learner(policy, small("rollout.temperature=2")).logprobs(rows))
+    assert np.concatenate([reply.logprobs for reply in replies]) == pytest.approx(expected.numpy(), abs=ROUNDING)
+
+
+def test_pushed_weights_are_announced_as_they_come(policy):
+    pytest.importorskip("vllm", reason="vLLM is not installed")
+    from actors.workers.weight_sender import Source
+
+    source = Source(Learner(policy, small("learner.lora.rank=4", "model.dtype=bfloat16")), torch.bfloat16)
+    announced = [(each.name, each.dtype, each.shape) for each in source.metadata()]
+    assert announced == [(name, weight.dtype, weight.shape) for name, weight in source]
+    assert len(announced) == 20

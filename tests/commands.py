@@ -1,0 +1,87 @@
+"""Runs `t2spo` as a user would, and reads what it leaves."""
+
+import json
+import os
+import struct
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from wandb.proto.wandb_internal_pb2 import Record
+
+from actors import QUIET
+from t2spo_ray.runs.folder import RunFolder
+
+ROOT = Path(__file__).parents[1]
+HALLWAY = ["run.rounds=10", "rollout.workers=1", "rollout.tasks=8", "warmstart.steps=150", "estimator.min_support=16"]
+HALLWAY += ["warmstart.episodes=300", "eval.temperature=1", "estimator.history_rows=256"]
+
+
+def environment(**extra):
+    """With no wandb key or mode, and with none of the variables that the product must set by itself."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
+    kept = {name: value for name, value in kept.items() if name not in (*QUIET, "DO_NOT_TRACK")}
+    return kept | {"NETRC": os.devnull, "HF_HUB_OFFLINE": "1", "PYTHONPATH": str(ROOT)} | extra
+
+
+def t2spo(*arguments, under=(), python=(), cwd=None, **extra):
+    command = [*under, sys.executable, *python, "-m", "t2spo_ray", *map(str, arguments)]
+    return subprocess.run(
+        command,
+        cwd=cwd,
+        env=environment(**extra),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+
+
+@contextmanager
+def started(command, log, **options):
+    """A command in a process group of its own, which is ended with it. Its output goes to the file."""
+    with log.open("wb") as output:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        process = psutil.Popen([*map(str, command)], start_new_session=True, **streams, **options)
+    try:
+        yield process
+    finally:
+        kill_tree(process)
+        print(log.read_text())
+
+
+def kill_tree(process):
+    with suppress(psutil.NoSuchProcess):
+        for each in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+    process.wait()
+
+
+def results(lines):
+    """Metrics without those of the machine."""
+    return [{key: value for key, value in line.items() if not key.startswith(("time/", "system/"))} for line in lines]
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (RunFolder(folder).store.read("metrics.jsonl") or b"").split(b"\n")[:-1]]
+
+
+def wandb_history(folder):
+    """A .wandb file is a 7-byte header and then a LevelDB log: fragments of records, in blocks of 32 KiB."""
+    file = max(folder.glob("wandb/offline-run-*/run-*.wandb"))
+    data, pending, history = file.read_bytes(), b"", []
+    for start in range(0, len(data), 32768):
+        block = data[start : start + 32768][7 if start == 0 else 0 :]
+        while len(block) >= 7:
+            size, kind = struct.unpack("<4xHB", block[:7])
+            pending, block = pending + block[7 : 7 + size], block[7 + size :]
+            if kind in (1, 4):  # a whole record, or the last fragment of one
+                if items := Record.FromString(pending).history.item:
+                    history.append(
+                        {item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in items}
+                    )
+                pending = b""
+    return history
