@@ -1,96 +1,137 @@
-"""Tunes every algorithm alike, trains it over seeds, studies the runs, and writes the tables of docs/results.md.
+"""Tunes every algorithm alike, trains it over seeds on each testbed, and writes the tables of docs/results.md.
 
-    python -m benchmarks.comparison OUT RECORDED [--jobs 2]
+    python -m benchmarks.comparison OUT ALFWORLD WEBSHOP [--testbeds NAME ...] [--jobs 2]
 
-RECORDED is a file of episodes on real games, for the estimator's study. Finished runs in OUT are kept, so the command
-can be stopped and given again. Tuning has its own seed, its own games and its own held-out split.
+From the project's root. ALFWORLD and WEBSHOP are the data folders. Finished runs in OUT are kept, so the command can be
+stopped and given again. Tuning has its own seeds, its own training tasks and its own held-out split.
 """
 
 import argparse
+import json
+import multiprocessing
+import os
 import re
-import subprocess
-import sys
+import shutil
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.runs import require_success, rounds, start
-from t2spo_ray.cli import studies
+import numpy as np
+
+from t2spo_ray.cli.rules import arm_config, run_seed
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.studies.compare import arms, plot, summary
+from t2spo_ray.studies.compare import Arm, arms, plot, summary
+from t2spo_ray.studies.intervals import over_seeds
 from t2spo_ray.studies.tables import table
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
-TUNING_SEED, TUNING = 100, ["env.generator.seed=1", "eval.split=valid_unseen"]
-SEEDS = {"grpo": 5, "gigpo": 5, "t2spo": 5, "ppo": 3, "t2spo-ppo": 3}
-CREDIT = [f"credit.weight=1 credit.gate_by={gate}" for gate in ("constant", "skill", "spread")] + ["credit.weight=0.1"]
-TRIALS = {
-    "grpo": ["learner.lr=2.5e-4", "learner.lr=5e-4", "learner.lr=1e-3", "algorithm.normalize_over=steps"],
-    "gigpo": [*(f"algorithm.gigpo.weight={weight}" for weight in (0.3, 1, 3)), "learner.lr=2.5e-4"],
-    "t2spo": CREDIT,
-    "ppo": [
-        "algorithm.ppo.critic_lr=3e-3",
-        "algorithm.ppo.critic_lr=1e-2",
-        "algorithm.ppo.lam=0.7",
-        "learner.lr=2.5e-4",
-    ],
-    "t2spo-ppo": CREDIT,
+ALGORITHMS = ("grpo", "gigpo", "graph", "t2spo", "t2spo-graph")
+OURS, KNN = "t2spo-graph", "t2spo-graph estimator.name=knn"
+FIRST_TUNING_SEED = 2000
+
+
+@dataclass(frozen=True)
+class Testbed:
+    """A setting. Its recipe is None for the log-linear player."""
+
+    recipe: str | None
+    settings: str
+    seeds: int
+    rates_from: str | None
+    """The tuning run that chooses its learning rates. None: the recipe's rate, for every arm."""
+    arms: tuple[str, ...] = ALGORITHMS
+
+
+PLAYER = "env.data={alfworld} env.split=valid_train"
+SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled eval.every=8 "
+SHOP += "run.rounds=16 rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler estimator.min_support=64"
+TESTBEDS = {
+    "player-4": Testbed(None, f"{PLAYER} eval.every=12", 20, "player", (*ALGORITHMS, KNN)),
+    "player-8": Testbed(None, f"{PLAYER} rollout.group_size=8 run.rounds=18 eval.every=6", 20, "player"),
+    "large-rooms": Testbed("benchmarks/roles-hard.yaml", "", 5, "model"),
+    "small-rooms": Testbed("benchmarks/roles.yaml", "", 5, "model"),
+    "webshop": Testbed("webshop-laptop", SHOP, 3, None),
 }
-UNTUNED = {
-    "t2spo, as published": ("t2spo", "credit.weight=1", 3),
-    "t2spo, centred": ("examples/centred_credit.py:advantage", "credit.weight=1", 3),
+TUNING = {
+    "player": (Testbed(None, "env.data={alfworld} eval.split=valid_unseen eval.every=18", 3, None), (0.4, 0.8)),
+    "model": (Testbed("benchmarks/roles.yaml", "env.options.games=1 eval.every=12", 1, None), (5e-4, 1e-3)),
 }
-STATES = [
-    "estimator.state_fields=[task,deeds,observation]",
-    "estimator.state_fields=[task,observation]",
-    "estimator.state_fields=[task,window,observation]",
-    "estimator.state_fields=[task,deeds]",
-    "estimator.counters=after_svd",
-    "estimator.svd_dims=16",
-]
 
 
-def warm(out: Path, seed: int) -> None:
-    command = [sys.executable, "-m", "t2spo_ray", "warmstart", "study", f"run.seed={seed}", "run.resume=true"]
-    if not (out / f"warm-{seed}/warmstart").exists():
-        command += [f"run.dir={out}/warm-{seed}", *(TUNING if seed == TUNING_SEED else ())]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+@dataclass(frozen=True)
+class Run:
+    """One arm on one seed, in the folder of its testbed."""
+
+    folder: Path
+    recipe: str | None
+    settings: tuple[str, ...]
+    arm: str
+    seed: int
+
+    def curve(self) -> dict[int, float]:
+        """Held-out success by training episodes, from the file of an earlier call if there is one."""
+        place = self.folder / re.sub(r"[^\w.]+", "-", f"{self.arm} seed {self.seed}")
+        if not (file := Path(f"{place}.json")).exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            settings = [*self.settings, f"run.seed={self.seed}"]
+            found = self._train(place, settings) if self.recipe else run_seed(arm_config(self.arm, settings))
+            file.write_text(json.dumps([*found.items()]))
+            print(self.folder.name, place.name, np.round([*found.values()], 2), flush=True)
+        return dict(json.loads(file.read_text()))
+
+    def _train(self, place: Path, settings: list[str]) -> dict[int, float]:
+        """Train the language model. All runs of a testbed start from one warm start."""
+        from filelock import FileLock
+
+        from actors.driver import launch
+
+        warm, (name, *own) = self.folder / "warm", self.arm.split()
+        shutil.rmtree(place, ignore_errors=True)
+        with Path(f"{place}.log").open("w") as log, redirect_stdout(log):
+            with FileLock(f"{warm}.lock"):
+                if not (warm / "warmstart").exists():
+                    launch.warmstart(load_config(self.recipe, [*self.settings, f"run.dir={warm}", "run.resume=true"]))
+            start = [f"model.name={warm}/warmstart", "warmstart.steps=0", f"run.dir={place}", f"algorithm.name={name}"]
+            launch.train(load_config(self.recipe, [*settings, *start, *own]))
+        (arm,) = arms([RunFolder(place)])
+        return dict(zip(map(int, arm.episodes), arm.success[0].tolist(), strict=True))
 
 
-def train(out: Path, name: str, settings: str, seed: int) -> Path:
-    arguments = [f"algorithm.name={name}", *settings.split(), *(TUNING if seed == TUNING_SEED else ())]
-    arguments += [f"run.seed={seed}", f"model.name={out}/warm-{seed}/warmstart", "warmstart.steps=0"]
-    folder = out / re.sub(r"[^\w.]+", "-", f"{name} {settings} seed {seed}")
-    if len(rounds(folder)) <= load_config("study", arguments).run.rounds:
-        require_success(start(folder, ["study", *arguments, "run.resume=true"]), folder)
-    print(
-        folder.name, [round(line["eval/success"], 2) for line in rounds(folder) if "eval/success" in line], flush=True
+def train(
+    pool: ProcessPoolExecutor, args: argparse.Namespace, name: str, bed: Testbed, first_seed: int = 0
+) -> list[Arm]:
+    """Each arm of a testbed, over its seeds."""
+    seeds, settings = (
+        [*range(first_seed, first_seed + bed.seeds)],
+        [each.format(**vars(args)) for each in bed.settings.split()],
     )
-    return folder
+    runs = [Run(args.out / name, bed.recipe, tuple(settings), arm, seed) for seed in seeds for arm in bed.arms]
+    curves = [*pool.map(Run.curve, runs)]
+    success = np.array([[*curve.values()] for curve in curves]).reshape(len(seeds), len(bed.arms), -1)
+    return [Arm(arm, seeds, np.array([*curves[0]], float), success[:, at]) for at, arm in enumerate(bed.arms)]
 
 
-def area(folder: Path) -> float:
-    return float(arms([RunFolder(folder)])[0].area[0])
-
-
-def audit(name: str, folders: Iterable[Path]) -> list[object]:
-    lines = [line for folder in folders for line in rounds(folder) if "estimator/error" in line]
-    keys = ["estimator/error", "estimator/error_step_only", "estimator/error_constant", "credit/mean_abs"]
-    return [
-        name,
-        *(f"{sum(line[key] for line in lines) / len(lines):.2f}" for key in [*keys, "policy/outcome_mean_abs"]),
+def tune(pool: ProcessPoolExecutor, args: argparse.Namespace, name: str) -> dict[str, float]:
+    """Each algorithm's learning rate: the one with the larger area under the curve."""
+    bed, rates = TUNING[name]
+    trials = tuple(f"{algorithm} learner.lr={rate}" for algorithm in ALGORITHMS for rate in rates)
+    found = train(pool, args, f"tuning-{name}", replace(bed, arms=trials), FIRST_TUNING_SEED)
+    areas = np.array([arm.area.mean() for arm in found]).reshape(len(ALGORITHMS), len(rates))
+    rows = [
+        [f"learner.lr={rate}", *(f"{area:.1%}" for area in column)] for rate, column in zip(rates, areas.T, strict=True)
     ]
+    fill(f"tuning-{name}", table(["area under the curve", *ALGORITHMS], rows))
+    return {algorithm: rates[best] for algorithm, best in zip(ALGORITHMS, areas.argmax(axis=1), strict=True)}
 
 
-def states(sources: dict[str, list[str]]) -> str:
-    def error(source: list[str], setting: str) -> str:
-        return re.findall(r"\| mini-pfn +\| (.*?) +\|", studies.estimator(source, [setting], [1024], 3))[0]
-
-    return table(
-        ["setting", *sources], [[each, *(error(source, each) for source in sources.values())] for each in STATES]
-    )
+def leads(found: Iterable[Arm]) -> str:
+    """Our area less each other arm's, paired by seed, as a sentence."""
+    areas = {arm.name: 100 * arm.area for arm in found}
+    each = [f"`{name}` {over_seeds(areas[OURS] - area):+.1f}" for name, area in areas.items() if name != OURS]
+    return f"The lead of `{OURS}` in area, by seed, over: {'; '.join(each)}."
 
 
 def fill(name: str, content: str) -> None:
@@ -100,34 +141,23 @@ def fill(name: str, content: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("out", type=lambda name: Path(name).absolute())
-    parser.add_argument("recorded")
+    for name in ("out", "alfworld", "webshop"):
+        parser.add_argument(name, type=lambda name: Path(name).absolute())
+    parser.add_argument("--testbeds", nargs="+", choices=TESTBEDS, default=[*TESTBEDS])
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args()
-    with ThreadPoolExecutor(args.jobs) as pool:
-        [*pool.map(lambda seed: warm(args.out, seed), [TUNING_SEED, *range(max(SEEDS.values()))])]
-        trials = [(name, settings) for name in TRIALS for settings in TRIALS[name]]
-        tried = pool.map(lambda trial: train(args.out, trial[0], trial[1], TUNING_SEED), trials)
-        areas = dict(zip(trials, map(area, tried), strict=True))
-        best = {name: max(TRIALS[name], key=lambda settings: areas[name, settings]) for name in TRIALS}
-        plan = {name: (name, best[name], SEEDS[name]) for name in SEEDS} | UNTUNED
-        started = {
-            label: [pool.submit(train, args.out, name, settings, seed) for seed in range(seeds)]
-            for label, (name, settings, seeds) in plan.items()
-        }
-        runs = {label: [run.result() for run in each] for label, each in started.items()}
-
-    rows = [[*trial, f"{areas[trial]:.1%}", "chosen" * (best[trial[0]] == trial[1])] for trial in trials]
-    fill("tuning", table(["algorithm", "trial", "area under the curve", ""], rows))
-    found = [replace(arms([*map(RunFolder, folders)])[0], name=label) for label, folders in runs.items()]
-    plot(found, PAGE.with_suffix(".svg"))
-    fill("comparison", summary(found))
-    header = ["algorithm", "error", "step only", "constant", "size of credit", "size of the outcome advantage"]
-    fill("audit", table(header, [audit(name, runs[name]) for name in runs if "t2spo" in name]))
-    fill("separation", studies.credit([*map(str, runs["t2spo"])], []))
-    fill("estimator", studies.estimator([args.recorded], [], [256, 1024, 4096], 3))
-    tuned = [str(train(args.out, "grpo", best["grpo"], TUNING_SEED))]
-    fill("states", states({"scripted, real games": [args.recorded], "GRPO's tuning run": tuned}))
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # for the processes below
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        for name in args.testbeds:
+            bed = tuned = TESTBEDS[name]
+            if bed.rates_from:
+                rates = tune(pool, args, bed.rates_from)
+                tuned = replace(bed, arms=tuple(f"{arm} learner.lr={rates[arm.split()[0]]}" for arm in bed.arms))
+            found = [
+                replace(arm, name=label) for arm, label in zip(train(pool, args, name, tuned), bed.arms, strict=True)
+            ]
+            plot(found, PAGE.with_name(f"results-{name}.svg"))
+            fill(name, f"{summary(found)}\n\n{leads(found)}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 # The paper's ALFWorld run at 1.5B, with verl-agent's recipe, which the defaults follow (docs/configuration.md).
 # It asks for two GPUs of 80 GB, and for the games: run `t2spo data alfworld` first, or set env.data.
+# Its algorithm is the paper's. algorithm.name=t2spo-graph selects ours.
 model:
   name: Qwen/Qwen2.5-1.5B-Instruct
   dtype: bfloat16

@@ -23,9 +23,8 @@ rollout:
 eval:
   every: 5
 algorithm:
+  name: auto  # t2spo-graph, or t2spo if you set a key of `credit`
   kl: 0
-credit:
-  weight: 0.5
 estimator:
   checkpoint: mini-pfn  # ours, not Prior Labs'
   history_rows: 1024

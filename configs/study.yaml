@@ -1,4 +1,4 @@
-# The setting of docs/results.md: all six task types, a tiny policy, and one process on one core for each run.
+# The quickstart with all six task types, as one process on one core, so that runs can go side by side.
 extends: quickstart
 run:
   ray: false
@@ -12,6 +12,7 @@ rollout:
 eval:
   every: 6
 algorithm:
+  name: t2spo
   ppo: {critic_lr: 3e-3}
 estimator:
   min_support: 128

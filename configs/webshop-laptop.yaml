@@ -17,8 +17,6 @@ eval:
   every: 10
 algorithm:
   kl: 0
-credit:
-  weight: 0.5
 estimator:
   checkpoint: mini-pfn  # ours, not Prior Labs'
   history_rows: 1024

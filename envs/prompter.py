@@ -1,11 +1,13 @@
 """Words a pre-action state, from nothing but what the agent has seen and done."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from jinja2 import StrictUndefined, Template
 
 from envs.protocol import Observation, Turn
+from t2spo_ray.types import StateView
 
 
 class Prompter:
@@ -53,7 +55,12 @@ class Prompter:
 
     def deeds(self, past: Sequence[Turn], now: Observation) -> list[str]:
         """The earlier actions that still matter, and that the observation may not show."""
-        return [turn.action for turn in past if turn.action in turn.actions][-10:]
+        taken = [turn.action for turn in past if (turn.action in turn.actions if turn.actions else turn.action)]
+        return [action[: self.max_action_chars] for action in taken[-10:]]
+
+    def identity(self, past: Sequence[Turn], now: Observation) -> str:
+        """A text that states of a task share if actions do the same in them. Graph credit merges such states."""
+        return repr((now.text, sorted(now.actions)))
 
     def recent(self, past: Sequence[Turn], now: Observation) -> list[Turn]:
         """The last `env.window` turns, as the prompt shows them."""
@@ -75,3 +82,10 @@ class Prompter:
     def admits(self, command: str, now: Observation) -> bool:
         """Whether a command is admissible."""
         return command in now.actions if now.actions else bool(command)
+
+
+def view_state(prompter: Prompter, past: Sequence[Turn], now: Observation, fields: Sequence[str]) -> StateView:
+    """What an episode records of a state. `fields` are `estimator.state_fields`."""
+    texts, identity = prompter.state(past, now) if fields else {}, prompter.identity(past, now)
+    key = hashlib.blake2b(str(identity).encode(errors="backslashreplace"), digest_size=8).hexdigest()
+    return StateView(tuple(texts[field] for field in fields), tuple(now.actions), tuple(prompter.deeds(past, now)), key)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envs.prompter import Prompter
+from envs.prompter import Prompter, view_state
 from envs.protocol import Observation, Turn
 from t2spo_ray.errors import DataError
 from t2spo_ray.runs.episode_file import read_episodes
@@ -34,10 +34,9 @@ def with_states(episode: Episode, prompter: Prompter, fields: Sequence[str]) -> 
     """The episode with these fields as its steps' states, and without its tokens."""
     turns, steps = [Turn(step.observation, step.action, step.actions) for step in episode.steps], []
     for at, step in enumerate(episode.steps):
-        state = prompter.state(turns[:at], Observation(step.observation, [*step.actions]))
-        texts = tuple(state[field] for field in fields)
-        steps.append(replace(step, state=texts, prompt=NO_REPLY.ids, reply=NO_REPLY, text="", actions=()))
-    return replace(episode, steps=steps, cut_off=None)
+        view = view_state(prompter, turns[:at], Observation(step.observation, [*step.actions]), fields)
+        steps.append(replace(step, **vars(view), prompt=NO_REPLY.ids, reply=NO_REPLY, text=""))
+    return replace(episode, steps=steps, cut_off=None, goal=prompter.task(turns[0].observation))
 
 
 def _from_lines(file: Path) -> list[Episode]:
@@ -57,6 +56,6 @@ def _from_record(line: str, origin: str) -> Episode:
             raise TypeError("a value has another type, or there are no steps")
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{origin} is not of the form {FORM}: {error!r}") from error
-    steps = [Step(seen, (), NO_REPLY.ids, NO_REPLY, "", action, False, True, 0, (action,)) for seen, action in turns]
+    steps = [Step(seen, (), NO_REPLY.ids, NO_REPLY, "", action, False, True, 0) for seen, action in turns]
     assignment = Assignment(task, 0, 0, 0, 0, 1.0, held_out=record.get("split", "train") not in TRAINING_SPLITS)
     return Episode(assignment, steps, "success" if won else "failure", "")

@@ -59,6 +59,8 @@ class Learner:
         self.critic = Critic(folder, config, ranks) if self._algorithm.needs.critic else None
         self.version = 0
         """The number of rounds trained."""
+        self.advantages = Advantages(np.zeros(0))
+        """Those of the last update."""
 
     def update(self, episodes: list[Episode], estimates: Estimates | Floats) -> Metrics:
         """Train on a round's episodes, and return the metrics. `estimates` may be just the credit of each step."""
@@ -75,7 +77,7 @@ class Learner:
             part.tolist() for part in np.array_split(order, math.ceil(len(order) / self._config.learner.minibatch))
         ]
         advantages, metrics = self._advantages(types.Batch(episodes, estimates), minibatches)
-        advantage = advantages.per_step
+        self.advantages, advantage = advantages, advantages.per_step
 
         rows = [Row(step.prompt, step.reply.ids, step.reply.allowed) for step in steps]
         flat = torch.tensor(np.concatenate([step.reply.logprobs for step in steps]), device=self.policy.device)

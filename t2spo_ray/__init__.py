@@ -5,7 +5,8 @@ from t2spo_ray import compat  # noqa: F401  (before any other import, so that re
 # isort: split
 from t2spo_ray.method.algorithm import Algorithm, Needs
 from t2spo_ray.method.credit import step_credit
-from t2spo_ray.method.standalone import Creditor, Trajectory
+from t2spo_ray.method.standalone import Creditor, make_algorithm
+from t2spo_ray.method.trajectory import Trajectory
 from t2spo_ray.types import Advantages, Batch
 
-__all__ = ["Advantages", "Algorithm", "Batch", "Creditor", "Needs", "Trajectory", "step_credit"]
+__all__ = ["Advantages", "Algorithm", "Batch", "Creditor", "Needs", "Trajectory", "make_algorithm", "step_credit"]

@@ -23,6 +23,7 @@ NOTES = {
     "failure": "the episode failed here",
     "cut_off": "the step limit ended the episode here",
     "no_drop": "the distance did not change",
+    "tied": "no other action from this state was seen to be better or worse",
     "gated": "the gate or the weight was 0",
     "clipped": "clipped",
 }
@@ -77,6 +78,22 @@ class Step:
     """The weights that sampled the reply: the number of rounds that they were trained for."""
     actions: tuple[str, ...] = ()
     """The commands that were admissible."""
+    deeds: tuple[str, ...] = ()
+    """The earlier actions that still matter."""
+    key: str = ""
+    """The state's identity among the episodes of its task. Empty: the observation and the commands identify it."""
+    reward: float = 0.0
+    """What the environment gave for the action."""
+
+
+@dataclass(frozen=True)
+class StateView:
+    """What is recorded of a state besides its observation. The fields are `Step`'s."""
+
+    state: tuple[str, ...] = ()
+    actions: tuple[str, ...] = ()
+    deeds: tuple[str, ...] = ()
+    key: str = ""
 
 
 @dataclass(frozen=True)
@@ -101,10 +118,24 @@ class Episode:
     task_type: str = ""
     cut_off: CutOff | None = None
     """The state after a truncated episode, if a critic needs it for a bootstrap value."""
+    goal: str = ""
+    """The task, in words."""
+    final: StateView = StateView()
+    """The state after a truncated episode, from which play could have gone on."""
 
     @property
     def success(self) -> bool:
         return self.ending == "success"
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The estimator's predicted value of the states before and after each step. After an ending it is 0."""
+
+    before: Floats
+    after: Floats
+    trust: float
+    """From 0 to 1: how far the estimator has shown that it knows more than the step index."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +150,8 @@ class Estimates:
     """T2SPO's `c_t`."""
     note: NDArray[np.str_]
     """Why the credit is 0, or that it was clipped: a key of `NOTES`, or empty."""
+    prior: Prior | None = None
+    """For an algorithm that needs a prior, once the history is large enough."""
 
     @classmethod
     def none(cls, episodes: list[Episode]) -> "Estimates":
@@ -155,6 +188,8 @@ class Advantages:
     """Numbers to log, as `algorithm/NAME`."""
     value_targets: Floats | None = None
     """What the critic is trained towards at each step, if the algorithm needs a critic."""
+    credit: Floats | None = None
+    """The part of `per_step` that is the algorithm's own step credit. It is logged and stored in place of T2SPO's."""
 
 
 def episode_lengths(episodes: list[Episode]) -> list[int]:

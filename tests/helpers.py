@@ -25,6 +25,7 @@ SMALL = [
     "warmstart={steps: 120, episodes: 200, batch: 16, lr: 3e-3, noise: 0.1, mistakes: 0}",
     "rollout={workers: 1, tasks: 3, group_size: 4, max_prompt_tokens: 400, max_reply_tokens: 24}",
     "estimator.min_support=8",
+    "credit.gate_by=constant",  # which selects t2spo, with credit from the second round on
     "learner={minibatch: 32, lr: 3e-4}",
 ]
 

@@ -47,6 +47,9 @@ class LocalBackend:
     def update(self, batch: tuple[list[Episode], Estimates], prefetch: list[Assignment] | None = None) -> Metrics:
         return self._learner.update(batch)
 
+    def record_advantages(self, round: int) -> tuple[Metrics, Rows]:
+        return self._memory.record_advantages(round, self._learner.advantages())
+
     def broadcast(self, version: int) -> None:
         async def buckets() -> AsyncIterator[bytes]:
             for bucket in self._learner.buckets():

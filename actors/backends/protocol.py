@@ -32,6 +32,9 @@ class Backend(Protocol[ScoredBatch]):
     def update(self, batch: ScoredBatch, prefetch: list[Assignment] | None = None) -> Metrics:
         """Train on a batch. `prefetch` may be played meanwhile, by the old weights; `collect` then finds it done."""
 
+    def record_advantages(self, round: int) -> tuple[Metrics, Rows]:
+        """Add the update's advantages to the stored batch. Returns the final credit's metrics, and a sample."""
+
     def broadcast(self, version: int) -> None:
         """Give the rollout workers the learner's weights."""
 

@@ -103,9 +103,11 @@ def algorithm(config: Config) -> str:
 def estimator(config: Config) -> str:
     if not algorithm_needs(config).estimator:
         return "none is needed"
-    fetch_encoder(config.estimator)
+    if encoded := preflight.uses_encoder(config):
+        fetch_encoder(config.estimator)
+    features = config.estimator.encoder if encoded else "word counts"
     found = describe_estimator(config.estimator)
-    return f"{config.estimator.encoder} and {found['name']}" + (f", by {found['maker']}" if "maker" in found else "")
+    return f"{features} and {found['name']}" + (f", by {found['maker']}" if "maker" in found else "")
 
 
 def resources(config: Config) -> str:

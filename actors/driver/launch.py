@@ -103,7 +103,7 @@ def choose_folder(config: Config) -> tuple[Config, RunFolder]:
     if not (config.run.resume and run.manifest()):
         run.require_unused()
     elif saved := run.config():
-        config = resume.with_saved_revisions(config, saved)
+        config = resume.with_saved_defaults(resume.with_saved_revisions(config, saved), saved, run.manifest() or {})
         resume.checked_changes(config, saved)
         if (reached := run.latest().round) > config.run.rounds:
             raise ConfigError(f"run.rounds is {config.run.rounds}, but {run} has reached round {reached}. Raise it")
@@ -125,7 +125,7 @@ def _claiming(
             terminal.resuming(round, changes)
         else:
             run.require_unused()
-            manifest |= {"wandb_id": secrets.token_hex(6)}
+            manifest |= {"wandb_id": secrets.token_hex(6), "defaults": resume.DEFAULTS}
         run.describe(config, manifest)
         run.store.remove(SCALE)
         sources = {"env": env_spec.source} if isinstance(env_spec, FileSpec) else {}

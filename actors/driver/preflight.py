@@ -17,7 +17,7 @@ from t2spo_ray.config import TINY, Config, split_file_name
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.method.estimator.checkpoint import describe_estimator
-from t2spo_ray.method.registry import ALGORITHMS, load_algorithm, require_history_for_seeds
+from t2spo_ray.method.registry import ALGORITHMS, algorithm_needs, load_algorithm, require_history_for_seeds
 from t2spo_ray.modeling.hub import fetch_encoder, fetch_policy, loading, sha256
 from t2spo_ray.runs.folder import Manifest
 from t2spo_ray.types import Episode
@@ -102,7 +102,7 @@ def pin_models(config: Config, *, estimator: bool) -> tuple[Config, Manifest]:
         require_policy_fits(policy.folder, config)
         pins["model.revision"] = policy.revision
         manifest["policy"] = {"name": config.model.name, "revision": policy.revision, "sha256": policy.hashes()}
-    if estimator:
+    if estimator and uses_encoder(config):
         encoder = fetch_encoder(config.estimator)
         pins |= {"estimator.encoder_revision": encoder.revision}
         manifest["encoder"] = {
@@ -110,8 +110,14 @@ def pin_models(config: Config, *, estimator: bool) -> tuple[Config, Manifest]:
             "revision": encoder.revision,
             "sha256": encoder.hashes(),
         }
+    if estimator:
         manifest["estimator"] = describe_estimator(config.estimator)
     return with_settings(config, pins), {"policy": {"name": TINY}} | manifest
+
+
+def uses_encoder(config: Config) -> bool:
+    """Whether the run's estimator reads embeddings."""
+    return config.estimator.uses_encoder(for_prior=algorithm_needs(config).prior)
 
 
 def require_policy_fits(folder: Path, config: Config) -> None:

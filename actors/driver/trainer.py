@@ -71,9 +71,11 @@ class Trainer(Generic[ScoredBatch]):
         with phase("rollout", metrics):  # 1: play a group of episodes on each task
             backend.collect(training_round(self.tasks, round, self.config))
         with phase("credit", metrics):  # 2, 3 and 5: encode, predict with the frozen snapshot, and only then admit
-            batch, (scored, self.tracker.episodes) = backend.score(round)
+            batch, (scored, _) = backend.score(round)
         with phase("update", metrics):  # 4: advantages, and a pass of the clipped surrogate
             metrics |= scored | backend.update(batch, prefetch=self._prefetch_after(round))
+            credit, self.tracker.episodes = backend.record_advantages(round)
+            metrics |= credit
         with phase("broadcast", metrics):
             backend.broadcast(round)
         metrics["system/workers"] = backend.workers

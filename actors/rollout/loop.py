@@ -3,10 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from actors.rollout.engines import Engine, Request
 from envs import Env, EnvSpec, Observation, Turn
+from envs.prompter import view_state
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError, T2spoError
 from t2spo_ray.method.algorithm import Needs
@@ -14,7 +16,7 @@ from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.replies import format_reply, parse_reply
 from t2spo_ray.runs.schedule import derive_seed
-from t2spo_ray.types import Assignment, CutOff, Episode, Step, Tokens
+from t2spo_ray.types import Assignment, CutOff, Episode, StateView, Step, Tokens
 
 logger = logging.getLogger(__name__)
 
@@ -87,26 +89,26 @@ class RolloutLoop:
         past: list[Turn] = []
         now, score = await _call(env, env.reset, assignment.task), 0.0
         while not now.done and len(steps) < self._config.env.max_steps:
-            steps.append(await self._act(assignment, past, now, version))
-            past.append(Turn(now.text, steps[-1].action, now.actions))
-            now = await _call(env, env.step, steps[-1].action)
+            step = await self._act(assignment, past, now, version)
+            past.append(Turn(now.text, step.action, now.actions))
+            now = await _call(env, env.step, step.action)
+            steps.append(replace(step, reward=now.reward))
             score += now.reward
             self.steps += 1
-        cut_off = None
-        if now.ending == "truncated" and self._needs.critic:
-            cut_off = CutOff(self._state(past, now), self._prompt(assignment, past, now))
-        return Episode(
-            assignment, steps, now.ending, now.text, score, self._env_spec.task_type(assignment.task), cut_off
-        )
+        cut, cut_off = now.ending == "truncated", None
+        final = self._view(past, now) if cut else StateView()
+        if cut and self._needs.critic:
+            cut_off = CutOff(final.state, self._prompt(assignment, past, now))
+        task_type, goal = self._env_spec.task_type(assignment.task), self._prompter.task(steps[0].observation)
+        return Episode(assignment, steps, now.ending, now.text, score, task_type, cut_off, goal, final)
 
     def _prompt(self, assignment: Assignment, past: list[Turn], now: Observation) -> Tokens:
         prompt = self._encode(self._prompter.prompt(past, now))
         require_prompt_fits(len(prompt), assignment.task, self._config)
         return prompt
 
-    def _state(self, past: list[Turn], now: Observation) -> tuple[str, ...]:
-        state = self._prompter.state(past, now)
-        return tuple(state[field] for field in self._config.estimator.state_fields)
+    def _view(self, past: list[Turn], now: Observation) -> StateView:
+        return view_state(self._prompter, past, now, self._config.estimator.state_fields)
 
     async def _act(self, assignment: Assignment, past: list[Turn], now: Observation, version: int) -> Step:
         config, prompter = self._config, self._prompter
@@ -127,7 +129,6 @@ class RolloutLoop:
             action = prompter.command(written)
         return Step(
             observation=now.text,
-            state=self._state(past, now),
             prompt=prompt,
             reply=reply,
             text=text,
@@ -135,7 +136,7 @@ class RolloutLoop:
             malformed=malformed,
             admissible=prompter.admits(action, now),
             version=version,
-            actions=tuple(now.actions),
+            **vars(self._view(past, now)),
         )
 
 

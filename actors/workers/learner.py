@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from actors.workers.base import Actor
 from t2spo_ray.runs.folder import WARMSTART
-from t2spo_ray.types import Episode, Estimates, Metrics
+from t2spo_ray.types import Advantages, Episode, Estimates, Metrics
 
 if TYPE_CHECKING:
     from actors.workers.handles import Handle, Ref
@@ -81,6 +81,10 @@ class LearnerActor(Actor):
         if self._config.run.shared_gpu:
             torch.cuda.empty_cache()
         return metrics
+
+    def advantages(self) -> Advantages:
+        """The advantages of the last update."""
+        return self._learner.advantages
 
     def publish(self) -> tuple["Ref[bytes]", ...]:
         """Put the weights into Ray's object store, and return the buckets' references. Other ranks return none."""

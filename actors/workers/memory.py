@@ -1,16 +1,22 @@
 """The memory actor."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from actors.workers.base import Actor
 from t2spo_ray.method.registry import load_algorithm
+from t2spo_ray.method.runner import load_memory
 from t2spo_ray.monitoring.episode_table import Rows, sample_rows
 from t2spo_ray.monitoring.metrics import credit_metrics, outcome_metrics
-from t2spo_ray.types import Episode, Estimates, Metrics
+from t2spo_ray.types import Advantages, Episode, Estimates, Metrics
 
 if TYPE_CHECKING:
-    from t2spo_ray.method.estimator.memory import Memory
+    import pyarrow as pa
+
+    from t2spo_ray.method.estimator.base import BaseMemory
 
 
 class MemoryActor(Actor):
@@ -19,6 +25,8 @@ class MemoryActor(Actor):
     _held: dict[str, dict[int, Episode]]
     """The episodes that have arrived, by phase and by place in the batch."""
     _encoded: int
+    _scored: "tuple[list[Episode], Estimates, pa.Table]"
+    """The last training batch, until its advantages come."""
 
     def restore(self, checkpoint: str | None) -> None:
         """Drop any episodes held, and put the history back to a checkpoint or to the run's start."""
@@ -38,18 +46,31 @@ class MemoryActor(Actor):
         """
         self._held["eval" if episodes[0].assignment.held_out else "train"].update(enumerate(episodes, start))
         held, size = self._held["train"], self._config.rollout.group_size
-        while self._memory and held.keys() >= {*(places := range(self._encoded, self._encoded + size))}:
-            self._memory.encoder.encode([text for at in places for step in held[at].steps for text in step.state])
+        encoder = self._memory and self._memory.encoder
+        while encoder and held.keys() >= {*(places := range(self._encoded, self._encoded + size))}:
+            encoder.encode([text for at in places for step in held[at].steps for text in step.state])
             self._encoded += size
 
     def score(self, round: int) -> tuple[tuple[list[Episode], Estimates], tuple[Metrics, Rows]]:
         """Score and store the training batch. Returns it with its estimates; and its metrics, with episodes to show."""
         episodes, self._encoded = self._take("train"), 0
         scores = self._memory.score(episodes) if self._memory else Estimates.none(episodes)
-        metrics = self._record("train", round, episodes, scores) | credit_metrics(scores)
+        self._scored = episodes, scores, self._store("train", round, episodes, scores)
+        metrics = outcome_metrics("train", episodes) | credit_metrics(scores)
         if self._memory:
             metrics |= {f"estimator/{key}": value for key, value in self._memory.report.items()}
         return (episodes, scores), (metrics, sample_rows(episodes, scores, self._config.wandb.episodes))
+
+    def record_advantages(self, round: int, advantages: Advantages) -> tuple[Metrics, Rows]:
+        """Store the scored batch again, with its advantages. Returns its credit's metrics, and episodes to show."""
+        from t2spo_ray.runs.episode_file import encode_steps
+
+        episodes, scores, steps = vars(self).pop("_scored")
+        if advantages.credit is not None:
+            note = np.where(advantages.credit == 0, "tied", "")
+            scores = replace(scores, credit=advantages.credit, mask=advantages.credit != 0, note=note)
+        self._run.store.write(self._run.episodes("train", round), encode_steps(steps, scores, advantages.per_step))
+        return credit_metrics(scores), sample_rows(episodes, scores, self._config.wandb.episodes)
 
     def prepare_snapshot(self) -> None:
         """Build the next snapshot, while the learner works."""
@@ -59,7 +80,8 @@ class MemoryActor(Actor):
     def record_evaluation(self, round: int) -> Metrics:
         """Store an evaluation's episodes, and return their metrics. They never reach the estimator."""
         episodes = self._take("eval")
-        return self._record("eval", round, episodes, Estimates.none(episodes))
+        self._store("eval", round, episodes, Estimates.none(episodes))
+        return outcome_metrics("eval", episodes)
 
     def save(self, checkpoint: str) -> None:
         """Write the history into a checkpoint's draft."""
@@ -68,20 +90,18 @@ class MemoryActor(Actor):
                 self._memory.save(folder)
 
     @cached_property
-    def _memory(self) -> "Memory | None":
+    def _memory(self) -> "BaseMemory | None":
         if not self._job.needs.estimator:
             return None
-        from t2spo_ray.method.estimator.memory import Memory
-
         config = self._job.inputs.localize(self._config, "estimator.encoder", "estimator.checkpoint", "algorithm.name")
-        return Memory(config.estimator, config.credit, self._device, load_algorithm(config.algorithm))
+        return load_memory(config, load_algorithm(config.algorithm), self._device)
 
     def _take(self, phase: str) -> list[Episode]:
         held, self._held[phase] = self._held[phase], {}
         return [held[place] for place in sorted(held)]
 
-    def _record(self, phase: str, round: int, episodes: list[Episode], scores: Estimates) -> Metrics:
-        from t2spo_ray.runs.episode_file import encode_episodes
+    def _store(self, phase: str, round: int, episodes: list[Episode], scores: Estimates) -> "pa.Table":
+        from t2spo_ray.runs.episode_file import encode_steps, step_table
 
-        self._run.store.write(self._run.episodes(phase, round), encode_episodes(episodes, scores))
-        return outcome_metrics(phase, episodes)
+        self._run.store.write(self._run.episodes(phase, round), encode_steps(steps := step_table(episodes), scores))
+        return steps

@@ -26,7 +26,7 @@ class Expert:
 
     def __init__(self, first: Observation, rng: random.Random) -> None:
         room, _, sentence = first.text.partition("Your task is to: ")
-        self._task_type, self._item, self._target = _parse_task(sentence.strip())
+        self._task_type, self._item, self._target = parse_task(sentence.strip())
         self._rng = rng
         self._receptacles: list[str] = re.findall(_NAME, room)
         rng.shuffle(self._receptacles)
@@ -152,7 +152,8 @@ def _kind(name: str) -> str:
     return name.partition(" ")[0]
 
 
-def _parse_task(sentence: str) -> tuple[str, str, str]:
+def parse_task(sentence: str) -> tuple[str, str, str]:
+    """A task's type, its object and its destination."""
     for task_type, templates in SENTENCES.items():
         for template in templates:
             pattern = template.replace(".", r"\.").format(item=r"(\w+)", target=r"(\w+)")

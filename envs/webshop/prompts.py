@@ -44,6 +44,13 @@ class WebShopPrompter(Prompter):
         chosen = Trail.of(past).chosen
         return [f"{name}: {chosen.get(name, 'not chosen')}" for name in offered]
 
+    def identity(self, past: Sequence[Turn], now: Observation) -> str:
+        """The page, and within a product's pages which product it is and the options chosen."""
+        if SEARCH in now.actions or pages.results(now) is not None:
+            return self.scene(now.text)
+        trail = Trail.of(past)
+        return repr((self.scene(now.text), trail.opened[-1:], sorted(trail.chosen.items())))
+
     def recent(self, past: Sequence[Turn], now: Observation) -> list[Turn]:
         """The last turns, with no page shown twice, since one can list hundreds of options."""
         later, turns = self.scene(now.text), []

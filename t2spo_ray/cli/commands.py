@@ -1,6 +1,7 @@
 """The commands. Each reads its config first and imports the rest after, so that a typing error costs no wait."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -33,7 +34,7 @@ Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders."
 Round = Annotated[int | None, typer.Option(min=0, help="A checkpoint's round; 0 is the start. Default: the last.")]
 
 study = typer.Typer(
-    help="Measure the estimator or the credit on recorded episodes.", no_args_is_help=True, rich_markup_mode=None
+    help="Screen algorithms, or measure the estimator or the credit.", no_args_is_help=True, rich_markup_mode=None
 )
 app.add_typer(study, name="study")
 
@@ -235,6 +236,34 @@ def credit(
     from t2spo_ray.cli import studies
 
     typer.echo(studies.credit(runs, overrides))
+
+
+@study.command()
+def rules(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[ALGORITHM]... [KEY=VALUE]...",
+            help="Built-in names or FILE.py:NAME (default: grpo gigpo graph t2spo-graph), then overrides for all. "
+            "Give one its own in quotes: 'graph learner.lr=0.4'.",
+            show_default=False,
+        ),
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs of each algorithm, from run.seed on.")] = 5,
+    groups: Annotated[str, typer.Option(help="Group sizes, with commas between. Default: 4.")] = "",
+    jobs: Annotated[int, typer.Option(min=1, help="Runs at a time.")] = 1,
+    plot: Annotated[Path, typer.Option(help="An .svg, .png or .pdf file to write.")] = Path("rules.svg"),
+) -> None:
+    """Screen algorithms with a log-linear ALFWorld player, in seconds a run."""
+    overrides = [each for each in arguments or [] if re.match(r"[\w.]+\s*=", each)]
+    arms = [each for each in arguments or [] if each not in overrides] or ["grpo", "gigpo", "graph", "t2spo-graph"]
+    sizes = [int(size) if size.strip().isdecimal() else 0 for size in groups.split(",") if groups]
+    if not all(sizes):
+        raise ConfigError("give --groups as numbers above 0, such as 4,8")
+    require_own_packages()
+    from t2spo_ray.cli.rules import rules
+
+    typer.echo(rules(arms, overrides, seeds, sizes, jobs, plot))
 
 
 def main() -> None:

@@ -31,10 +31,11 @@ def estimator(sources: Sequence[str], overrides: Sequence[str], sizes: Sequence[
     errors = study(successes, config.estimator, sizes, seeds)
     rows = [[name, *(f"{over_seeds(errors[size][name]):.2f}" for size in errors)] for name in errors[sizes[0]]]
     used = describe_estimator(config.estimator.model_copy(update={"name": "tabpfn"}))
+    state = f"{', '.join(fields)}; {config.estimator.svd_dims} components; counters {config.estimator.counters}"
     return (
         f"{table(['regressor', *(f'M = {size} rows' for size in errors)], rows)}\n\n"
         f"Mean absolute error in steps, with 95% intervals over {seeds} splits by task of {len(successes)} successes.\n"
-        f"State: {', '.join(fields)}; {config.estimator.svd_dims} components; counters {config.estimator.counters}.\n"
+        f"State: {'word counts' if config.estimator.features == 'words' else state}.\n"
         f"Checkpoint by {used['maker']}, revision {used['revision'] or 'none'}, SHA-256 {used['sha256']}."
     )
 

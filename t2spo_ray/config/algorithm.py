@@ -35,7 +35,8 @@ class AlgorithmConfig(Section):
     """The advantage and the policy loss."""
 
     name: str = "t2spo"
-    """A [built-in algorithm](method.md#algorithms), or your own as `FILE.py:CLASS` or `FILE.py:FUNCTION`."""
+    """A [built-in algorithm](method.md#algorithms), or your own as `FILE.py:CLASS` or `FILE.py:FUNCTION`.
+    `auto` is `t2spo-graph`, or `t2spo` if a key of `credit` is set."""
     options: dict[str, Any] = Field({})
     """The algorithm's own settings."""
     feedback: Literal["success", "score"] = "success"

@@ -22,6 +22,8 @@ class EstimatorConfig(Resources):
     """The checkpoint's hash. Required with `hf://`; the two named checkpoints have theirs built in."""
     ensemble: int | None = Field(None, ge=1)
     """TabPFN's `n_estimators`. Unset: the checkpoint's own."""
+    features: Literal["auto", "encoder", "words"] = "auto"
+    """Embeddings of `state_fields`, or counts of the task's words. `auto`: words only for `t2spo-graph`."""
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The frozen sentence-transformers model, by name or folder."""
     encoder_revision: str | None = None
@@ -33,15 +35,19 @@ class EstimatorConfig(Resources):
     counters: Literal["before_svd", "after_svd"] = "before_svd"
     """Where the step index and the round join the features."""
     history_rows: int = Field(4096, ge=2)
-    """The bound on the success history."""
+    """The bound on the history."""
     min_support: int = Field(256, ge=2)
-    """Rows that the history needs before any credit is given."""
+    """Labelled states that the history needs before the estimator predicts."""
     seed_episodes: str | None = None
     """A run folder, or a file of recorded episodes, whose training successes start the history."""
     svd_dims: int = Field(32, ge=1)
     """Components kept."""
     max_distance: float = Field(100.0, gt=0)
     """Predictions are clipped to between 0 and this."""
+
+    def uses_encoder(self, *, for_prior: bool) -> bool:
+        """Whether the features are the encoder's: `features`, with `auto` resolved."""
+        return not for_prior if self.features == "auto" else self.features == "encoder"
 
     @model_validator(mode="after")
     def _support_is_reachable(self) -> Self:

@@ -123,6 +123,9 @@ def _merge(below: Tree, above: Tree) -> Tree:
 
 
 def _validate(tree: Tree) -> Config:
+    if isinstance(algorithm := tree.get("algorithm"), dict) and algorithm.get("name") == "auto":
+        # Whoever sets a key of `credit` means the algorithm that reads it.
+        tree = _merge(tree, {"algorithm": {"name": "t2spo" if tree.get("credit") else "t2spo-graph"}})
     try:
         return Config.model_validate(tree)
     except ValidationError as error:

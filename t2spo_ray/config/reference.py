@@ -1,6 +1,7 @@
 """The manual's table of config keys. `python -m t2spo_ray.config.reference` writes it to docs/configuration.md."""
 
 import json
+from operator import attrgetter
 from pathlib import Path
 
 from t2spo_ray.config import Config
@@ -14,8 +15,8 @@ def with_keys(page: str) -> str:
     lines = ["", "Generated from [the types](../t2spo_ray/config), which also have the bounds.", ""]
     lines += ["| key | default | meaning |", "|---|---|---|"]
     for key, field in fields(Config).items():
-        default = json.dumps(field.default, separators=(",", ":")).replace('"', "")
-        lines.append(f"| `{key}` | `{default}` | {field.description} |")
+        default = json.dumps(attrgetter(key)(Config()), separators=(",", ":")).replace('"', "")
+        lines.append(f"| `{key}` | `{default}` | {' '.join(str(field.description).split())} |")
     return page.partition(HEADING)[0] + HEADING + "\n".join(lines) + "\n"
 
 

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from t2spo_ray.config.algorithm import AlgorithmConfig, CreditConfig
 from t2spo_ray.config.base import Section
@@ -12,6 +12,9 @@ from t2spo_ray.config.learner import LearnerConfig, WarmstartConfig
 from t2spo_ray.config.model import TINY, ModelConfig
 from t2spo_ray.config.rollout import EvalConfig, RolloutConfig
 from t2spo_ray.config.run import RunConfig, WandbConfig
+
+CAUTIOUS_CREDIT = {"weight": 0.5, "gate_by": "skill"}
+"""A run's defaults. `CreditConfig()` by itself is the bare formula, which can ruin a policy (docs/method.md)."""
 
 
 class Config(Section):
@@ -23,11 +26,16 @@ class Config(Section):
     rollout: RolloutConfig = RolloutConfig()
     eval: EvalConfig = EvalConfig()
     algorithm: AlgorithmConfig = AlgorithmConfig()
-    credit: CreditConfig = CreditConfig()
+    credit: CreditConfig = CreditConfig.model_validate(CAUTIOUS_CREDIT)
     estimator: EstimatorConfig = EstimatorConfig()
     learner: LearnerConfig = LearnerConfig()
     warmstart: WarmstartConfig = WarmstartConfig()
     wandb: WandbConfig = WandbConfig()
+
+    @field_validator("credit", mode="before")
+    @classmethod
+    def _cautious_unless_told(cls, given: object) -> object:
+        return CAUTIOUS_CREDIT | given if isinstance(given, dict) else given
 
     @property
     def held_out_split(self) -> str:

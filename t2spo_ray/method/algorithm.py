@@ -19,6 +19,8 @@ class Needs:
     """Fills `Batch.estimates`."""
     critic: bool = False
     """Fills `Batch.values` and `Batch.bootstrap_values`, and makes the likelihood ratio one for each turn."""
+    prior: bool = False
+    """With `estimator`: it learns `history_labels` as state values, and fills `Estimates.prior` and nothing else."""
 
 
 class Algorithm(ABC):
@@ -46,6 +48,6 @@ class Algorithm(ABC):
         """What the estimator should learn to predict for each step's state; NaN keeps a step out of the history.
 
         The batch has the snapshot's predictions, but no credit yet. The default is T2SPO's label: the steps left, in
-        successful episodes.
+        successful episodes. For a prior it is also asked without predictions, for labels that can test them.
         """
         return steps_to_success(batch.episodes)

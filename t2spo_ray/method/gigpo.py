@@ -6,8 +6,8 @@ import numpy as np
 
 from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.method.algorithm import Algorithm, Needs
-from t2spo_ray.method.outcome import discounted_sums, outcome_advantage, outcomes, penalties, standardized
-from t2spo_ray.types import Advantages, Batch, Episode, Floats, episode_lengths
+from t2spo_ray.method.outcome import discounted_sums, outcome_advantage, penalties, standardized, step_rewards
+from t2spo_ray.types import Advantages, Batch, Episode, Floats
 
 
 class GiGPO(Algorithm):
@@ -27,8 +27,7 @@ class T2SPOGiGPO(GiGPO):
 
 def anchor_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
     """GiGPO's step advantage: a step's return beside those of its group's steps that had the same observation."""
-    reward = np.zeros(sum(lengths := episode_lengths(episodes)))
-    reward[np.cumsum(lengths) - 1] = outcomes(episodes, config)
+    reward = config.success_reward * step_rewards(episodes, config)
     returns = discounted_sums(reward, episodes, config.gigpo.gamma) - penalties(episodes, config)
     anchors = defaultdict(list)
     for index, key in enumerate((each.assignment.group, step.observation) for each in episodes for step in each.steps):

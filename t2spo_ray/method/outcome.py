@@ -14,6 +14,16 @@ def outcomes(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
     return config.success_reward * np.array(results, float)
 
 
+def step_rewards(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
+    """The reward of each step, where a success is worth 1. An episode's add up to its success, or to its score."""
+    parts = [np.zeros(0)]
+    for episode in episodes:
+        by_score = config.feedback == "score"
+        parts.append(rewards := np.array([step.reward if by_score else 0 for step in episode.steps], float))
+        rewards[-1] = episode.score - rewards[:-1].sum() if by_score else episode.success
+    return np.concatenate(parts)
+
+
 def penalties(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
     """What each step loses for a malformed reply."""
     return config.malformed_penalty * np.array([step.malformed for each in episodes for step in each.steps], float)

@@ -18,6 +18,8 @@ ALGORITHMS = {
     "t2spo": "t2spo_ray.method.grpo:T2SPO",
     "t2spo-gigpo": "t2spo_ray.method.gigpo:T2SPOGiGPO",
     "t2spo-ppo": "t2spo_ray.method.ppo:T2SPOPPO",
+    "t2spo-graph": "t2spo_ray.method.graph:T2SPOGraph",
+    "graph": "t2spo_ray.method.graph:Graph",
     "grpo": "t2spo_ray.method.grpo:GRPO",
     "gigpo": "t2spo_ray.method.gigpo:GiGPO",
     "ppo": "t2spo_ray.method.ppo:PPO",
@@ -71,7 +73,8 @@ def checked_advantages(algorithm: Algorithm, batch: Batch) -> Advantages:
         metrics = {key: float(value) for key, value in result.metrics.items()}
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{name} gave a metric that is no number: {error}") from error
-    return replace(result, per_step=one_for_each_step(result.per_step, batch, name), metrics=metrics)
+    credit = None if result.credit is None else one_for_each_step(result.credit, batch, f"{name}'s credit")
+    return replace(result, credit=credit, per_step=one_for_each_step(result.per_step, batch, name), metrics=metrics)
 
 
 def one_for_each_step(values: Floats, batch: Batch, origin: str) -> Floats:

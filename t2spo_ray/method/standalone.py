@@ -1,45 +1,112 @@
-"""Step credit for episodes from any trainer."""
+"""Advantages and step credit for the episodes of any trainer."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from t2spo_ray.config import CreditConfig, EstimatorConfig
-from t2spo_ray.types import NO_REPLY, Assignment, Ending, Episode, Floats, Step
+from t2spo_ray.config import Config, CreditConfig, EnvConfig, EstimatorConfig
+from t2spo_ray.config.loading import load_config
+from t2spo_ray.errors import ConfigError, DataError
+from t2spo_ray.method.runner import AlgorithmRunner
+from t2spo_ray.method.trajectory import Trajectory, as_episodes
+from t2spo_ray.types import Episode, Floats, Metrics, episode_lengths
 
-DEEDS = 10
+FORMAT, STATE = 1, "algorithm.json"
+TRAINER_ONLY = {
+    "estimator": ("cpus", "threads", "resources", "seed_episodes"),
+    "algorithm": ("clip", "dual_clip", "kl", "entropy", "importance_cap", "malformed_penalty", "ppo"),
+}
+"""Keys that only our own trainer could act on."""
 
 
-@dataclass(frozen=True)
-class Trajectory:
-    """One episode from any trainer, as text."""
+def make_algorithm(name: str, overrides: Sequence[str] = ()) -> "StandaloneAlgorithm":
+    """An algorithm that needs no critic, for use in any trainer.
 
-    task: str
-    """The task, in words."""
-    observations: Sequence[str]
-    """The one before each action, and the one after the last."""
-    actions: Sequence[str]
-    ending: Ending
-    """`success`, `failure`, or `truncated` by a step limit."""
-    states: Sequence[Sequence[str]] | None = None
-    """Texts that describe the state before each action. Unset: the task, the last ten actions and the observation."""
+    `overrides` are `key=value` texts as on the command line, for keys of `algorithm`, `credit` and `estimator`.
+    """
+    if isinstance(overrides, str):
+        raise ConfigError(f"overrides must be a list of key=value texts, such as [{overrides!r}]")
+    # A trajectory without rewards has its success as its score, so this differs only where rewards are given.
+    config = load_config(None, ["algorithm.feedback=score", *overrides, f"algorithm.name={name}"])
+    if others := [
+        each for each in overrides if not each.strip().startswith(("algorithm", "credit", "estimator", "env.window"))
+    ]:
+        raise ConfigError(f"{others[0]} is a setting of `t2spo train`, and would have no effect here. Remove it")
+    return StandaloneAlgorithm(config)
 
-    def __post_init__(self) -> None:
-        steps = len(self.actions)
-        if not steps or len(self.observations) != steps + 1 or isinstance(self.actions, str):
-            raise ValueError(
-                f"need a list of actions and one more observation, not {steps} and {len(self.observations)}"
-            )
-        if self.ending not in ("success", "failure", "truncated"):
-            raise ValueError(f"ending must be success, failure or truncated, not {self.ending!r}")
-        if self.states is not None and (len(self.states) != steps or any(isinstance(s, str) for s in self.states)):
-            raise ValueError(f"states must have a list of texts for each of the {steps} actions")
+
+class StandaloneAlgorithm:
+    """An algorithm with its estimator, which keeps the history between calls. `make_algorithm` makes one."""
+
+    def __init__(self, config: Config) -> None:
+        _refuse_trainer_keys(config)
+        self.config, self._runner = config, AlgorithmRunner(config, _device(config.estimator))
+        self._rounds = _Rounds(config.estimator, config.env.window)
+
+    @property
+    def metrics(self) -> Metrics:
+        """About the last batch, under `algorithm/` and `estimator/`."""
+        return self._runner.metrics
+
+    def advantages(self, batch: Sequence[Trajectory]) -> list[Floats]:
+        """Each step's advantage, as an array for each trajectory. Call it once a round, with all its episodes."""
+        if not (episodes := self._rounds.next(batch)):
+            return []
+        return _by_episode(self._runner.advantages(episodes).per_step, episodes)
+
+    def seed(self, batch: Sequence[Trajectory]) -> None:
+        """Start the history from earlier episodes, without scoring them."""
+        if not self._runner.memory:
+            raise ConfigError(f"{self.config.algorithm.name} has no history to seed")
+        if episodes := self._rounds.episodes(batch):
+            self._runner.memory.seed(episodes)
+
+    def save(self, folder: str | Path) -> None:
+        """Write all that later calls depend on into a folder, beside your trainer's checkpoint."""
+        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder) as draft:
+            if self._runner.memory:
+                self._runner.memory.save(Path(draft))
+            state = {
+                "format": FORMAT,
+                "round": self._rounds.round,
+                "texts": self._rounds.texts,
+                "settings": self._settings(),
+            }
+            Path(draft, STATE).write_text(json.dumps(state))
+            for file in Path(draft).iterdir():
+                file.replace(folder / file.name)
+
+    def restore(self, folder: str | Path) -> None:
+        """Go on from what `save` wrote. The algorithm and the features must be the same."""
+        try:
+            state = json.loads(Path(folder, STATE).read_bytes())
+            if state["format"] != FORMAT:
+                raise DataError(f"{folder} has format {state['format']}, and this release reads {FORMAT}")
+            saved, round, texts = state["settings"], state["round"], state["texts"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise DataError(f"{folder} holds no saved algorithm: {error!r}") from error
+        if changed := [key for key, value in self._settings().items() if saved.get(key) != value]:
+            raise ConfigError(f"{folder} was saved with {changed[0]}={saved.get(changed[0])}. Use that again")
+        if self._runner.memory:
+            self._runner.memory.restore(Path(folder))
+        self._rounds.round, self._rounds.texts = round, texts
+
+    def _settings(self) -> dict[str, object]:
+        """The settings that give the history its meaning."""
+        estimator = self.config.estimator.model_dump(mode="json", include={"features", "encoder", "state_fields"})
+        algorithm = self.config.algorithm.model_dump(mode="json", include={"name", "feedback"})
+        return {f"algorithm.{key}": each for key, each in algorithm.items()} | {
+            f"estimator.{key}": each for key, each in estimator.items()
+        }
 
 
 class Creditor:
-    """T2SPO's credit for the episodes of any trainer. It keeps the success history between calls.
+    """T2SPO's credit alone, for the episodes of any trainer. It keeps the success history between calls.
 
     The options are the keys of `estimator`, such as `checkpoint` and `min_support`.
     """
@@ -47,25 +114,59 @@ class Creditor:
     def __init__(self, credit: CreditConfig | None = None, device: str = "cpu", **options: Any) -> None:
         from t2spo_ray.method.estimator.memory import Memory
 
-        self.memory = Memory(EstimatorConfig(**options), credit or CreditConfig(), device)
-        self._round, self._fields = 0, set[int]()
+        config = EstimatorConfig(**options)
+        _refuse_trainer_keys(Config(estimator=config))
+        self.memory = Memory(config, credit or CreditConfig(), _device(config) if device == "cpu" else device)
+        self._rounds = _Rounds(config, EnvConfig().window)
 
     def score(self, batch: Sequence[Trajectory]) -> list[Floats]:
         """Each step's credit, to add to its advantage. Call it once a round, with all its training episodes."""
-        episodes = [_episode(trajectory, self._round + 1) for trajectory in batch]
-        if len(fields := self._fields | {len(step.state) for episode in episodes for step in episode.steps}) > 1:
-            raise ValueError(f"every state must have the same number of texts, not {sorted(fields)}")
-        credit = self.memory.score(episodes).credit
-        self._round, self._fields = self._round + 1, fields
-        return np.split(credit, np.cumsum([len(episode.steps) for episode in episodes], dtype=int))[:-1]
+        episodes = self._rounds.next(batch)
+        return _by_episode(self.memory.score(episodes).credit, episodes)
 
 
-def _episode(trajectory: Trajectory, round: int) -> Episode:
-    steps = []
-    for at, (seen, action) in enumerate(zip(trajectory.observations, trajectory.actions, strict=False)):
-        deeds = ", ".join(trajectory.actions[max(0, at - DEEDS) : at]) or "nothing"
-        state = tuple(trajectory.states[at]) if trajectory.states else (trajectory.task, deeds, seen)
-        steps.append(Step(seen, state, NO_REPLY.ids, NO_REPLY, "", action, False, True, 0))
-    return Episode(
-        Assignment(trajectory.task, round, 0, 0, 0, 1.0), steps, trajectory.ending, trajectory.observations[-1]
-    )
+class _Rounds:
+    """Numbers the batches, and checks that their states keep one shape."""
+
+    def __init__(self, config: EstimatorConfig, window: int) -> None:
+        self._config, self._window = config, window
+        self.round, self.texts = 0, 0
+
+    def next(self, batch: Sequence[Trajectory]) -> list[Episode]:
+        episodes = self.episodes(batch, self.round + 1)
+        self.round += 1
+        return episodes
+
+    def episodes(self, batch: Sequence[Trajectory], round: int = 0) -> list[Episode]:
+        fields, batch = self._config.state_fields, [*batch]
+        if fields != EstimatorConfig().state_fields and any(each.states is not None for each in batch):
+            raise ConfigError("estimator.state_fields and Trajectory.states both describe the states. Give only one")
+        episodes = as_episodes(batch, round, fields, self._window)
+        if len(counts := {self.texts, *(len(step.state) for each in episodes for step in each.steps)} - {0}) > 1:
+            raise ValueError(f"every state must have the same number of texts, not {sorted(counts)}")
+        self.texts = max(counts, default=0)
+        return episodes
+
+
+def _by_episode(values: Floats, episodes: list[Episode]) -> list[Floats]:
+    return np.split(values, np.cumsum(episode_lengths(episodes), dtype=int))[:-1]
+
+
+def _refuse_trainer_keys(config: Config) -> None:
+    for name, keys in TRAINER_ONLY.items():
+        section, default = getattr(config, name), getattr(Config(), name)
+        if key := next((key for key in keys if getattr(section, key) != getattr(default, key)), None):
+            instead = ", and give those episodes to make_algorithm(...).seed" if key == "seed_episodes" else ""
+            raise ConfigError(
+                f"{name}.{key} is a setting of `t2spo train`, and would have no effect here. Remove it{instead}"
+            )
+
+
+def _device(config: EstimatorConfig) -> str:
+    if not config.gpus:
+        return "cpu"
+    import torch
+
+    if not torch.cuda.is_available():
+        raise ConfigError("estimator.gpus is set, and this machine has no GPU that torch can use. Set it to 0")
+    return "cuda"

@@ -7,6 +7,8 @@ from t2spo_ray.types import NOTES, Episode, Estimates, Metrics
 MAX_INADMISSIBLE = 0.5
 MAX_SAMPLER_GAP = 0.1
 MIN_SKILL_LABELS = 100
+MIN_CORRELATION_GROUPS = 32
+MAX_INDISTINCT = 0.95
 
 
 def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
@@ -64,7 +66,18 @@ def warnings(metrics: Metrics) -> dict[str, str]:
         )
     if metrics.get("estimator/skill_labels", 0) >= MIN_SKILL_LABELS and metrics["estimator/skill"] <= 0:
         found["estimator/skill"] = (
-            "the estimator predicts recent successes no better than a constant does (estimator/skill), so its credit "
-            "may be noise. credit.gate_by=skill holds it back; `t2spo study estimator` compares other state texts"
+            "the estimator predicts recent successes no better than the step index does (estimator/skill), so its "
+            "credit may be noise. credit.gate_by=skill holds it back; `t2spo study estimator` compares other features"
+        )
+    if metrics.get("estimator/correlation_groups", 0) >= MIN_CORRELATION_GROUPS and not metrics["estimator/trust"]:
+        found["estimator/trust"] = (
+            "the estimator has shown no skill (estimator/trust is 0), so the advantages are those of "
+            "algorithm.name=graph. The other estimator.features may suit this environment better"
+        )
+    if (share := metrics.get("estimator/indistinct", 0)) > MAX_INDISTINCT:
+        found["estimator/indistinct"] = (
+            f"the estimator cannot tell states apart: {share:.0%} of the steps that changed the observation left its "
+            "features as they were (estimator/indistinct). Change estimator.features or estimator.state_fields, or "
+            "have the environment's Prompter describe the state"
         )
     return found

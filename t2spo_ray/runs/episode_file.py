@@ -11,9 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from t2spo_ray.errors import DataError
-from t2spo_ray.types import Assignment, CutOff, Episode, Estimates, Reply, Step
+from t2spo_ray.types import Assignment, CutOff, Episode, Estimates, Floats, Reply, StateView, Step
 
-FORMAT_KEY, FORMAT = b"t2spo.episodes.format", b"1"
+FORMAT_KEY, FORMAT = b"t2spo.episodes.format", b"2"
+READABLE = (b"1", FORMAT)
+ESTIMATES = ("distance", "mask", "credit", "note")
 SCHEMA = pa.schema(
     {
         "task": pa.string(),
@@ -46,6 +48,15 @@ SCHEMA = pa.schema(
         "mask": pa.bool_(),
         "credit": pa.float64(),
         "note": pa.string(),
+        "goal": pa.string(),
+        "deeds": pa.list_(pa.string()),
+        "key": pa.string(),
+        "reward": pa.float64(),
+        "final": pa.struct(
+            {name: pa.list_(pa.string()) for name in ("state", "actions", "deeds")} | {"key": pa.string()}
+        ),
+        "prior": pa.float64(),
+        "advantage": pa.float64(),
     },
     metadata={FORMAT_KEY: FORMAT},
 )
@@ -53,10 +64,15 @@ SCHEMA = pa.schema(
 
 def encode_episodes(episodes: list[Episode], scores: Estimates) -> bytes:
     """The content of a Parquet file that holds these episodes and their estimates."""
+    return encode_steps(step_table(episodes), scores)
+
+
+def step_table(episodes: list[Episode]) -> pa.Table:
+    """A row for each step, with nothing yet in the columns of the estimates and the advantage."""
     rows = []
     for episode in episodes:
         shared = asdict(episode.assignment) | {"ending": episode.ending, "score": episode.score}
-        shared["task_type"] = episode.task_type
+        shared |= {"task_type": episode.task_type, "goal": episode.goal}
         after = [step.observation for step in episode.steps[1:]] + [episode.final_observation]
         rows += [
             {
@@ -75,15 +91,29 @@ def encode_episodes(episodes: list[Episode], scores: Estimates) -> bytes:
                 "reply_ids": step.reply.ids,
                 "logprobs": step.reply.logprobs,
                 "allowed": step.reply.allowed,
+                "deeds": step.deeds,
+                "key": step.key,
+                "reward": step.reward,
             }
             for index, step in enumerate(episode.steps)
         ]
+        if episode.ending == "truncated":
+            rows[-1]["final"] = vars(episode.final)
         if episode.cut_off:
             rows[-1].update(cut_off_state=episode.cut_off.state, cut_off_prompt_ids=episode.cut_off.prompt)
-    for name, values in vars(scores).items():
-        for row, value in zip(rows, values.tolist(), strict=True):
-            row[name] = value
-    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), content := io.BytesIO(), compression="zstd")
+    return pa.Table.from_pylist(rows, SCHEMA)
+
+
+def encode_steps(steps: pa.Table, scores: Estimates, advantage: Floats | None = None) -> bytes:
+    """The content of a Parquet file: a `step_table`, with the estimates and any advantages filled in."""
+    filled = {name: getattr(scores, name) for name in ESTIMATES}
+    filled |= {"prior": scores.prior and scores.prior.before, "advantage": advantage}
+    for name, values in filled.items():
+        if values is not None:
+            steps = steps.set_column(
+                SCHEMA.get_field_index(name), SCHEMA.field(name), pa.array(values, SCHEMA.field(name).type)
+            )
+    pq.write_table(steps, content := io.BytesIO(), compression="zstd")
     return content.getvalue()
 
 
@@ -91,7 +121,7 @@ def read_episodes(file: Path | bytes, origin: str = "") -> tuple[list[Episode], 
     """The episodes and estimates in a file, given by its path, or by its content and a name for errors."""
     table = read_steps(file, origin)
     groups = groupby(table.to_pylist(), key=lambda row: (row["group"], row["member"]))
-    distance, mask, credit, note = (table[field.name].to_numpy() for field in fields(Estimates))
+    distance, mask, credit, note = (table[name].to_numpy() for name in ESTIMATES)
     return [_episode([*rows]) for _, rows in groups], Estimates(distance, mask, credit, note.astype(str))
 
 
@@ -99,13 +129,17 @@ def read_steps(file: Path | bytes, origin: str = "", columns: list[str] | None =
     """The file's table, with a row for each step: all its columns, or those named."""
     try:
         with pq.ParquetFile(io.BytesIO(file) if isinstance(file, bytes) else file) as parquet:
-            if (found := (parquet.schema_arrow.metadata or {}).get(FORMAT_KEY, b"none")) != FORMAT:
+            if (found := (parquet.schema_arrow.metadata or {}).get(FORMAT_KEY, b"none")) not in READABLE:
                 raise DataError(
-                    f"{origin or file!s} has episode format {found.decode()}, and this release reads {FORMAT.decode()}"
+                    f"{origin or file!s} has episode format {found.decode()}, and this release reads 1 and 2"
                 )
-            return parquet.read(columns)
+            table = parquet.read(columns)
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"cannot read the episode file {origin or file!s}: {error}") from error
+    for name in columns or SCHEMA.names:
+        if name not in table.column_names:  # format 1 has fewer
+            table = table.append_column(SCHEMA.field(name), pa.nulls(len(table), SCHEMA.field(name).type))
+    return table
 
 
 def _episode(rows: list[dict[str, Any]]) -> Episode:
@@ -121,6 +155,9 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
             admissible=row["admissible"],
             version=row["version"],
             actions=tuple(row["actions"]),
+            deeds=tuple(row["deeds"] or ()),
+            key=row["key"] or "",
+            reward=(row["score"] if row is rows[-1] else 0.0) if row["reward"] is None else row["reward"],
         )
         for row in rows
     ]
@@ -128,6 +165,17 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
     if last["cut_off_state"]:
         cut_off = CutOff(tuple(last["cut_off_state"]), np.array(last["cut_off_prompt_ids"], np.int32))
     assignment = Assignment(**{field.name: last[field.name] for field in fields(Assignment)})
+    final = StateView()
+    if stored := last["final"]:
+        final = StateView(tuple(stored["state"]), tuple(stored["actions"]), tuple(stored["deeds"]), stored["key"])
     return Episode(
-        assignment, steps, last["ending"], last["next_observation"], last["score"], last["task_type"], cut_off
+        assignment,
+        steps,
+        last["ending"],
+        last["next_observation"],
+        last["score"],
+        last["task_type"],
+        cut_off,
+        last["goal"] or "",
+        final,
     )

@@ -1,6 +1,7 @@
 """The rules for resuming: which settings and files may differ from those that a run began with."""
 
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Any
 
 from t2spo_ray.config import Config
@@ -14,6 +15,7 @@ FIXED = {
         "algorithm.name",
         "estimator.name",
         "estimator.checkpoint",
+        "estimator.features",
         "estimator.encoder",
         "estimator.encoder_revision",
         "estimator.state_fields",
@@ -33,6 +35,10 @@ CONTENTS = {
     "env.data": "env.tasks_sha256",
 }
 """Keys that name files, and where the manifest has their hash."""
+DEFAULTS = 2
+"""The version of the defaults, which the manifest records. Runs of version 1 have none."""
+NEW_DEFAULTS = {"algorithm.name": "t2spo-graph", "credit.weight": 0.5, "credit.gate_by": "skill"}
+"""The values that version 2 gives, by default or in a bundled recipe, where version 1 gave others."""
 
 Changes = dict[str, tuple[object, object]]
 
@@ -45,6 +51,18 @@ def with_saved_revisions(config: Config, saved: Config) -> Config:
     if config.estimator.encoder == saved.estimator.encoder and not _is_commit(config.estimator.encoder_revision):
         pins["estimator.encoder_revision"] = saved.estimator.encoder_revision
     return with_settings(config, pins)
+
+
+def with_saved_defaults(config: Config, saved: Config, manifest: Manifest) -> Config:
+    """The config with the saved run's values wherever a default has changed since, so that its command resumes it."""
+    if manifest.get("defaults") == DEFAULTS:
+        return config
+    keys = [
+        key
+        for key, new in NEW_DEFAULTS.items()
+        if attrgetter(key)(config) == new and key not in config.run.accept_changes
+    ]
+    return with_settings(config, {key: attrgetter(key)(saved) for key in keys})
 
 
 def checked_changes(config: Config, saved: Config) -> Changes:

@@ -95,7 +95,8 @@ def plot(found: Sequence[Arm], file: Path) -> None:
                 low, high = 100 * np.array([(point.low, point.high) for point in points]).T
                 axes.fill_between(arm.episodes, low, high, alpha=0.1)
         axes.set(xlabel="training episodes", ylabel="held-out success (%), with 95% intervals")
-        axes.legend(frameon=False)
+        if found:
+            axes.legend(frameon=False)
         try:
             figure.savefig(file, metadata={"Date": None} if file.suffix == ".svg" else None)
         except (OSError, ValueError) as error:

@@ -14,6 +14,7 @@ from t2spo_ray.method.estimator.features import pre_action_states
 from t2spo_ray.method.estimator.history import History, steps_to_success
 from t2spo_ray.method.estimator.regressors import Neighbours, Regressor, Ridge, load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
+from t2spo_ray.method.estimator.words import WordCounts
 from t2spo_ray.modeling.hub import fetch_encoder
 from t2spo_ray.types import Episode
 
@@ -44,12 +45,16 @@ def study(successes: list[Episode], config: EstimatorConfig, sizes: Sequence[int
             "were asked for. Lower --sizes, or give more episodes"
         )
     device = "cuda" if config.gpus else "cpu"
-    encoder = Encoder(fetch_encoder(config).folder, config.encoder_cache, device)
+    features = (
+        WordCounts()
+        if config.features == "words"
+        else Encoder(fetch_encoder(config).folder, config.encoder_cache, device)
+    )
     tabpfn = load_regressor(config.model_copy(update={"name": "tabpfn"}), device)
     errors: Errors = {size: defaultdict(list) for size in sizes}
     for support, queries in splits:
         support, queries = _first(support, max(sizes)), _first(queries, MAX_QUERIES)
-        known, asked = (encoder.rows(pre_action_states(episodes)) for episodes in (support, queries))
+        known, asked = (features.rows(pre_action_states(episodes)) for episodes in (support, queries))
         labels = steps_to_success(queries)
         for size in sizes:
             (history := History(size)).admit(support, known)

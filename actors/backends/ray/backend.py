@@ -112,6 +112,10 @@ class RayBackend:
                 self._prefetched = prefetch
         return self._get(updating)[0]
 
+    def record_advantages(self, round: int) -> tuple[Metrics, Rows]:
+        advantages = self._get([remote(self._ranks[0], LearnerActor.advantages)()])[0]
+        return self._get([remote(self._memory, MemoryActor.record_advantages)(round, advantages)])[0]
+
     def broadcast(self, version: int) -> None:
         # From the object store, each worker loads the weights before its next episode, and none waits for another.
         stored = self._config.transfer == "objects"

@@ -39,6 +39,6 @@ class Audit:
 
     @property
     def skill(self) -> float:
-        """One less the estimator's error over the constant's: 1 is perfect, and 0 is no better or not yet known."""
-        ours, constant, _ = self.errors.sum(axis=0)
-        return float(1 - ours / constant) if constant else 0.0
+        """One less the estimator's error over the step index's: 1 is perfect, and 0 is no better or not known."""
+        ours, _, step_only = self.errors.sum(axis=0)
+        return float(1 - ours / step_only) if step_only else 0.0

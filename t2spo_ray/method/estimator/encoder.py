@@ -1,7 +1,9 @@
 """The frozen text encoder, and the features that it gives a state."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,9 @@ from sentence_transformers import SentenceTransformer
 from t2spo_ray.method.estimator.features import State
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.types import Floats
+
+SPARE_TOKENS = 4
+"""Room for the model's special tokens, and for a word that a cut turns into more tokens."""
 
 
 class Encoder:
@@ -28,7 +33,7 @@ class Encoder:
         """The embedding of each text. Only texts that are not in the cache go through the model."""
         distinct = dict.fromkeys(texts)
         if new := [text for text in distinct if text not in self._cache]:
-            for text, vector in zip(new, self._model.encode(new, show_progress_bar=False), strict=True):
+            for text, vector in zip(new, self._embed(new), strict=True):
                 self._cache[text] = vector.copy()
             self.encoded += len(new)
         vectors = np.stack([self._cache[text] for text in texts])
@@ -54,3 +59,20 @@ class Encoder:
         """For each state, the embeddings of its texts side by side, and then the counters."""
         embeddings = self.encode([text for state in states for text in state.texts]).reshape(len(states), -1)
         return np.hstack([embeddings, [(state.step, state.round) for state in states]], dtype=float)
+
+    def _embed(self, texts: list[str]) -> list[NDArray[np.float32]]:
+        """The embedding of each text: the mean of its pieces', since the model would cut a long text off."""
+        pieces = [self._pieces(text) for text in texts]
+        vectors = self._model.encode([piece for each in pieces for piece in each], show_progress_bar=False)
+        return [each.mean(axis=0) for each in np.split(vectors, np.cumsum([*map(len, pieces)])[:-1])]
+
+    def _pieces(self, text: str) -> list[str]:
+        """The text in pieces of about equal length, each of which fits the model."""
+        room = self._model.max_seq_length - SPARE_TOKENS
+        if len(text.encode(errors="replace")) <= room:
+            return [text]
+        spans = self._model.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        starts = [start for start, _ in spans["offset_mapping"]]
+        count = math.ceil(len(starts) / room)
+        cuts = [0, *(starts[len(starts) * at // count] for at in range(1, count)), len(text)]
+        return [text[start:end] for start, end in pairwise(cuts)]

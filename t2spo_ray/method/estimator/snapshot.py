@@ -1,13 +1,13 @@
-"""A frozen copy of the history that predicts distances."""
+"""A frozen copy of the history that predicts its labels for new states."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from t2spo_ray.config import EstimatorConfig
 from t2spo_ray.method.estimator.features import COUNTERS
-from t2spo_ray.method.estimator.history import History
 from t2spo_ray.method.estimator.regressors import Regressor
 from t2spo_ray.types import Floats
 
@@ -15,6 +15,13 @@ MIN_SCALE = 1e-8
 DECIMALS = 5
 QUERIES_AT_ONCE = 2048
 SPREAD = [0.1, 0.9]
+
+
+class Support(Protocol):
+    """Rows with their labels."""
+
+    features: Floats
+    labels: Floats
 
 
 class Projection:
@@ -37,21 +44,27 @@ class Projection:
 
 
 class Snapshot:
-    """A regressor prompted with the history as it is now. Later changes to the history do not reach it."""
+    """A regressor prompted with the history as it is now. Later changes to the history do not reach it.
 
-    def __init__(self, history: History, regressor: Regressor, config: EstimatorConfig) -> None:
-        self.rows = len(history)
-        self._max_distance = config.max_distance
-        self._project = Projection(history.features, config)
+    Predictions are clipped to `bounds`, by default those of a distance.
+    """
+
+    def __init__(
+        self, history: Support, regressor: Regressor, config: EstimatorConfig, bounds: tuple[float, float] | None = None
+    ) -> None:
+        self.rows = len(history.labels)
+        self._bounds = bounds or (0, config.max_distance)
+        # Counts are few, and each means something by itself.
+        self._project = np.asarray if config.features == "words" else Projection(history.features, config)
         self._mean_label, self._label_spread = history.labels.mean(), np.ptp(np.quantile(history.labels, SPREAD))
         support = self._project(history.features)
         # tabpfn rejects a table whose rows are all the same; the best prediction from one is its mean label.
         self._model = regressor.condition(support, history.labels.copy()) if np.ptp(support, axis=0).any() else None
 
     def predict(self, features: Floats) -> Floats:
-        """The steps from each state to success; NaN where the features or the prediction are not finite."""
+        """The predicted label of each state; NaN where the features or the prediction are not finite."""
         distance = self._ask(features, lambda rows: self._model.predict(rows) if self._model else self._mean_label)
-        return np.where(np.isfinite(distance), distance.clip(0, self._max_distance), np.nan)
+        return np.where(np.isfinite(distance), distance.clip(*self._bounds), np.nan)
 
     def confidence(self, features: Floats) -> Floats:
         """How sure TabPFN is of each row: 0 where its 80% interval is as wide as that of all labels, 1 for a point."""

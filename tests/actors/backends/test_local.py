@@ -13,13 +13,14 @@ from typer.testing import CliRunner
 from actors.driver import launch
 from envs.alfworld import AlfWorld
 from learner.update import Learner
+from t2spo_ray import Trajectory, make_algorithm
 from t2spo_ray.cli.commands import app
 from t2spo_ray.config.loading import bundled
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.gigpo import anchor_advantage
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.registry import ALGORITHMS
-from t2spo_ray.runs.episode_file import read_episodes
+from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from t2spo_ray.runs.folder import RunFolder
 from tests.commands import ROOT, metrics, results, t2spo
 from tests.helpers import SMALL, gap, small
@@ -48,12 +49,12 @@ def test_every_algorithm_trains_and_in_its_own_way(policy, tmp_path):
     weights = set()
     for number, name in enumerate([*ALGORITHMS, OWN]):
         lines = train(policy, folder := tmp_path / str(number), f"algorithm.name={name}", "eval.every=0")
-        assert (lines[-1]["credit/mean_abs"] > 0) == (name.startswith("t2spo") or name == OWN)
+        assert (lines[-1]["credit/mean_abs"] > 0) == (name.startswith("t2spo") or name in ("graph", OWN))
         assert ("policy/value_loss" in lines[-1]) == name.endswith("ppo")
         assert (lines[-1]["credit/cut_off"] > 0) == (name in ("t2spo", "t2spo-gigpo", OWN))
         assert all(line["policy/grad_norm"] > 0 and line["policy/sampler_gap_max"] < 2e-4 for line in lines[1:])
         weights.add((folder / "checkpoints/round-000003/model.safetensors").read_bytes())
-    assert len(weights) == len(ALGORITHMS) + 1
+    assert len(weights) >= len(ALGORITHMS)  # t2spo-graph is graph until its estimator has earned trust
     assert (folder / "algorithm.py").read_bytes() == (ROOT / "examples/centred_credit.py").read_bytes()
 
 
@@ -64,6 +65,33 @@ def test_a_seeded_history_gives_credit_in_round_one_and_ppo_resumes_exactly(poli
     assert 0 < steady[1]["estimator/gate"] < 1
     shutil.copytree(tmp_path / "steady", tmp_path / "cut", ignore=shutil.ignore_patterns("round-000003"))
     assert results(train(policy, tmp_path / "cut", *options, "run.resume=true")) == results(steady)
+
+
+def test_t2spo_graph_resumes_exactly_and_stores_the_advantages_that_any_trainer_would_get(policy, tmp_path):
+    options = ["algorithm.name=t2spo-graph", "eval.every=0", "run.rounds=5", "rollout.tasks=8"]
+    steady = train(policy, tmp_path / "steady", *options, "run.checkpoint_every=3")
+    assert steady[-1]["estimator/trust"] > 0
+    assert steady[-1]["estimator/correlation"] > 0
+    assert "encoder" not in RunFolder(tmp_path / "steady").manifest()
+    shutil.copytree(tmp_path / "steady", tmp_path / "cut", ignore=shutil.ignore_patterns("round-000005"))
+    assert results(train(policy, tmp_path / "cut", *options, "run.resume=true")) == results(steady)
+
+    def trajectory(episode):
+        steps, states = episode.steps, [*episode.steps, episode.final]
+        return Trajectory(
+            episode.goal,
+            [step.observation for step in steps] + [episode.final_observation],
+            [step.action for step in steps],
+            episode.ending,
+            episode.assignment.group,
+            *([getattr(state, field) for state in states] for field in ("actions", "deeds", "key")),
+            [step.reward for step in steps],
+        )
+
+    outside = make_algorithm("t2spo-graph", ["estimator={checkpoint: mini-pfn, min_support: 8, history_rows: 1024}"])
+    for file in sorted((tmp_path / "steady").glob("episodes/train-*")):
+        found = np.concatenate(outside.advantages([*map(trajectory, read_episodes(file)[0])]))
+        assert read_steps(file)["advantage"].to_numpy() == pytest.approx(found, abs=1e-6)
 
 
 def test_eval_repeats_a_runs_own_evaluation_by_task_type(policy, lora):

@@ -18,8 +18,9 @@ from actors.driver import launch
 from learner.update import Learner
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.estimator.checkpoint import NAMED
+from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.monitoring.dashboard import LAYOUT
-from t2spo_ray.runs.episode_file import read_episodes
+from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from t2spo_ray.runs.folder import RunFolder
 from tests.commands import environment, metrics, results, started, t2spo, wandb_history
 from tests.helpers import SMALL, gap, small, steps, story
@@ -69,6 +70,8 @@ def test_stored_episodes_agree_with_the_metrics_and_only_training_ones_are_remem
         assert line["credit/mean_abs"] == pytest.approx(abs(scores.credit).mean())
         assert line["estimator/history_rows"] == remembered
         assert {step.version for step in steps(episodes)} == {line["round"] - 1}
+        stored = read_steps(run / f"episodes/train-{line['round']:06d}.parquet")["advantage"].to_numpy()
+        assert stored == pytest.approx(outcome_advantage(episodes, small().algorithm) + scores.credit)
     assert metrics(run)[0]["eval/success"] > 0
 
 
@@ -106,7 +109,8 @@ def test_wandb_has_whole_episodes_with_their_credit(run):
 
 
 def test_the_dashboard_plots_only_what_a_run_logs(run):
-    logged = {key for line in wandb_history(run) for key in line} | {"policy/kl"}  # this run has no reference
+    logged = {key for line in wandb_history(run) for key in line}
+    logged |= {"policy/kl", "estimator/correlation", "estimator/trust"}  # this run has no reference and no prior
     for keys in (keys for plots in LAYOUT.values() for keys in plots.values()):
         assert any(re.match(keys, key) for key in logged) if isinstance(keys, str) else {*keys} <= logged
 

@@ -19,7 +19,9 @@ from typer.testing import CliRunner
 
 from t2spo_ray.cli.commands import app
 from t2spo_ray.compat.aliases import KEYWORDS, MODULES, NAMES
+from t2spo_ray.config.loading import load_config
 from t2spo_ray.runs.episode_file import read_episodes
+from t2spo_ray.runs.resume import DEFAULTS, with_saved_defaults
 from tests.commands import ROOT, environment, metrics
 from tests.helpers import episode
 
@@ -60,7 +62,9 @@ def test_every_public_name_imports_and_takes_its_arguments(name):
         owner, _, member = path.partition(".")
         found = getattr(module, owner)
         assert not member or has_member(found, member), path
-        if arguments is not None:
+        if path == "Trajectory":  # `states` is told from `group` by its type
+            assert found("task", ["a", "b"], ["go"], "success", [["text"]]).states == [["text"]]
+        elif arguments is not None:
             assert_takes(getattr(found, member) if member else found, arguments)
 
 
@@ -137,7 +141,13 @@ def test_its_run_folder_is_reported_exported_and_resumed_with_its_examples(tmp_p
     *kept, new = metrics("run")
     assert kept == before
     assert new["policy/version"] == 3
-    assert new["credit/mean_abs"] > 0
+    assert (new["credit/mean_abs"] > 0, new["estimator/gate"]) == (True, 1)  # the gate that it began with
     assert new["estimator/skill_labels"] > before[2]["estimator/skill_labels"]
     command("report", "run")
     assert episodes[0].assignment.task in Path("run/report.html").read_text()
+
+
+def test_a_released_quickstart_run_keeps_its_algorithm_and_a_new_one_does_not_hide_a_change():
+    today, then = load_config("quickstart"), load_config("quickstart", ["credit.gate_by=constant"])
+    assert with_saved_defaults(today, then, {}) == then != today
+    assert with_saved_defaults(today, then, {"defaults": DEFAULTS}) == today

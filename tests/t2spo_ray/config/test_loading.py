@@ -138,3 +138,15 @@ def test_the_manual_lists_the_keys_as_they_are():
     page = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
     assert page == with_keys(page), "run: python -m t2spo_ray.config.reference"
     assert "| None |" not in page
+
+
+def test_the_quickstart_uses_t2spo_graph_unless_a_key_of_t2spos_credit_is_set():
+    assert load_config("quickstart").algorithm.name == "t2spo-graph"
+    assert load_config("quickstart", ["credit.weight=0"]).algorithm.name == "t2spo"
+    assert load_config("alfworld-1.5b").algorithm.name == "t2spo"
+    assert load_config("alfworld-1.5b", ["algorithm.name=t2spo-graph"]).algorithm.name == "t2spo-graph"
+
+
+def test_setting_one_key_of_credit_leaves_the_cautious_defaults_of_the_others():
+    credit = load_config(None, ["credit.clip=2"]).credit
+    assert (credit.clip, credit.weight, credit.gate_by) == (2, 0.5, "skill")

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2spo_ray import step_credit
-from t2spo_ray.config import CreditConfig
+from t2spo_ray.config import AlgorithmConfig, CreditConfig
 from t2spo_ray.method.credit import score_episodes
+from t2spo_ray.method.registry import load_algorithm
+from t2spo_ray.types import Batch, Estimates
 from tests.helpers import episode
 
 
@@ -115,3 +118,16 @@ def test_rounding_noise_is_not_scaled_up_into_credit():
     batch, distance = [episode(50, "truncated")], 7 + np.random.default_rng(0).normal(0, 1e-5, 50)
     assert np.abs(score_episodes(batch, distance, CreditConfig(noise_floor=0)).credit).max() > 1
     assert not score_episodes(batch, distance, CreditConfig()).credit.any()
+
+
+def test_a_loop_earns_credit_under_the_papers_formula_and_none_under_graph_credit():
+    """Four gains of 1 and one loss of 4 lead back to the start, and 4 asinh(1) is more than asinh(4)."""
+    distance = np.array([9.0, 8, 7, 6, 5, 9])
+    looping, direct = episode(6, seen=[*"abcdeaz"]), episode(1, seen=[*"az"])
+    assert score_episodes([looping], distance, CreditConfig()).credit[:5].sum() > 0.8
+    batch = [
+        replace(each, steps=[replace(step, action=after) for step, after in zip(each.steps, path, strict=True)])
+        for each, path in ((looping, "bcdeaz"), (direct, "z"))
+    ]
+    graph = load_algorithm(AlgorithmConfig(name="graph"))
+    assert graph.advantages(Batch(batch, Estimates.none(batch))).credit[:5].sum() < 0

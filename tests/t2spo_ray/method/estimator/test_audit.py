@@ -11,6 +11,7 @@ from t2spo_ray import Creditor, Trajectory
 from t2spo_ray.config import CreditConfig
 from t2spo_ray.method.credit import score_episodes
 from t2spo_ray.method.estimator.audit import Audit
+from t2spo_ray.method.estimator.features import cut_off_states, pre_action_states
 from t2spo_ray.method.estimator.history import History
 from t2spo_ray.method.estimator.memory import Memory, load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
@@ -27,8 +28,8 @@ def test_the_audit_by_hand():
     support, audit = History(99), Audit()
     support.admit([episode(3), episode(3), episode(1)], np.array([[step, 1.0] for step in (0, 1, 2, 0, 1, 2, 0)]))
     report = audit.record(support, np.array([[0, 2], [7, 2], [1, 2]]), np.array([4, 1, np.nan]), np.array([5, 1, 9]))
-    assert report == {"error": 0.5, "error_constant": 2, "error_step_only": 1, "skill": 0.75, "skill_labels": 2}
-    assert audit.record(support, np.zeros((0, 2)), np.zeros(0), np.zeros(0)) == {"skill": 0.75, "skill_labels": 2}
+    assert report == {"error": 0.5, "error_constant": 2, "error_step_only": 1, "skill": 0.5, "skill_labels": 2}
+    assert audit.record(support, np.zeros((0, 2)), np.zeros(0), np.zeros(0)) == {"skill": 0.5, "skill_labels": 2}
 
 
 def test_the_skill_gate_scales_credit_and_shuts_when_the_estimator_misleads(tmp_path):
@@ -89,3 +90,24 @@ def test_a_users_own_episodes_get_credit():
 def test_the_method_imports_no_ray():
     code = "import sys; from t2spo_ray.method.estimator import memory, tabpfn_regressor; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_skill_gate_stays_shut_for_an_estimator_that_knows_only_the_step():
+    memory, alike = (
+        Memory(settings(), CreditConfig(gate_by="skill")),
+        [episode(n, seen=["a", "b"] * 5 + ["c"]) for n in (9, 10, 10)],
+    )
+    memory.seed(alike * 4)
+    assert not memory.score(alike).credit.any()
+    assert memory.report["error"] < memory.report["error_constant"] / 2
+
+
+def test_the_spread_gate_asks_about_the_state_after_ppos_cut_off():
+    memory = Memory(settings(), CreditConfig(gate_by="spread"))
+    memory.seed(DOORS)
+    cut = episode(1, "truncated", seen=["You see 3 doors.", "A dragon."])
+    after = CutOff(("task 0", "A dragon."), np.zeros(1, np.int32))
+    rows = memory.encoder.rows([*pre_action_states([cut]), *cut_off_states([replace(cut, cut_off=after)])])
+    before_gate, after_gate = memory.snapshot().confidence(rows)
+    memory.score([replace(cut, cut_off=after)])
+    assert memory.report["gate"] == pytest.approx(after_gate, abs=1e-4) != before_gate

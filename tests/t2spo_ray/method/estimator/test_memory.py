@@ -49,7 +49,7 @@ def history(lengths, seed=0):
 def test_the_defaults_are_the_reproductions():
     config = Config()
     assert (config.estimator.history_rows, config.estimator.svd_dims, config.estimator.max_distance) == (4096, 32, 100)
-    assert config.credit.model_dump(exclude={"noise_floor"}) == {
+    assert CreditConfig().model_dump(exclude={"noise_floor"}) == {
         "gamma": 1,
         "weight": 1,
         "clip": 3,

@@ -1,0 +1,90 @@
+"""The memory behind `t2spo-graph`: it predicts state values, and measures how far they can be trusted."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from t2spo_ray.config import EstimatorConfig
+from t2spo_ray.errors import ModelError
+from t2spo_ray.method.algorithm import Algorithm
+from t2spo_ray.method.estimator.base import Arrays, BaseMemory
+from t2spo_ray.method.estimator.features import COUNTERS, final_states, indistinct_share, pre_action_states
+from t2spo_ray.method.estimator.snapshot import Snapshot
+from t2spo_ray.method.estimator.trust import Trust
+from t2spo_ray.method.estimator.value_history import ValueHistory
+from t2spo_ray.method.registry import one_for_each_step
+from t2spo_ray.method.transitions import Transitions
+from t2spo_ray.types import Batch, Episode, Estimates, Floats, Prior, episode_lengths
+
+
+class PriorMemory(BaseMemory):
+    """A history of the values that the algorithm solved for, in successes and failures alike, and its snapshot.
+
+    Its rows have no counters, so that a loop cannot look like progress, and equal states share a row.
+    """
+
+    _admitted: int
+
+    def __init__(self, config: EstimatorConfig, algorithm: Algorithm, device: str = "cpu") -> None:
+        super().__init__(config.model_copy(update={"counters": "before_svd"}), device, for_prior=True)
+        self._algorithm = algorithm
+
+    def score(self, episodes: list[Episode]) -> Estimates:
+        estimates = Estimates.none(episodes)
+        if not episodes:
+            return estimates
+        rows = self._features.rows(pre_action_states(episodes))
+        self.report = indistinct_share(episodes, rows)
+        if snapshot := self.snapshot():
+            before, after = self._predict(snapshot, episodes, rows)
+            # Labels that were solved with these predictions would agree with them, right or wrong.
+            self._trust.record(episodes, before, self._labels(episodes, estimates))
+            estimates = replace(estimates, prior=Prior(before, after, self._trust.level))
+        self._admit(episodes, rows, estimates)
+        self.report |= self._trust.report() | {"history_rows": len(self.history.labels)}
+        return estimates
+
+    def seed(self, episodes: list[Episode]) -> None:
+        self._admit(episodes, self._features.rows(pre_action_states(episodes)), Estimates.none(episodes))
+
+    def snapshot(self) -> Snapshot | None:
+        labels = self.history.labels
+        if not self._snapshot and self._admitted >= self._config.min_support and np.ptp(labels) > 1e-9:
+            self._snapshot = Snapshot(self.history, self._regressor, self._config, (labels.min(), labels.max()))
+        return self._snapshot
+
+    def _predict(self, snapshot: Snapshot, episodes: list[Episode], rows: Floats) -> tuple[Floats, Floats]:
+        """The predicted values of the states before and after each step."""
+        finals = final_states(episodes)
+        asked = np.concatenate([rows, self._features.rows(finals)]) if finals else rows
+        if not np.isfinite(predicted := snapshot.predict(asked[:, :-COUNTERS])).all():
+            raise ModelError(
+                "estimator.checkpoint predicted values that are not finite. Check the file, or use estimator.name=knn"
+            )
+        before, cut_off = np.split(predicted, [len(rows)])
+        after, last = np.roll(before, -1), np.cumsum(episode_lengths(episodes)) - 1
+        after[last] = 0
+        after[last[[episode.ending == "truncated" for episode in episodes]]] = cut_off
+        return before, after
+
+    def _labels(self, episodes: list[Episode], estimates: Estimates) -> Floats:
+        batch = Batch(episodes, estimates)
+        return one_for_each_step(self._algorithm.history_labels(batch), batch, "history_labels")
+
+    def _admit(self, episodes: list[Episode], rows: Floats, estimates: Estimates) -> None:
+        if any(episode.assignment.held_out for episode in episodes):
+            raise ValueError("evaluation episodes may not enter the history")
+        labels = self._labels(episodes, estimates)
+        _, first_visits = np.unique(Transitions.of(episodes).source, return_index=True)
+        if len(kept := first_visits[~np.isnan(labels[first_visits])]):
+            self.history.admit(rows[kept, :-COUNTERS], labels[kept], self._config.history_rows)
+            self._admitted, self._snapshot = self._admitted + len(kept), None
+
+    def _arrays(self) -> Arrays:
+        return vars(self.history) | {"correlations": self._trust.correlations, "admitted": np.array([self._admitted])}
+
+    def _load(self, arrays: Arrays | None) -> None:
+        self.history, self._trust, self._admitted = ValueHistory(), Trust(), 0
+        if arrays:
+            self.history = ValueHistory(arrays["features"], arrays["labels"], arrays["weights"])
+            self._trust.correlations, self._admitted = arrays["correlations"], int(arrays["admitted"][0])

@@ -1,0 +1,82 @@
+"""Step credit from values that are solved on a group's merged transitions, without and with the estimator's prior."""
+
+import numpy as np
+from pydantic import Field
+
+from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.method.outcome import outcome_advantage, step_rewards
+from t2spo_ray.method.transitions import Transitions, mean_among
+from t2spo_ray.types import Advantages, Batch, Floats, Prior
+
+ROUNDING = 1e-9
+
+
+class Graph(Algorithm):
+    """GRPO's advantage, plus the action's value standardized among the steps from its state (arXiv 2609.35082)."""
+
+    class Options(Algorithm.Options):
+        weight: float = Field(5.0, ge=0)
+        """The weight of the step credit."""
+        gamma: float = Field(0.98, ge=0, lt=1)
+        """The discount from one step to the next."""
+        floor: float = Field(0.1, gt=0)
+        """The least deviation that values are divided by, where a success is worth 1."""
+
+    options: Options
+
+    def advantages(self, batch: Batch) -> Advantages:
+        graph, reward = Transitions.of(batch.episodes), step_rewards(batch.episodes, self.config)
+        credit = self._credit(graph, reward, batch)
+        credit = self.options.weight * np.where(np.abs(credit) < ROUNDING, 0.0, credit)
+        actions_tried = np.bincount(graph.source, 1 / np.bincount(graph.edge)[graph.edge])[graph.source]
+        metrics = {"compared_share": float(np.mean(actions_tried > 1.5))}
+        return Advantages(outcome_advantage(batch.episodes, self.config) + credit, metrics, credit=credit)
+
+    def _credit(self, graph: Transitions, reward: Floats, batch: Batch) -> Floats:
+        gamma = self.options.gamma
+        action_value = graph.action_values(reward, gamma, graph.values(reward, gamma))
+        return self._scaled(action_value - mean_among(action_value, graph.source), graph)
+
+    def _scaled(self, gain: Floats, graph: Transitions) -> Floats:
+        """The gains over their root mean square in each state."""
+        return gain / np.sqrt(mean_among(gain**2, graph.source)).clip(min=self.options.floor)
+
+
+class T2SPOGraph(Graph):
+    """Graph credit whose values start from the estimator's predictions, and are then what the estimator learns.
+
+    A prediction carries what other tasks and earlier rounds showed. So it gives credit where a group's own graph
+    cannot: in a state that was seen once, and in a group that never succeeded.
+    """
+
+    needs = Needs(estimator=True, prior=True)
+
+    class Options(Graph.Options):
+        strength: float = Field(1.0, gt=0)
+        """How many visits to a state its predicted value is worth."""
+        prior_gamma: float = Field(0.9, ge=0, lt=1)
+        """The discount of the values that have a prior."""
+
+    options: Options
+
+    def history_labels(self, batch: Batch) -> Floats:
+        graph, prior = Transitions.of(batch.episodes), batch.estimates.prior
+        trusted = prior if prior and prior.trust else None
+        return self._values(graph, step_rewards(batch.episodes, self.config), trusted)[graph.source]
+
+    def _credit(self, graph: Transitions, reward: Floats, batch: Batch) -> Floats:
+        plain, prior = super()._credit(graph, reward, batch), batch.estimates.prior
+        if not (prior and prior.trust):
+            return plain
+        values = self._values(graph, reward, prior)
+        # The baseline has the prior in it, so a step from a state that was seen once is compared with the prediction.
+        td_error = graph.action_values(reward, self.options.prior_gamma, values) - values[graph.source]
+        return (1 - prior.trust) * plain + prior.trust * self._scaled(td_error, graph)
+
+    def _values(self, graph: Transitions, reward: Floats, prior: Prior | None) -> Floats:
+        if not prior:
+            return graph.values(reward, self.options.prior_gamma)
+        # Episodes can reach one state with different deeds, and so with different predictions.
+        states, predictions = np.r_[graph.source, graph.target], np.r_[prior.before, prior.after]
+        predicted = np.bincount(states, predictions) / np.bincount(states).clip(min=1)
+        return graph.values(reward, self.options.prior_gamma, predicted, self.options.strength)

@@ -1,0 +1,116 @@
+"""An episode as another trainer has it, and its conversion to ours."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from t2spo_ray.types import NO_REPLY, Assignment, Ending, Episode, StateView, Step
+
+DEEDS = 10
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """One episode from any trainer, as text. `commands`, `deeds` and `keys` have an entry for each observation."""
+
+    task: str
+    """The task, in words."""
+    observations: Sequence[str]
+    """The one before each action, and the one after the last."""
+    actions: Sequence[str]
+    ending: Ending
+    """`success`, `failure`, or `truncated` by a step limit."""
+    group: int | str = 0
+    """Trajectories of one group played the same task, and are compared with each other."""
+    commands: Sequence[Sequence[str]] | None = None
+    """The admissible commands."""
+    deeds: Sequence[Sequence[str]] | None = None
+    """The earlier actions that still matter. Unset: the last ten."""
+    keys: Sequence[Hashable] | None = None
+    """Equal for equal states. Unset: the observation and the commands identify a state."""
+    rewards: Sequence[float] | None = None
+    """The reward of each action, where a success is worth about 1. Unset: 1 for a success, at its last step."""
+    states: Sequence[Sequence[str]] | None = None
+    """Texts that describe the state before each action to the encoder, in place of `estimator.state_fields`."""
+
+    def __post_init__(self) -> None:
+        if self.group is None or isinstance(self.group, (list, tuple)):  # `states` was released in this place
+            object.__setattr__(self, "states", self.states if self.group is None else self.group)
+            object.__setattr__(self, "group", 0)
+        steps = len(self.actions)
+        if not steps or len(self.observations) != steps + 1 or isinstance(self.actions, str):
+            raise ValueError(
+                f"need a list of actions and one more observation, not {steps} and {len(self.observations)}"
+            )
+        if not _are_texts([self.task]) or not _are_texts(self.observations) or not _are_texts(self.actions):
+            raise ValueError("task must be a string, and observations and actions lists of strings")
+        if self.ending not in ("success", "failure", "truncated"):
+            raise ValueError(f"ending must be success, failure or truncated, not {self.ending!r}")
+        if self.states is not None and (len(self.states) != steps or not all(map(_are_texts, self.states))):
+            raise ValueError(f"states must have a list of texts for each of the {steps} actions")
+        for name, lists in {"commands": self.commands, "deeds": self.deeds}.items():
+            if lists is not None and (len(lists) != steps + 1 or not all(map(_are_texts, lists))):
+                raise ValueError(f"{name} must have a list of texts for each of the {steps + 1} observations")
+        if self.keys is not None and (
+            len(self.keys) != steps + 1 or not all(isinstance(key, Hashable) for key in self.keys)
+        ):
+            raise ValueError(f"keys must have a hashable value for each of the {steps + 1} observations")
+        if self.rewards is not None and (
+            np.shape(self.rewards) != (steps,) or not np.isfinite(np.array(self.rewards, float)).all()
+        ):
+            raise ValueError(f"rewards must have a finite number for each of the {steps} actions")
+
+
+def as_episodes(batch: Sequence[Trajectory], round: int, fields: Sequence[str], window: int) -> list[Episode]:
+    """The trajectories as a round's episodes. `fields` are `estimator.state_fields`, and `window` is `env.window`."""
+    groups: dict[Hashable, int] = {}
+    keys: dict[Hashable, int] = {}
+
+    def view(each: Trajectory, at: int) -> StateView:
+        deeds = tuple(each.actions[max(0, at - DEEDS) : at] if each.deeds is None else each.deeds[at])
+        recent = (f"{each.observations[turn]}\n> {each.actions[turn]}" for turn in range(max(0, at - window), at))
+        texts = {
+            "task": each.task,
+            "deeds": ", ".join(deeds) or "nothing",
+            "window": "\n".join(recent),
+            "observation": each.observations[at],
+        }
+        # Own texts end before the last action, so those stand for the state after it too.
+        state = (
+            [texts[field] for field in fields] if each.states is None else each.states[min(at, len(each.states) - 1)]
+        )
+        key = "" if each.keys is None else str(keys.setdefault(each.keys[at], len(keys)))
+        return StateView(tuple(state), () if each.commands is None else tuple(each.commands[at]), deeds, key)
+
+    episodes = []
+    for member, each in enumerate(batch):
+        count = len(each.actions)
+        rewards = [0] * (count - 1) + [each.ending == "success"] if each.rewards is None else each.rewards
+        steps = [
+            Step(
+                each.observations[at],
+                prompt=NO_REPLY.ids,
+                reply=NO_REPLY,
+                text="",
+                action=each.actions[at],
+                malformed=False,
+                admissible=True,
+                version=0,
+                reward=float(rewards[at]),
+                **vars(view(each, at)),
+            )
+            for at in range(count)
+        ]
+        assignment = Assignment(each.task, round, groups.setdefault(each.group, len(groups)), member, 0, 1.0)
+        score = sum(step.reward for step in steps)
+        episodes.append(
+            Episode(
+                assignment, steps, each.ending, each.observations[-1], score, goal=each.task, final=view(each, count)
+            )
+        )
+    return episodes
+
+
+def _are_texts(values: Sequence[str]) -> bool:
+    return not isinstance(values, str) and all(isinstance(value, str) for value in values)

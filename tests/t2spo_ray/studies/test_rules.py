@@ -1,0 +1,62 @@
+"""`t2spo study rules`."""
+
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from t2spo_ray.cli.commands import app
+from t2spo_ray.cli.rules import arm_config, run_arm
+from t2spo_ray.errors import ConfigError
+
+SMALL = [
+    "env.generator={receptacles: 6, objects: 4, eval_games: 30}",
+    "env.max_steps=16",
+    "run.rounds=12",
+    "eval.every=12",
+]
+BACKWARDS = """
+from t2spo_ray import Advantages
+from t2spo_ray.method.graph import Graph
+
+class Backwards(Graph):
+    def advantages(self, batch):
+        return Advantages(-super().advantages(batch).per_step)
+"""
+
+
+def study(*arguments):
+    return CliRunner().invoke(app, ["study", "rules", *SMALL, *map(str, arguments)], catch_exceptions=False).stdout
+
+
+def test_it_tells_a_good_rule_from_a_users_bad_one_at_each_group_size(tmp_path):
+    (file := tmp_path / "my rule.py").write_text(BACKWARDS)
+    out = study(
+        "graph", f"{file}:Backwards", "graph learner.lr=1e-9", "--seeds=2", "--groups=4,6", "--plot", tmp_path / "a.svg"
+    )
+    rows = re.findall(r"\| 2 +\| (\d+) +\| ([\d.]+)% \[", out)
+    assert [int(episodes) for episodes, _ in rows] == [192] * 3 + [288] * 3
+    for good, bad, untrained in ([float(final) for _, final in rows[at : at + 3]] for at in (0, 3)):
+        assert good - 15 > untrained >= bad
+    assert "graph, groups of 6" in (tmp_path / "a.svg").read_text()
+
+
+def test_a_seed_gives_one_curve_however_many_jobs_run():
+    config = arm_config("gigpo", [*SMALL, "run.rounds=3", "eval.every=1"])
+    alone, together = (run_arm("", config, 2, jobs).success.tolist() for jobs in (1, 2))
+    assert alone == together
+    assert alone[0] != alone[1]
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("ppo", "needs a critic"),
+        ("--groups=a", "numbers"),
+        ("env.name=webshop", "alfworld"),
+        ("--plot=/no/a.svg", "cannot write"),
+    ],
+)
+def test_a_fault_shows_before_any_run(argument, message):
+    with pytest.raises(ConfigError, match=message):
+        study("grpo", "run.rounds=999999", argument)
