@@ -43,7 +43,7 @@ class Waiter(RolloutActor):
 
     async def start(self) -> None:
         text = {"encode": lambda text: [*text.encode()], "decode": lambda ids: "<action>look</action>"}
-        chat = Chat(SimpleNamespace(eos_token_id=0, chat_template=None, **text))
+        chat = Chat(SimpleNamespace(eos_token_id=0, chat_template=None, added_tokens_decoder={}, **text))
         self._loop = RolloutLoop(self, chat, self._env_spec(), self._config)
 
     async def generate(self, request: Request) -> Reply:

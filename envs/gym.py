@@ -34,7 +34,9 @@ class GymText:
 
     def step(self, action: str) -> Observation:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        success = bool(terminated and self.success(reward, info))
+        # Some games end a lost episode with both flags and a partial reward. A win on the last step has both too.
+        in_doubt = truncated and "success" not in info and type(self).success is GymText.success and reward < 1
+        success = bool(terminated and not in_doubt and self.success(reward, info))
         done, cut = bool(terminated or truncated), bool(truncated and not terminated)
         return Observation(self.text(observation), self.actions(info), float(reward), done, success, cut)
 

@@ -2,14 +2,12 @@
 
 import hashlib
 import inspect
-import math
 import random
 import sys
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import cache
 from numbers import Real
 from pathlib import Path
@@ -20,9 +18,11 @@ from envs.prompter import Prompter
 from envs.protocol import Env, Observation, Teacher
 from envs.spec import EnvSpec
 from t2spo_ray.config import GENERATED, EnvConfig, split_file_name
-from t2spo_ray.errors import ConfigError, T2spoError
+from t2spo_ray.errors import ConfigError, T2spoError, UserCodeError
+from t2spo_ray.modeling.hub import sha256
 
 METHODS = ("tasks", "reset", "step")
+MAX_REWARD = 10**9
 
 
 class FileSpec(EnvSpec):
@@ -51,7 +51,8 @@ class FileSpec(EnvSpec):
         kind = getattr(self._class(), "prompter", Prompter)
         if not (isinstance(kind, type) and issubclass(kind, Prompter)):
             raise ConfigError(f"{self._file}: `prompter` must be a subclass of envs.Prompter, not {kind!r}")
-        return kind(self.config.prompt, self.config.window, think=think)
+        with _blaming(self._file):
+            return kind(self.config.prompt, self.config.window, think=think)
 
     def teacher(self, env: Env, first: Observation, rng: random.Random) -> Teacher:
         assert isinstance(env, CheckedEnv)
@@ -64,7 +65,12 @@ class FileSpec(EnvSpec):
         return lambda past, now: env.inner.expert()
 
     def facts(self) -> dict[str, object]:
-        return {"class": self._class().__name__, "sha256": hashlib.sha256(self.source).hexdigest()}
+        found: dict[str, object] = {"class": self._class().__name__, "sha256": hashlib.sha256(self.source).hexdigest()}
+        if self.config.data not in (None, GENERATED) and (data := Path(str(self.config.data)).expanduser()).exists():
+            files = [data] if data.is_file() else sorted(filter(Path.is_file, data.rglob("*")))
+            listing = [(str(file.relative_to(data)), sha256(file)) for file in files]
+            found["data_sha256"] = hashlib.sha256(ascii(listing).encode()).hexdigest()
+        return found
 
     def checked_tasks(self, split: str) -> Sequence[str]:
         with closing(self.make()) as env, _blaming(self._file):
@@ -113,7 +119,7 @@ class CheckedEnv:
             raise self._broken("tasks", f"must give strings, and gave {wrong[0]!r:.80}")
         if len({*tasks}) < len(tasks):
             raise self._broken("tasks", f"gave {Counter(tasks).most_common(1)[0][0]!r} more than once")
-        return tasks
+        return [*map(_plain, tasks)]
 
     def reset(self, task: str) -> Observation:
         if (first := self._checked("reset", self.inner.reset(task))).done:
@@ -136,14 +142,22 @@ class CheckedEnv:
             raise self._broken(method, f"gave a text that is no string: {seen.text!r:.80}")
         if not isinstance(seen.actions, (list, tuple)) or not all(isinstance(item, str) for item in seen.actions):
             raise self._broken(method, f"gave actions that are no list of strings: {seen.actions!r:.80}")
-        if not (isinstance(seen.reward, Real) and math.isfinite(seen.reward)):
-            raise self._broken(method, f"gave a reward that is no finite number: {seen.reward!r:.80}")
+        if not (isinstance(seen.reward, Real) and abs(seen.reward) <= MAX_REWARD):
+            raise self._broken(
+                method, f"gave a reward that is no finite number within ±{MAX_REWARD:,}: {seen.reward!r:.80}"
+            )
         if seen.success and not seen.done:
             raise self._broken(method, "gave success without done. A success ends the episode")
-        return replace(seen, actions=[*seen.actions], reward=float(seen.reward))  # the list may be changed later
+        flags = map(bool, (seen.done, seen.success, seen.truncated))
+        return Observation(_plain(seen.text), [*map(_plain, seen.actions)], float(seen.reward), *flags)
 
     def _broken(self, method: str, fault: str) -> ConfigError:
         return ConfigError(f"{type(self.inner).__name__}.{method} {fault}")
+
+
+def _plain(text: str) -> str:
+    """The text as a plain `str` that UTF-8 can hold. A subclass from the user's file could not be sent to an actor."""
+    return str.encode(text, errors="replace").decode()
 
 
 def _missing(kind: type) -> list[str]:
@@ -171,9 +185,9 @@ def _blaming(file: str) -> Iterator[None]:
         yield
     except T2spoError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         lines = traceback.format_exception(error.with_traceback(_past_ours(error.__traceback__)))
-        raise ConfigError(f"the environment in {file} raised an error:\n{''.join(lines).rstrip()}") from error
+        raise UserCodeError(f"the environment in {file} raised an error:\n{''.join(lines).rstrip()}") from error
 
 
 def _past_ours(trace: TracebackType | None) -> TracebackType | None:

@@ -57,5 +57,6 @@ def _from_record(line: str, origin: str) -> Episode:
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{origin} is not of the form {FORM}: {error!r}") from error
     steps = [Step(seen, (), NO_REPLY.ids, NO_REPLY, "", action, False, True, 0) for seen, action in turns]
-    assignment = Assignment(task, 0, 0, 0, 0, 1.0, held_out=record.get("split", "train") not in TRAINING_SPLITS)
+    split = str(record.get("split") or "train").strip().lower()
+    assignment = Assignment(task, 0, 0, 0, 0, 1.0, held_out=split not in TRAINING_SPLITS)
     return Episode(assignment, steps, "success" if won else "failure", "")

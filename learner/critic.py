@@ -34,7 +34,7 @@ class Critic:
         self._clip, self._ranks = config.algorithm.ppo.value_clip, ranks
         self.value_model = TrainableModel(model, config, ranks, keep_reference=False, new_head=head, has_critic=True)
         settings = config.learner.model_copy(update={"lr": config.algorithm.ppo.critic_lr})
-        self._optimizer = Optimizer(self.value_model, settings, ranks)
+        self.optimizer = Optimizer(self.value_model, settings, ranks)
 
     @torch.no_grad()
     def values(self, prompts: Sequence[Tokens]) -> Floats:
@@ -56,7 +56,7 @@ class Critic:
                 (share * self._ranks.size).backward()
                 total += share.detach()
             losses.append(self._ranks.sum(total).item())
-            self._optimizer.step(losses[-1])
+            self.optimizer.step(losses[-1])
         explained = {"explained_variance": 1 - np.var(targets - old) / np.var(targets)} if np.ptp(targets) else {}
         return {"value_loss": float(np.mean(losses)), "value_mean": old.mean(), **explained}
 
@@ -66,14 +66,14 @@ class Critic:
         if folder:
             folder.mkdir()
             safetensors.torch.save_file(trained, folder / WEIGHTS)
-        self._optimizer.save(folder and folder / "optimizer")
+        self.optimizer.save(folder and folder / "optimizer")
 
     def restore(self, folder: Path | None) -> None:
         """Read what `save` wrote."""
         with loading("run.dir", folder or Path()):
             saved = safetensors.torch.load_file(folder / WEIGHTS) if folder else {}
         self.value_model.assign(saved)
-        self._optimizer.restore(folder and folder / "optimizer")
+        self.optimizer.restore(folder and folder / "optimizer")
 
     def _values(self, rows: list[Row], group: list[int]) -> Tensor:
         inputs = [rows[index].prompt for index in group]

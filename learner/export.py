@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import torch
-from peft import PeftModel
+from peft import PeftConfig, PeftModel
 
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
@@ -12,6 +12,8 @@ from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy, loading
 from t2spo_ray.modeling.policy import load_policy
 from t2spo_ray.runs.folder import MARKER, WARMSTART, RunFolder
+
+TRAINING_STATE = ("optimizer", "memory", "critic")
 
 
 def export(run: RunFolder, round: int, out: Path, *, merge: bool) -> None:
@@ -23,7 +25,9 @@ def export(run: RunFolder, round: int, out: Path, *, merge: bool) -> None:
     if not round:
         _write(*_start(run, config), out, config)
         return
-    with run.store.reading(run.checkpoint(round)) as folder:
+    if config.learner.lora.rank and not merge and config.warmstart.steps and "://" in str(run):
+        raise ConfigError(f"this adapter's base is {run}/{WARMSTART}, where peft cannot load it. Add --merge")
+    with run.store.reading(run.checkpoint(round), without=TRAINING_STATE) as folder:
         if not config.learner.lora.rank:
             _write(load_policy(folder, "cpu", key="run.dir"), Chat.load(folder), out, config)
         elif merge:
@@ -32,8 +36,11 @@ def export(run: RunFolder, round: int, out: Path, *, merge: bool) -> None:
                 merged = PeftModel.from_pretrained(base, folder).merge_and_unload()
             _write(merged, chat, out, config)
         else:
-            skipped = shutil.ignore_patterns("optimizer", "memory", "critic", MARKER)
+            skipped = shutil.ignore_patterns(*TRAINING_STATE, MARKER)
             shutil.copytree(folder, out, ignore=skipped, dirs_exist_ok=True)
+            adapter = PeftConfig.from_pretrained(out)
+            adapter.revision = None if config.warmstart.steps else config.model.revision
+            adapter.save_pretrained(out)
 
 
 def chosen_round(run: RunFolder, asked: int | None) -> int:

@@ -1,6 +1,7 @@
 """The model under training, full or LoRA, and the frozen reference that it started as."""
 
 import copy
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import GradientCheckpointingLayer, PreTrainedModel
+from transformers.pytorch_utils import Conv1D
 
 from learner.batching import Row, plan_microbatches
 from learner.footprint import Footprint
@@ -53,7 +55,10 @@ class TrainableModel:
             from peft import LoraConfig, get_peft_model
 
             adapters = LoraConfig(
-                r=config.lora.rank, lora_alpha=config.lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
+                r=config.lora.rank,
+                lora_alpha=config.lora.alpha,
+                target_modules=_linear_layers(model),
+                task_type="CAUSAL_LM",
             )
             model = get_peft_model(model, adapters)
         self.model = model.eval()
@@ -156,6 +161,15 @@ class TrainableModel:
                 owner, _, kind = name.partition(".base_layer.")
                 layer = self._base.get_submodule(owner) if kind == "weight" else None
                 yield name.replace(".base_layer.", "."), parameter, layer
+
+
+def _linear_layers(model: PreTrainedModel) -> str:
+    """A pattern for the linear layers but the head. peft's `all-linear` also takes fused experts, which are none."""
+    head = model.get_output_embeddings()
+    names = [
+        name for name, layer in model.named_modules() if isinstance(layer, (nn.Linear, Conv1D)) and layer is not head
+    ]
+    return "|".join(sorted({re.sub(r"\b\d+\b", r"\\d+", re.escape(name)) for name in names}))
 
 
 def _needs_recompute(model: PreTrainedModel, config: Config, device: torch.device, has_critic: bool) -> bool:

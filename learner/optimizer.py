@@ -29,18 +29,22 @@ class Optimizer:
         self._named, self._config, self._ranks = model.named, config, ranks
         self._adam = torch.optim.AdamW(model.parameters, config.lr, weight_decay=config.weight_decay, fused=True)
         self._skipped_in_a_row = 0
+        self.steps = 0
+        """The steps that this object has applied."""
 
     def step(self, loss: float) -> float | None:
         """Apply and clear the gradient. Returns its norm, or None if the step was skipped as not finite."""
         norm = full_tensor(nn.utils.clip_grad_norm_(self._named.values(), self._config.max_grad_norm)).item()
         if finite := math.isfinite(norm) and math.isfinite(loss):
+            self.steps += 1
             self._adam.step()
         self._adam.zero_grad()
         self._skipped_in_a_row = 0 if finite else self._skipped_in_a_row + 1
         if self._skipped_in_a_row > self._config.max_skips:
             raise T2spoError(
                 f"the loss or gradient was not finite in {self._skipped_in_a_row} optimizer steps in a row, over "
-                f"learner.max_skips={self._config.max_skips}. Try run.resume=true with a lower learner.lr"
+                f"learner.max_skips={self._config.max_skips}. Move away the checkpoints of rounds that skipped steps, "
+                "and try run.resume=true with a lower learner.lr"
             )
         return norm if finite else None
 

@@ -61,6 +61,7 @@ class Learner:
         """The number of rounds trained."""
         self.advantages = Advantages(np.zeros(0))
         """Those of the last update."""
+        self._steps_at_version = 0
 
     def update(self, episodes: list[Episode], estimates: Estimates | Floats) -> Metrics:
         """Train on a round's episodes, and return the metrics. `estimates` may be just the credit of each step."""
@@ -102,7 +103,7 @@ class Learner:
             report = self.accumulate(batch, chosen, first_pass if chosen is minibatches[0] else None)
             if (norm := self._optimizer.step(report["loss"])) is not None:
                 reports.append(report | {"grad_norm": norm})
-        self.version += 1
+        self.version, self._steps_at_version = self.version + 1, self._optimizer_steps()
 
         metrics |= {key: fmean([report[key] for report in reports]) for key in (reports[0] if reports else ())}
         if first:
@@ -118,6 +119,10 @@ class Learner:
             "system/staleness": staleness,
         }
 
+    def is_at(self, version: int) -> bool:
+        """Whether the weights are exactly those after that many rounds. A broken update may have moved them."""
+        return (self.version, self._steps_at_version) == (version, self._optimizer_steps())
+
     def prepare(self, rows: list[Row], advantage: Floats) -> PreparedBatch:
         """The rows with their old-policy and reference log-probabilities, from a pass over every row."""
         return PreparedBatch(rows, advantage, self.logprobs(rows), self._reference(rows))
@@ -132,6 +137,7 @@ class Learner:
         algorithm, policy = self._config.algorithm, self.policy
         tokens = sum(len(batch.rows[index].reply) for index in chosen)  # of the mini-batch, however it is split
         units = len(chosen) if self.critic else tokens
+        per_unit = tokens / units  # a turn's log-ratio is a sum over its tokens, so its KL and entropy are too
         sums: dict[str, Tensor] = {}
         for group, is_real in policy.microbatches(batch.rows, self._with_gradient(batch.rows, batch.advantage, chosen)):
             rows = [batch.rows[index] for index in group]
@@ -142,10 +148,10 @@ class Learner:
                 old = old if self._config.learner.old_logprobs == "sampler" else logprob.detach()
             loss, clipped = self._surrogate(batch, group, logprob, old)
             terms = {"entropy": entropy.sum() / tokens, "clip_share": clipped.sum() / units}
-            loss = loss.sum() / units - (algorithm.entropy * terms["entropy"] if algorithm.entropy else 0)
+            loss = loss.sum() / units - (algorithm.entropy * per_unit * terms["entropy"] if algorithm.entropy else 0)
             if batch.reference is not None:
                 terms["kl"] = k3(logprob, torch.cat([batch.reference[index] for index in group])).sum() / tokens
-                loss = loss + algorithm.kl * terms["kl"]
+                loss = loss + algorithm.kl * per_unit * terms["kl"]
             (loss * (is_real * self.ranks.size)).backward()  # FSDP takes the mean over ranks
             for name, term in (terms | {"loss": loss}).items():
                 sums[name] = sums.get(name, 0) + term.detach().double() * is_real
@@ -191,6 +197,9 @@ class Learner:
         )
         assert advantages.value_targets is not None
         return advantages, metrics | self.critic.fit(prompts, values, advantages.value_targets, minibatches)
+
+    def _optimizer_steps(self) -> int:
+        return self._optimizer.steps + (self.critic.optimizer.steps if self.critic else 0)
 
     def _with_gradient(self, rows: list[Row], advantage: Floats, chosen: Sequence[int]) -> list[int]:
         """The chosen rows that can have a gradient, or a part in the loss."""

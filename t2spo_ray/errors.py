@@ -19,3 +19,7 @@ class ModelError(T2spoError):
 
 class StorageError(T2spoError):
     """The run folder cannot be read or written."""
+
+
+class UserCodeError(ConfigError):
+    """A user's environment or prompter raised. The message has the traceback."""

@@ -122,6 +122,10 @@ class Episode:
     """The task, in words."""
     final: StateView = StateView()
     """The state after a truncated episode, from which play could have gone on."""
+    overflowed: bool = False
+    """It was cut off because its next prompt would have been too long."""
+    fault: str = ""
+    """Why it could not be played. Such an episode has no steps, and never reaches an algorithm."""
 
     @property
     def success(self) -> bool:

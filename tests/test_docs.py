@@ -16,6 +16,13 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-").lower() for each in headings]
 
 
+def test_the_manuals_example_for_other_trainers_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (shown,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/method.md").read_text(), re.S)
+    exec(shown, names := {})
+    assert names["advantages"][0] > 0 > names["advantages"][1]
+
+
 def test_the_worked_algorithm_is_the_example_that_the_tests_train():
     (shown,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
     assert shown in (ROOT / "examples/step_cost.py").read_text()

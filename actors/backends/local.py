@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from actors.backends.stopping import StopSignal
+from actors.backends.watchdog import watched
 from actors.workers import Job, LearnerActor, MemoryActor, RolloutActor, WeightUpdate
 from t2spo_ray.monitoring.episode_table import Rows
 from t2spo_ray.types import Assignment, Episode, Estimates, Metrics
@@ -21,6 +22,7 @@ class LocalBackend:
         self._learner = LearnerActor(job, config.learner, threads)
         self._stop, self._version, self._events = stop, 0, asyncio.Runner()
         self._run, self._sleeps = job.run, job.config.run.shared_gpu
+        self._hang_seconds = config.rollout.hang_seconds
 
     def restore(self, round: int) -> None:
         checkpoint = self._run.checkpoint(round) if round else None
@@ -32,9 +34,13 @@ class LocalBackend:
 
     def collect(self, assignments: list[Assignment]) -> None:
         self._stop.raise_if_requested()
-        self._memory.add_episodes(
-            0, self._events.run(self._worker.play(assignments, WeightUpdate(version=self._version)))[0]
-        )
+        playing = self._worker.play(assignments, WeightUpdate(version=self._version))
+        try:
+            episodes, _ = self._events.run(watched(playing, self._worker.env_calls(), self._stop, self._hang_seconds))
+        except asyncio.CancelledError:
+            self._stop.raise_if_requested()
+            raise
+        self._memory.add_episodes(0, episodes)
 
     def score(self, round: int) -> tuple[tuple[list[Episode], Estimates], tuple[Metrics, Rows]]:
         if self._sleeps:
@@ -57,6 +63,10 @@ class LocalBackend:
 
         self._events.run(self._worker.load(buckets()))
         self._version = version
+
+    def undo_after(self, round: int) -> bool:
+        self._memory.undo_after(round)
+        return self._learner.is_at(round)
 
     def save(self, into: str) -> None:
         self._memory.save(into)

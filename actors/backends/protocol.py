@@ -41,6 +41,9 @@ class Backend(Protocol[ScoredBatch]):
     def record_evaluation(self, round: int) -> Metrics:
         """Store the collected held-out episodes, and return their metrics."""
 
+    def undo_after(self, round: int) -> bool:
+        """After an error, take back what the next round did. Returns whether that could be done."""
+
     def save(self, into: str) -> None:
         """Write the memory and the learner into a checkpoint's draft."""
 

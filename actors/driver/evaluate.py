@@ -7,7 +7,7 @@ from pathlib import Path
 import envs
 from actors.driver import preflight
 from actors.rollout.engines import make_engine
-from actors.rollout.loop import RolloutLoop
+from actors.rollout.loop import RolloutLoop, require_few_faults
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.runs.schedule import evaluation_round
@@ -30,6 +30,6 @@ def evaluate(policy: Path, config: Config, round: int = 0) -> list[Episode]:
             closing(make_engine(policy, chat.stop_ids, config)) as engine,
             closing(RolloutLoop(engine, chat, env_spec, config)) as rollout,
         ):
-            return await rollout.collect(assignments, round)
+            return require_few_faults(await rollout.collect(assignments, round, set_aside=True), config)
 
     return asyncio.run(play())

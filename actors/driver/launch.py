@@ -46,7 +46,7 @@ def train(config: Config) -> str:
             _claiming(run, env_spec, tasks, config, manifest | {"algorithm": algorithm}, terminal)
         )
         terminal.describe(config, env_spec.facts(), len(tasks), len(held_out), mode)
-        for warning in env_spec.warnings(tasks, held_out):
+        for warning in [*env_spec.warnings(tasks, held_out), *preflight.warnings(config)]:
             terminal.warn(warning)
         job = Job(env_spec, config, run, inputs, seed_episodes)
         _warm_start(job, terminal)
@@ -105,6 +105,11 @@ def choose_folder(config: Config) -> tuple[Config, RunFolder]:
     elif saved := run.config():
         config = resume.with_saved_defaults(resume.with_saved_revisions(config, saved), saved, run.manifest() or {})
         resume.checked_changes(config, saved)
+        if run.lacks_its_checkpoints() and "checkpoints" not in config.run.accept_changes:
+            raise ConfigError(
+                f"cannot resume: {run} had checkpoints and now has none, so its episodes and metrics would be erased. "
+                "Put checkpoints/ back, or to start again from round 0 add run.accept_changes=[checkpoints]"
+            )
         if (reached := run.latest().round) > config.run.rounds:
             raise ConfigError(f"run.rounds is {config.run.rounds}, but {run} has reached round {reached}. Raise it")
     return config, run

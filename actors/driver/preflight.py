@@ -115,6 +115,16 @@ def pin_models(config: Config, *, estimator: bool) -> tuple[Config, Manifest]:
     return with_settings(config, pins), {"policy": {"name": TINY}} | manifest
 
 
+def warnings(config: Config) -> list[str]:
+    """Settings that are allowed, but with which a run can learn little or nothing."""
+    if config.rollout.group_size == 1 and not algorithm_needs(config).critic:
+        return [
+            "with rollout.group_size=1 an episode has none to be compared with, so its outcome teaches nothing. "
+            "Raise it, or use algorithm.name=ppo"
+        ]
+    return []
+
+
 def uses_encoder(config: Config) -> bool:
     """Whether the run's estimator reads embeddings."""
     return config.estimator.uses_encoder(for_prior=algorithm_needs(config).prior)
@@ -128,7 +138,9 @@ def require_policy_fits(folder: Path, config: Config) -> None:
             "safetensors weights; merge a LoRA adapter into its base first"
         )
     with loading("model.name", folder):
-        positions = json.loads((folder / "config.json").read_bytes()).get("max_position_embeddings")
+        shape = json.loads((folder / "config.json").read_bytes())
+        shape = shape.get("text_config") or shape
+        positions = shape.get("max_position_embeddings") or shape.get("n_positions")
     if positions and (asked := config.rollout.max_prompt_tokens + config.rollout.max_reply_tokens) > positions:
         raise ConfigError(
             f"rollout.max_prompt_tokens and rollout.max_reply_tokens add up to {asked}, but {config.model.name} "

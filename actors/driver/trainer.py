@@ -7,7 +7,7 @@ from typing import Generic
 from actors.backends.protocol import Backend, ScoredBatch, StateLost
 from actors.backends.stopping import Stopped
 from t2spo_ray.config import Config
-from t2spo_ray.errors import T2spoError
+from t2spo_ray.errors import StorageError, T2spoError
 from t2spo_ray.monitoring.metrics import throughput
 from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
@@ -63,6 +63,11 @@ class Trainer(Generic[ScoredBatch]):
             self._checkpoint()
             self.terminal.say(f"stopped after round {self.saved}. To go on: run.resume=true, with the same run.dir")
             raise
+        except (StateLost, StorageError):
+            raise
+        except Exception:
+            self._save_after_error()
+            raise
 
     def _train_round(self, round: int) -> Metrics:
         """Run one round of the method, and return its metrics."""
@@ -74,13 +79,13 @@ class Trainer(Generic[ScoredBatch]):
             batch, (scored, _) = backend.score(round)
         with phase("update", metrics):  # 4: advantages, and a pass of the clipped surrogate
             metrics |= scored | backend.update(batch, prefetch=self._prefetch_after(round))
+            self.trained = Progress(round, metrics, self.wandb_id)
             credit, self.tracker.episodes = backend.record_advantages(round)
             metrics |= credit
         with phase("broadcast", metrics):
             backend.broadcast(round)
         metrics["system/workers"] = backend.workers
         metrics |= throughput(metrics, overlapped=self.config.rollout.staleness > 0)
-        self.trained = Progress(round, metrics, self.wandb_id)
         if self._is_due(round, self.config.run.checkpoint_every):
             with phase("checkpoint", metrics):
                 self._checkpoint()
@@ -102,12 +107,27 @@ class Trainer(Generic[ScoredBatch]):
                 metrics |= self.backend.record_evaluation(round)
         self.tracker.log(round, metrics)
 
-    def _checkpoint(self) -> None:
+    def _save_after_error(self) -> None:
+        """Save the last whole round. If that fails too, the first error is still the one to report."""
+        if (round := self.trained.round) <= self.saved:
+            return
+        try:
+            if self.backend.undo_after(round):
+                self._checkpoint(prune=False)  # the weights may be what caused the error
+                self.terminal.say(f"saved round {round}. To go on: run.resume=true, with the same run.dir")
+            else:
+                self.terminal.warn(
+                    f"round {round} cannot be saved, since the next update had begun to change its weights"
+                )
+        except Exception as error:
+            self.terminal.warn(f"round {round} could not be saved: {error}")
+
+    def _checkpoint(self, *, prune: bool = True) -> None:
         if (round := self.trained.round) > self.saved:
             with self.folder.new_checkpoint(self.folder.checkpoint(round), self.trained) as draft:
                 self.backend.save(draft)
             self.saved = round
-            if keep := self.config.run.keep_checkpoints:
+            if prune and (keep := self.config.run.keep_checkpoints):
                 self.folder.prune(keep)
 
     def _is_due(self, round: int, every: int) -> bool:

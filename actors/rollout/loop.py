@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 
 from actors.rollout.engines import Engine, Request
+from actors.rollout.env_calls import EnvCalls, EnvCrash, EnvHang, where
 from envs import Env, EnvSpec, Observation, Turn
 from envs.prompter import view_state
 from t2spo_ray.config import Config
-from t2spo_ray.errors import ConfigError, T2spoError
+from t2spo_ray.errors import ConfigError, T2spoError, UserCodeError
 from t2spo_ray.method.algorithm import Needs
 from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.modeling.chat import Chat
@@ -21,8 +23,8 @@ from t2spo_ray.types import Assignment, CutOff, Episode, StateView, Step, Tokens
 logger = logging.getLogger(__name__)
 
 
-class EnvCrash(T2spoError):
-    """An environment raised in the middle of an episode. That is no failure of the policy's."""
+class PromptTooLong(ConfigError):
+    """A prompt is over `rollout.max_prompt_tokens`."""
 
 
 class RolloutLoop:
@@ -40,16 +42,28 @@ class RolloutLoop:
         self._prompter = env_spec.prompter(think=self._think)
         self._encode = lru_cache(config.rollout.concurrency)(chat.encode_prompt)  # a group often has one prompt
         self._idle: list[Env] = []
+        self.calls = EnvCalls()
         self.steps = 0
         """The number of steps played so far, which shows that nothing hangs."""
 
-    async def collect(self, assignments: Sequence[Assignment], version: int) -> list[Episode]:
-        """One episode for each assignment, in their order. `version` is that of the engine's weights."""
+    async def collect(
+        self, assignments: Sequence[Assignment], version: int, *, set_aside: bool = False
+    ) -> list[Episode]:
+        """One episode for each assignment, in their order. `version` is that of the engine's weights.
+
+        An episode that cannot be played raises, or with `set_aside` comes back with its `fault`.
+        """
         slots = asyncio.Semaphore(self._config.rollout.concurrency)
 
         async def in_slot(assignment: Assignment) -> Episode:
-            async with slots:
-                return await self._play_with_retries(assignment, version)
+            try:
+                async with slots:
+                    return await self._play_with_retries(assignment, version)
+            except (EnvCrash, PromptTooLong) as fault:
+                if not set_aside:
+                    raise
+                logger.warning("an episode is set aside: %s", fault)
+                return Episode(assignment, [], "truncated", "", fault=str(fault))
 
         episodes = [asyncio.create_task(in_slot(assignment)) for assignment in assignments]
         try:
@@ -61,21 +75,27 @@ class RolloutLoop:
     def close(self) -> None:
         """Close the environments that are kept for later episodes."""
         while self._idle:
-            self._idle.pop().close()
+            self._close(self._idle.pop())
+
+    def _close(self, env: Env) -> None:
+        try:
+            self.calls.inline(env.close)
+        except EnvCrash as crash:
+            logger.warning("closing an environment failed with %s", crash)
 
     async def _play_with_retries(self, assignment: Assignment, version: int) -> Episode:
         attempts = self._config.rollout.retries + 1
         for _ in range(attempts):
-            env = self._idle.pop() if self._idle else self._env_spec.make()
+            env = None
             try:
+                env = self._idle.pop() if self._idle else await self.calls.call(self._env_spec.make, blocking=False)
                 episode = await self._play(env, assignment, version)
-            except EnvCrash as crash:
-                logger.warning("the environment crashed on %s: %s", assignment.task, crash)
-                env.close()
-                cause = crash
-            except asyncio.CancelledError:
-                env.close()
-                raise
+            except BaseException as error:
+                if env is not None and not isinstance(error, EnvHang):
+                    self._close(env)
+                if not isinstance(error, EnvCrash):
+                    raise
+                logger.warning("the environment crashed on %s: %s", assignment.task, cause := error)
             else:
                 self._idle.append(env)
                 return episode
@@ -87,24 +107,34 @@ class RolloutLoop:
     async def _play(self, env: Env, assignment: Assignment, version: int) -> Episode:
         steps: list[Step] = []
         past: list[Turn] = []
-        now, score = await _call(env, env.reset, assignment.task), 0.0
+        now, score, overflowed = await self.calls.call(env.reset, assignment.task, blocking=env.blocking), 0.0, False
         while not now.done and len(steps) < self._config.env.max_steps:
-            step = await self._act(assignment, past, now, version)
+            try:
+                step = await self._act(assignment, past, now, version)
+            except PromptTooLong:
+                if overflowed := bool(steps):
+                    break
+                raise
             past.append(Turn(now.text, step.action, now.actions))
-            now = await _call(env, env.step, step.action)
+            now = await self.calls.call(env.step, step.action, blocking=env.blocking)
             steps.append(replace(step, reward=now.reward))
             score += now.reward
             self.steps += 1
         cut, cut_off = now.ending == "truncated", None
-        final = self._view(past, now) if cut else StateView()
+        with _blaming_the_prompter():
+            final, goal = self._view(past, now) if cut else StateView(), self._prompter.task(steps[0].observation)
         if cut and self._needs.critic:
-            cut_off = CutOff(final.state, self._prompt(assignment, past, now))
-        task_type, goal = self._env_spec.task_type(assignment.task), self._prompter.task(steps[0].observation)
-        return Episode(assignment, steps, now.ending, now.text, score, task_type, cut_off, goal, final)
+            try:
+                cut_off = CutOff(final.state, self._prompt(assignment, past, now))
+            except PromptTooLong:  # the critic cannot read it, so the state before it stands in
+                cut_off = CutOff(final.state, steps[-1].prompt)
+        task_type = self._env_spec.task_type(assignment.task)
+        return Episode(assignment, steps, now.ending, now.text, score, task_type, cut_off, goal, final, overflowed)
 
     def _prompt(self, assignment: Assignment, past: list[Turn], now: Observation) -> Tokens:
-        prompt = self._encode(self._prompter.prompt(past, now))
-        require_prompt_fits(len(prompt), assignment.task, self._config)
+        with _blaming_the_prompter():
+            text = self._prompter.prompt(past, now)
+        require_prompt_fits(len(prompt := self._encode(text)), assignment.task, self._config)
         return prompt
 
     def _view(self, past: list[Turn], now: Observation) -> StateView:
@@ -113,20 +143,23 @@ class RolloutLoop:
     async def _act(self, assignment: Assignment, past: list[Turn], now: Observation, version: int) -> Step:
         config, prompter = self._config, self._prompter
         prompt = self._prompt(assignment, past, now)
-        commands = {}
+        with _blaming_the_prompter():
+            view, choices = self._view(past, now), prompter.choices(past, now) if config.rollout.constrained else []
+        commands = {self._chat.encode_reply(format_reply(action)): action for action in choices}
         if config.rollout.constrained:
-            choices = require_choices(prompter.choices(past, now), assignment.task, "rollout.constrained=false")
-            commands = {self._chat.encode_reply(format_reply(action)): action for action in choices}
+            require_choices(choices, assignment.task, "rollout.constrained=false")
             require_reply_fits(max(map(len, commands)), config)
 
         request = Request(prompt, assignment.temperature, derive_seed(assignment.seed, len(past)), [*commands] or None)
         reply = await self._engine.generate(request)
         text = self._chat.decode(reply.ids)
-        if commands:
-            action, malformed = commands[tuple(reply.ids)], False
-        else:
-            written, malformed = parse_reply(text, think=self._think)
-            action = prompter.command(written)
+        with _blaming_the_prompter():
+            if commands:
+                action, malformed = commands[tuple(reply.ids)], False
+            else:
+                written, malformed = parse_reply(text, think=self._think, opened=self._chat.opens_reasoning)
+                action = prompter.command(written)
+            admissible = prompter.admits(action, now)
         return Step(
             observation=now.text,
             prompt=prompt,
@@ -134,9 +167,9 @@ class RolloutLoop:
             text=text,
             action=action,
             malformed=malformed,
-            admissible=prompter.admits(action, now),
+            admissible=admissible,
             version=version,
-            **vars(self._view(past, now)),
+            **vars(view),
         )
 
 
@@ -150,9 +183,9 @@ def require_choices(choices: list[str], task: str, remedy: str) -> list[str]:
 def require_prompt_fits(tokens: int, task: str, config: Config) -> None:
     """Refuse a prompt that is over `rollout.max_prompt_tokens`."""
     if tokens > (limit := config.rollout.max_prompt_tokens):
-        raise ConfigError(
+        raise PromptTooLong(
             f"a prompt for {task} has {tokens} tokens, over rollout.max_prompt_tokens={limit}. "
-            "Raise that limit, or shorten the prompt with a lower env.window or env.prompt=compact"
+            "Raise that limit, or shorten the prompt with a lower env.window"
         )
 
 
@@ -162,23 +195,22 @@ def require_reply_fits(tokens: int, config: Config) -> None:
         raise ConfigError(f"a command takes {tokens} tokens, over rollout.max_reply_tokens={limit}. Raise that limit")
 
 
-async def _call(env: Env, method: Callable[[str], Observation], argument: str) -> Observation:
+def require_few_faults(episodes: list[Episode], config: Config) -> list[Episode]:
+    """The episodes that could be played. More than `rollout.max_set_aside` of a batch that could not stop the run."""
+    faults, most = [episode.fault for episode in episodes if episode.fault], config.rollout.max_set_aside
+    if len(faults) > most * len(episodes):
+        raise T2spoError(
+            f"{faults[0]}.\n{len(faults)} of {len(episodes)} episodes could not be played, "
+            f"over rollout.max_set_aside={most:g}"
+        )
+    return [episode for episode in episodes if not episode.fault]
+
+
+@contextmanager
+def _blaming_the_prompter() -> Iterator[None]:
     try:
-        return await _in_thread(method, argument) if env.blocking else method(argument)
+        yield
     except T2spoError:
         raise
-    except Exception as error:
-        raise EnvCrash(repr(error)) from error
-
-
-async def _in_thread(method: Callable[[str], Observation], argument: str) -> Observation:
-    """The method's result, from a thread.
-
-    A thread cannot be cancelled, so a cancelled episode waits for it before its environment is closed.
-    """
-    call = asyncio.ensure_future(asyncio.to_thread(method, argument))
-    try:
-        return await asyncio.shield(call)
-    except asyncio.CancelledError:
-        await asyncio.wait([call])
-        raise
+    except (Exception, SystemExit) as error:
+        raise UserCodeError(f"the environment's prompter raised {error!r}{where(error)}") from error

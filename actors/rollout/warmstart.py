@@ -1,14 +1,16 @@
 """The warm start: a script plays the training tasks, and the policy learns to imitate it."""
 
+import logging
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from actors.rollout.env_calls import EnvCrash, guarded
 from actors.rollout.loop import require_choices, require_prompt_fits
 from envs import EnvSpec, Observation, Turn
 from learner.batching import Row
@@ -23,6 +25,8 @@ from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.modeling.policy import load_policy
 from t2spo_ray.modeling.replies import format_reply
 from t2spo_ray.runs.schedule import derive_seed, task_stream
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,20 +47,46 @@ def demonstrations(env_spec: EnvSpec, config: Config) -> Iterator[Demonstration]
         remedy = "warmstart.noise=0 warmstart.mistakes=0"
         return rng.choice(require_choices(prompter.choices(past, now), task, remedy))
 
-    with closing(env_spec.make()) as env:
-        for task in task_stream(env.tasks(config.env.split), seed, 0, settings.episodes):
-            now = env.reset(task)
-            teacher = at_random if settings.mistakes == 1 else env_spec.teacher(env, now, rng)
-            past: list[Turn] = []
-            while not now.done and len(past) < config.env.max_steps:
-                action = teacher(past, now)
-                if rng.random() < settings.mistakes:
-                    action = at_random(past, now)
-                reply = format_reply(action, f"I should {action}." if think else None)
-                yield Demonstration(task, prompter.prompt(past, now), reply)
-                played = at_random(past, now) if rng.random() < settings.noise else action
-                past.append(Turn(now.text, played, now.actions))
-                now = env.step(played)
+    def demonstrate(task: str) -> list[Demonstration]:
+        lessons: list[Demonstration] = []
+        past: list[Turn] = []
+        envs[:] = envs or [guarded(env_spec.make)]
+        now = guarded(envs[0].reset, task)
+        teacher = at_random if settings.mistakes == 1 else env_spec.teacher(envs[0], now, rng)
+        while not now.done and len(past) < config.env.max_steps:
+            action = guarded(teacher, past, now)
+            if rng.random() < settings.mistakes:
+                action = at_random(past, now)
+            reply = format_reply(action, f"I should {action}." if think else None)
+            lessons.append(Demonstration(task, prompter.prompt(past, now), reply))
+            played = at_random(past, now) if rng.random() < settings.noise else action
+            past.append(Turn(now.text, played, now.actions))
+            now = guarded(envs[0].step, played)
+        return lessons
+
+    def close() -> None:
+        while envs:
+            with suppress(EnvCrash):
+                guarded(envs.pop().close)
+
+    envs, set_aside = [env_spec.make()], 0
+    try:
+        for task in task_stream(envs[0].tasks(config.env.split), seed, 0, settings.episodes):
+            for _ in range(config.rollout.retries + 1):
+                try:
+                    yield from demonstrate(task)
+                    break
+                except EnvCrash as crash:
+                    fault = f"the environment crashed on {task} in the warm start, with {crash}"
+                    close()
+            else:
+                logger.warning("a demonstration is set aside: %s", fault)
+                if (set_aside := set_aside + 1) > (most := config.rollout.max_set_aside) * settings.episodes:
+                    raise EnvCrash(
+                        f"{fault}.\n{set_aside} demonstrations could not be played, over rollout.max_set_aside={most:g}"
+                    )
+    finally:
+        close()
 
 
 def warm_start(

@@ -5,9 +5,12 @@ import socket
 from collections.abc import Iterator
 from contextlib import nullcontext
 from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from actors.workers.base import Actor
+from t2spo_ray.modeling.hub import loading
 from t2spo_ray.runs.folder import WARMSTART
 from t2spo_ray.types import Advantages, Episode, Estimates, Metrics
 
@@ -69,6 +72,7 @@ class LearnerActor(Actor):
         config = self._job.inputs.localize(self._config, "algorithm.name")
         with self._policy() as policy:
             self._learner, self._tokenizer = Learner(policy, config, self._device), Chat.load(policy).tokenizer
+            self._require_savable(policy)
         if checkpoint:
             with self._run.store.reading(checkpoint) if self._learner.ranks.is_main else nullcontext() as folder:
                 self._learner.restore(folder, round)
@@ -81,6 +85,10 @@ class LearnerActor(Actor):
         if self._config.run.shared_gpu:
             torch.cuda.empty_cache()
         return metrics
+
+    def is_at(self, round: int) -> bool:
+        """Whether the weights are exactly those after that round."""
+        return self._learner.is_at(round)
 
     def advantages(self) -> Advantages:
         """The advantages of the last update."""
@@ -118,6 +126,13 @@ class LearnerActor(Actor):
         with self._run.store.writing(checkpoint) as folder:
             self._learner.save(folder, base)
             self._tokenizer.save_pretrained(folder)
+
+    def _require_savable(self, policy: Path) -> None:
+        """Save all but the weights once, since transformers loads settings that it then refuses to write."""
+        model = self._learner.policy.model
+        with TemporaryDirectory() as folder, loading("model.name", policy):
+            for part in (model.config, model.generation_config, self._tokenizer):
+                part.save_pretrained(folder)
 
     def _release(self) -> None:
         """Free the present learner, since a GPU has no room for two."""

@@ -16,7 +16,7 @@ from t2spo_ray.types import Advantages, Episode, Estimates, Metrics
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from t2spo_ray.method.estimator.base import BaseMemory
+    from t2spo_ray.method.estimator.base import Arrays, BaseMemory
 
 
 class MemoryActor(Actor):
@@ -27,6 +27,8 @@ class MemoryActor(Actor):
     _encoded: int
     _scored: "tuple[list[Episode], Estimates, pa.Table]"
     """The last training batch, until its advantages come."""
+    _before: "tuple[int, Arrays | None]" = 0, None
+    """The round that was last scored, and the history before it."""
 
     def restore(self, checkpoint: str | None) -> None:
         """Drop any episodes held, and put the history back to a checkpoint or to the run's start."""
@@ -48,15 +50,19 @@ class MemoryActor(Actor):
         held, size = self._held["train"], self._config.rollout.group_size
         encoder = self._memory and self._memory.encoder
         while encoder and held.keys() >= {*(places := range(self._encoded, self._encoded + size))}:
-            encoder.encode([text for at in places for step in held[at].steps for text in step.state])
+            if texts := [text for at in places for step in held[at].steps for text in step.state]:
+                encoder.encode(texts)
             self._encoded += size
 
     def score(self, round: int) -> tuple[tuple[list[Episode], Estimates], tuple[Metrics, Rows]]:
         """Score and store the training batch. Returns it with its estimates; and its metrics, with episodes to show."""
-        episodes, self._encoded = self._take("train"), 0
+        (episodes, set_aside), self._encoded = self._take("train"), 0
+        self._before = round, self._memory.mark() if self._memory else None
         scores = self._memory.score(episodes) if self._memory else Estimates.none(episodes)
         self._scored = episodes, scores, self._store("train", round, episodes, scores)
-        metrics = outcome_metrics("train", episodes) | credit_metrics(scores)
+        metrics = outcome_metrics("train", episodes) | set_aside | credit_metrics(scores)
+        if self._config.algorithm.feedback == "success" and not metrics["train/success"]:
+            metrics["train/score_ignored"] = float(any(episode.score for episode in episodes))
         if self._memory:
             metrics |= {f"estimator/{key}": value for key, value in self._memory.report.items()}
         return (episodes, scores), (metrics, sample_rows(episodes, scores, self._config.wandb.episodes))
@@ -79,9 +85,15 @@ class MemoryActor(Actor):
 
     def record_evaluation(self, round: int) -> Metrics:
         """Store an evaluation's episodes, and return their metrics. They never reach the estimator."""
-        episodes = self._take("eval")
+        episodes, set_aside = self._take("eval")
         self._store("eval", round, episodes, Estimates.none(episodes))
-        return outcome_metrics("eval", episodes)
+        return outcome_metrics("eval", episodes) | set_aside
+
+    def undo_after(self, round: int) -> None:
+        """Take the next round's batch out of the history, if it has been scored."""
+        scored, mark = self._before
+        if self._memory and mark and scored > round:
+            self._memory.go_back(mark)
 
     def save(self, checkpoint: str) -> None:
         """Write the history into a checkpoint's draft."""
@@ -96,9 +108,13 @@ class MemoryActor(Actor):
         config = self._job.inputs.localize(self._config, "estimator.encoder", "estimator.checkpoint", "algorithm.name")
         return load_memory(config, load_algorithm(config.algorithm), self._device)
 
-    def _take(self, phase: str) -> list[Episode]:
+    def _take(self, phase: str) -> tuple[list[Episode], Metrics]:
+        """The batch's episodes that could be played, and the count of the others."""
+        from actors.rollout.loop import require_few_faults
+
         held, self._held[phase] = self._held[phase], {}
-        return [held[place] for place in sorted(held)]
+        played = require_few_faults([held[place] for place in sorted(held)], self._config)
+        return played, {f"{phase}/set_aside": len(held) - len(played)}
 
     def _store(self, phase: str, round: int, episodes: list[Episode], scores: Estimates) -> "pa.Table":
         from t2spo_ray.runs.episode_file import encode_steps, step_table

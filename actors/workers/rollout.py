@@ -11,6 +11,7 @@ from actors.workers.handles import Ref
 from t2spo_ray.types import Assignment, Episode
 
 if TYPE_CHECKING:
+    from actors.rollout.env_calls import EnvCalls
     from actors.rollout.loop import RolloutLoop
 
 
@@ -44,6 +45,11 @@ class RolloutActor(Actor):
             self._engine = make_engine(folder, chat.stop_ids, self._config)
         self._loop = RolloutLoop(self._engine, chat, self._env_spec(), self._config, self._job.needs)
 
+    def env_calls(self) -> "EnvCalls":
+        """The loop's calls into its environments, for a watchdog in the same process."""
+        assert self._loop
+        return self._loop.calls
+
     async def pulse(self) -> int:
         """The number of steps played so far, as a heartbeat."""
         return self._loop.steps if self._loop else 0
@@ -55,7 +61,7 @@ class RolloutActor(Actor):
             self._update_number, self._loading = weights.number, asyncio.create_task(self._load(weights, self._loading))
         if self._loading:
             await asyncio.shield(self._loading)  # a cancelled call must not leave half the weights
-        return await self._loop.collect(assignments, weights.version), None
+        return await self._loop.collect(assignments, weights.version, set_aside=True), None
 
     async def load(self, buckets: AsyncIterable[bytes]) -> None:
         """Replace the engine's weights."""

@@ -18,46 +18,43 @@ from t2spo_ray.errors import DataError
 GET_DATA = "Run `t2spo data webshop`, or set env.data to a folder or archive that holds items_shuffle_1000.json."
 
 
-def _on_drive(name: str, size: int, key: str, sha256: str) -> Remote:
-    return Remote(
-        name, f"https://drive.usercontent.google.com/download?id={key}&export=download&confirm=t", size, sha256
-    )
+MIRROR = "https://huggingface.co/datasets/YWZBrandon/webshop-data/resolve/ce990fff5aee388db2706f07820c578ab68e0453"
+"""A third party's copy, since the authors' Google Drive links are reported dead. The hashes are the official files'."""
 
 
-_HUMAN = _on_drive(
+def _mirrored(name: str, size: int, sha256: str) -> Remote:
+    return Remote(name, f"{MIRROR}/{name}", size, sha256)
+
+
+_HUMAN = _mirrored(
     "items_human_ins.json",
     5_137_548,
-    "14Kb5SPBk_jfdLZ_CDBNitW98QLDlKR5O",
     "cf78667548a71786e1d9049c24b802e48e1084ad4bb021cae56ce1f6d96954a3",
 )
 OFFICIAL: dict[CatalogueName, list[Remote]] = {
     "small": [
-        _on_drive(
+        _mirrored(
             "items_ins_v2_1000.json",
             147_099,
-            "1IduG0xl544V_A_jv3tHXC0kyFi7PnyBu",
             "f88a36314a397b53b3d9c3fa5878e5f7b26d35019a51ec83fbedeca61a948f6f",
         ),
-        _on_drive(
+        _mirrored(
             "items_shuffle_1000.json",
             4_467_013,
-            "1EgHdxQ_YxqIQlvvq5iKlCrkEKR6-j0Ib",
             "30a4765c3a327af72d9a9a95a6b2486d516f0fa1d3ecd83681901ce82a21b269",
         ),
         _HUMAN,
     ],
     "full": [
         _HUMAN,
-        _on_drive(
+        _mirrored(
             "items_ins_v2.json",
             186_295_270,
-            "1s2j6NgHljiZzQNL3veZaAiyW_qDEgBNi",
             "1d36af476bdb8f82a5da62bd8acdabe54cd8de2fa84010d37da5c4890feb447e",
         ),
-        _on_drive(
+        _mirrored(
             "items_shuffle.json",
             5_479_720_229,
-            "1A2whVgOO0euk5O13n2iYDM0bQRkkRduB",
             "2ef591d65df3af89e972ab72468eb82cbf124d876552d9f3678667edd620a6c8",
         ),
     ],

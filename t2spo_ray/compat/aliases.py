@@ -90,6 +90,7 @@ NAMES = {
     "t2spo_ray.episode": {"Scores": "Estimates"},
     "t2spo_ray.estimator.encoder": _in("t2spo_ray.method.estimator.features", "COUNTERS"),
     "t2spo_ray.estimator.history": _in(SHIMS, "steps_left"),
+    "t2spo_ray.estimator.memory": _in("t2spo_ray.method.estimator.regressors", "load_regressor"),
     "t2spo_ray.estimator.regressor": {"Regressor": "TabPFN"},
     "t2spo_ray.estimator.simple": {"Conditionable": "Regressor"},
     "t2spo_ray.own_episodes": _in("t2spo_ray.method.trajectory", "DEEDS"),

@@ -35,15 +35,15 @@ class AlgorithmConfig(Section):
     """The advantage and the policy loss."""
 
     name: str = "t2spo"
-    """A [built-in algorithm](method.md#algorithms), or your own as `FILE.py:CLASS` or `FILE.py:FUNCTION`.
+    """A [built-in algorithm](method.md), or your own as `FILE.py:CLASS` or `FILE.py:FUNCTION`.
     `auto` is `t2spo-graph`, or `t2spo` if a key of `credit` is set."""
     options: dict[str, Any] = Field({})
     """The algorithm's own settings."""
     feedback: Literal["success", "score"] = "success"
     """What the outcome is made of: success alone, or the environment's partial score."""
-    success_reward: float = Field(10.0, gt=0)
+    success_reward: float = Field(10.0, gt=0, le=1e9)
     """The outcome of a success, or of a score of 1."""
-    malformed_penalty: float = Field(0.1, ge=0)
+    malformed_penalty: float = Field(0.1, ge=0, le=1e9)
     """What a malformed reply costs its step, before normalization. 0 turns it off."""
     normalize_over: Literal["episodes", "steps"] = "episodes"
     """What a group's mean and deviation are taken over. `steps` is verl-agent's choice."""

@@ -3,7 +3,7 @@
 import difflib
 import io
 from collections.abc import Sequence
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
 
-from t2spo_ray.config import Config, Section
+from t2spo_ray.config import Config, Section, yaml
 from t2spo_ray.errors import ConfigError
 
 Tree = dict[str, Any]
@@ -46,13 +46,16 @@ def with_settings(config: Config, settings: Tree) -> Config:
 
 def dump_config(config: Config) -> bytes:
     """The config as YAML."""
-    YAML().dump(config.model_dump(mode="json"), content := io.BytesIO())
+    tree = config.model_dump(mode="json")
+    for section in ("env", "algorithm"):  # JSON would turn their numeric keys and dates into texts
+        tree[section]["options"] = getattr(config, section).options
+    YAML().dump(tree, content := io.BytesIO())
     return content.getvalue()
 
 
 def parse_config(content: bytes, origin: str) -> Config:
     """The config that `dump_config` wrote. `origin` names the file in errors."""
-    return _validate(_parse(content, origin))
+    return _validate(_nest(_parse(content, origin)))
 
 
 def _locate(recipe: str, base: Path) -> Path:
@@ -82,7 +85,7 @@ def _read(path: Path, within: tuple[Path, ...] = ()) -> Tree:
 
 def _parse(content: bytes, origin: str) -> Tree:
     try:
-        tree = YAML(typ="safe", pure=True).load(content)
+        tree = yaml.load(content)
     except (YAMLError, ValueError) as error:
         raise ConfigError(f"cannot read {origin} as YAML: {error}") from error
     if not isinstance(tree, dict):
@@ -99,20 +102,31 @@ def _parse_override(override: str) -> Tree:
     if not (text == "null" or text.startswith(("[", "{")) or key.startswith(FREE_FORM)):
         return _nest({key: text})
     try:
-        return _nest({key: YAML(typ="safe", pure=True).load(text)})
-    except YAMLError as error:
+        return _nest({key: yaml.load(text)})
+    except (YAMLError, ValueError) as error:
         raise ConfigError(f"{key}: cannot read {text!r} as YAML; write a list as [a,b]") from error
 
 
-def _nest(flat: Tree) -> Tree:
-    """Turn `{"a.b": 1}` into `{"a": {"b": 1}}`, at any depth."""
+def _nest(flat: Tree, prefix: str = "") -> Tree:
+    """Turn `{"a.b": 1}` into `{"a": {"b": 1}}`, at any depth, but leave the value of a free-form option as written."""
     tree: Tree = {}
     for key, value in flat.items():
-        head, dot, rest = str(key).partition(".")
-        value = {rest: value} if dot else value
-        if value is not None or head not in Config.model_fields:  # a section whose lines are all commented out
-            tree = _merge(tree, {head: _nest(value) if isinstance(value, dict) else value})
+        if value is None and not prefix and key in Config.model_fields:
+            continue  # a section whose lines are all commented out
+        if f"{prefix}{key}.".startswith(FREE_FORM):
+            value = yaml.resolved(value, typed=True)
+        elif isinstance(value, dict):
+            value = _nest(value, f"{prefix}{key}.")
+        else:
+            value = yaml.resolved(value, typed=not _takes_text(f"{prefix}{key}"))
+        tree = _merge(tree, reduce(lambda inner, name: {name: inner}, reversed(str(key).split(".")), value))
     return tree
+
+
+@cache
+def _takes_text(key: str) -> bool:
+    field = fields(Config).get(key)
+    return field is not None and field.annotation in (str, str | None, tuple[str, ...])
 
 
 def _merge(below: Tree, above: Tree) -> Tree:

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from t2spo_ray.config.base import Resources, Section
 
 MAX_WORKERS = 4096
+MAX_EPISODES = 1 << 18
 
 
 class VllmConfig(Section):
@@ -35,16 +36,16 @@ class RolloutConfig(Resources):
     """How weights reach the engines. `auto`: for vLLM, `ipc` on a shared GPU and `nccl` on its own; else `objects`."""
     engine: Literal["vllm", "transformers"] = "vllm"
     """What samples the replies."""
-    tasks: int = Field(16, ge=1)
-    """Tasks in a round."""
-    group_size: int = Field(8, ge=1)
+    tasks: int = Field(16, ge=1, le=MAX_EPISODES)
+    """Tasks in a round, which may have 262,144 episodes."""
+    group_size: int = Field(8, ge=1, le=MAX_EPISODES)
     """Episodes on each task."""
     temperature: float = Field(1.0, ge=0.01)
     """The sampling temperature in training. There is no top-p or top-k."""
     constrained: bool = False
     """Sample only `<action>COMMAND</action>` with an admissible command, in place of free text."""
     max_prompt_tokens: int = Field(2048, ge=1)
-    """A longer prompt stops the run. Nothing is cut."""
+    """An episode is cut off before a longer prompt, or set aside if that is its first. No text is cut."""
     max_reply_tokens: int = Field(512, ge=1)
     """A free-text reply ends here."""
     concurrency: int = Field(128, ge=1)
@@ -53,8 +54,10 @@ class RolloutConfig(Resources):
     """With 1 the next round is played during the update, by weights that are then one round old."""
     retries: int = Field(3, ge=0)
     """How often a task is played again after its environment crashed, or its actor died with nothing else to do."""
+    max_set_aside: float = Field(0.5, ge=0, lt=1)
+    """The share of a round's episodes that may be left out, as they kept crashing or had no prompt that fits."""
     hang_seconds: float = Field(600, gt=0)
-    """A worker that has work and finishes no step for this long is replaced."""
+    """A worker that has work and finishes no step for this long is replaced. Without Ray, the step is given up."""
     start_seconds: float = Field(1800, gt=0)
     """So is one that takes this long to load its model, once it has a node."""
     vllm: VllmConfig = VllmConfig()
@@ -63,6 +66,14 @@ class RolloutConfig(Resources):
     def worker_range(self) -> tuple[int, int]:
         """The fewest and the most rollout workers."""
         return (self.min_workers or 1, self.max_workers) if self.max_workers else (self.workers, self.workers)
+
+    @model_validator(mode="after")
+    def _a_round_is_bounded(self) -> Self:
+        if self.tasks * self.group_size > MAX_EPISODES:
+            raise ValueError(
+                f"rollout.tasks times rollout.group_size is over {MAX_EPISODES:,}, the most episodes in a round"
+            )
+        return self
 
     @model_validator(mode="after")
     def _workers_can_be_placed(self) -> Self:

@@ -6,6 +6,8 @@ from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.types import Episode, Floats, episode_lengths
 
 EPS = 1e-6
+MIN_DEVIATION, MIN_RELATIVE_DEVIATION = 1e-3, 1e-4
+"""A smaller deviation is taken for rounding, which standardizing would otherwise scale up to full size."""
 
 
 def outcomes(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
@@ -32,21 +34,27 @@ def penalties(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
 def outcome_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
     """GRPO's advantage for each step: its episode's outcome less its own penalty, standardized within its group."""
     lengths, outcome, group = episode_lengths(episodes), outcomes(episodes, config), groups(episodes)
-    reward = np.repeat(outcome, lengths) - penalties(episodes, config)
+    reward, penalty = np.repeat(outcome, lengths), penalties(episodes, config)
     advantage = np.zeros(len(reward))
     for index in np.unique(group):
         steps = np.repeat(group == index, lengths)
-        sample = outcome[group == index] if config.normalize_over == "episodes" else reward[steps]
-        advantage[steps] = standardized(reward[steps], sample)
+        if config.normalize_over == "steps":
+            advantage[steps] = standardized(sample := reward[steps] - penalty[steps], sample)
+        else:
+            # The penalty is no part of the deviation, so a small deviation must not multiply it.
+            sample = outcome[group == index]
+            advantage[steps] = standardized(reward[steps], sample) - penalty[steps] / max(_deviation(sample), 1)
     return advantage
 
 
 def standardized(values: Floats, sample: Floats) -> Floats:
-    """The values less the sample's mean, over its standard deviation.
+    """The values less the sample's mean, over its standard deviation. A sample with no deviation only shifts them."""
+    return (values - sample.mean()) / _deviation(sample) if np.ptp(sample) else values - sample[0]
 
-    A sample with no deviation only shifts them: dividing by EPS would turn a penalty of 0.1 into 100,000.
-    """
-    return (values - sample.mean()) / (sample.std(ddof=1) + EPS) if np.ptp(sample) else values - sample[0]
+
+def _deviation(sample: Floats) -> float:
+    found = sample.std(ddof=1) if len(sample) > 1 else 0
+    return max(found, MIN_DEVIATION, MIN_RELATIVE_DEVIATION * abs(sample.mean())) + EPS
 
 
 def discounted_sums(values: Floats, episodes: list[Episode], discount: float) -> Floats:

@@ -13,7 +13,8 @@ class RLOO(Algorithm):
     def advantages(self, batch: Batch) -> Advantages:
         episodes = batch.episodes
         outcome, group = outcomes(episodes, self.config), groups(episodes)
-        others = (group[:, None] == group) & ~np.eye(len(episodes), dtype=bool)
-        baseline = np.where(others.any(axis=1), others @ outcome / others.sum(axis=1).clip(1), outcome)
+        group = np.unique(group, return_inverse=True)[1]
+        others, total = np.bincount(group)[group] - 1, np.bincount(group, outcome)[group]
+        baseline = np.where(others > 0, (total - outcome) / others.clip(1), outcome)
         advantage = np.repeat(outcome - baseline, episode_lengths(episodes)) - penalties(episodes, self.config)
         return Advantages(advantage + batch.estimates.credit)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PreTrainedModel
 
 from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.hub import loading
@@ -18,13 +18,27 @@ def load_policy(
 ) -> PreTrainedModel:
     """The causal LM in a folder, in evaluation mode: dropout would set the learner apart from the sampler."""
     with loading(key, folder):
-        model, report = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, output_loading_info=True)
+        # torch's fused attention cannot cap its logits, and transformers would leave the cap out without a word.
+        capped = getattr(AutoConfig.from_pretrained(folder).get_text_config(), "attn_logit_softcapping", None)
+        attention = {"attn_implementation": "eager"} if capped else {}
+        model, report = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, output_loading_info=True, **attention)
     if missing := sorted(report["missing_keys"]):
         raise ModelError(
             f"{key}: {folder} lacks {len(missing)} weights of a causal LM, such as {missing[0]}. "
             "Fetch it again, or choose a causal LM"
         )
+    model.generation_config = _plain_sampling(model.generation_config)
     return model.to(device).eval()
+
+
+def _plain_sampling(given: GenerationConfig) -> GenerationConfig:
+    """Sampling as training does it, with no top-k, top-p or penalty. It is what a saved policy then asks for."""
+    tokens = {name: getattr(given, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
+    if (
+        tokens["pad_token_id"] is not None and tokens["pad_token_id"] < 0
+    ):  # transformers loads that, but will not save it
+        tokens["pad_token_id"] = None
+    return GenerationConfig(do_sample=True, top_k=0, **tokens)
 
 
 def in_buckets(tensors: Iterable[tuple[str, torch.Tensor]], limit: int) -> Iterator[Weights]:

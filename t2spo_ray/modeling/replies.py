@@ -4,6 +4,7 @@ import re
 
 TAGS = ("<think>", "</think>", "<action>", "</action>")
 ACTION = re.compile(r"<action>((?:(?!<action>).)*?)</action>", re.DOTALL)
+REASONING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 
 
 def format_reply(action: str, thought: str | None = None) -> str:
@@ -11,13 +12,14 @@ def format_reply(action: str, thought: str | None = None) -> str:
     return ("" if thought is None else f"<think>{thought}</think>") + f"<action>{action}</action>"
 
 
-def parse_reply(text: str, *, think: bool) -> tuple[str, bool]:
+def parse_reply(text: str, *, think: bool, opened: bool = False) -> tuple[str, bool]:
     """The reply's action, and whether the reply is malformed.
 
-    The action is the first after the reasoning, since reasoning may quote others. Where only the reasoning
-    is missing, the reply is malformed but its action is still taken.
+    Reasoning runs from `<think>` to `</think>`, or to the end if that never comes. With `opened`, the chat template
+    has already written the first `<think>`. The action is the first outside reasoning, which may quote others. With
+    `think`, reasoning must come before it; if none does, the reply is malformed but its action is still taken.
     """
-    thought, closed, answer = text.partition("</think>")
-    match = ACTION.search(answer if closed else text)
-    action = match[1].strip() if match else ""
-    return action, not action or (think and not (closed and "<think>" in thought))
+    for number, outside in enumerate(REASONING.split("<think>" * opened + text)):
+        if match := ACTION.search(outside):
+            return (action := match[1].strip()), not action or (think and number == 0)
+    return "", True

@@ -6,6 +6,7 @@ from wandb_workspaces.reports import v2 as panels
 
 from t2spo_ray.config import WandbConfig
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.monitoring.wandb_log import has_key
 from t2spo_ray.types import NOTES
 
 PHASES = ("rollout", "credit", "update", "broadcast", "checkpoint", "eval")
@@ -66,7 +67,7 @@ def workspace(entity: str, project: str) -> workspaces.Workspace:
 
 def save_workspace(config: WandbConfig) -> str:
     """Save the workspace in the config's wandb project, and return its URL."""
-    if not wandb.login(prompt=False, verify=False):
+    if not has_key():
         raise ConfigError("a workspace is saved in your wandb account, and there is no key. Set WANDB_API_KEY")
     try:
         return workspace(config.entity or wandb.Api().default_entity, config.project).save().url

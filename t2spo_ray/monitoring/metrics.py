@@ -1,5 +1,7 @@
 """The metrics of a batch of episodes, and the warnings that they can raise."""
 
+from collections import Counter
+
 import numpy as np
 
 from t2spo_ray.types import NOTES, Episode, Estimates, Metrics
@@ -22,7 +24,10 @@ def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
         "reply_tokens": [len(step.reply.ids) for step in steps],
         "malformed": [step.malformed for step in steps],
         "inadmissible": [not step.admissible for step in steps],
+        "overflowed": [episode.overflowed for episode in episodes],
     }
+    starts = {(episode.assignment.group, episode.steps[0].observation) for episode in episodes}
+    means["uneven_starts"] = [count > 1 for count in Counter(group for group, _ in starts).values()]
     for kind in sorted({episode.task_type for episode in episodes} - {""}):
         means[f"success_{kind}"] = [episode.success for episode in episodes if episode.task_type == kind]
     return {f"{phase}/episodes": len(episodes)} | {
@@ -59,6 +64,26 @@ def warnings(metrics: Metrics) -> dict[str, str]:
                 "model may use another wording than the games, such as `put` for `move`. A small model needs "
                 "rollout.constrained=true or a warm start"
             )
+    for phase in ("train", "eval"):
+        if share := metrics.get(key := f"{phase}/overflowed"):
+            found[key] = (
+                f"{share:.0%} of episodes were cut off as a prompt outgrew rollout.max_prompt_tokens ({key}). "
+                "Raise that, or lower env.window"
+            )
+        if count := metrics.get(key := f"{phase}/set_aside"):
+            found[key] = (
+                f"{count:.0f} episodes could not be played, and count neither way ({key}). The log names their tasks"
+            )
+    if share := metrics.get("train/uneven_starts"):
+        found["train/uneven_starts"] = (
+            f"in {share:.0%} of groups the episodes start differently (train/uneven_starts), so luck counts as skill. "
+            "The environment's reset must depend on the task alone"
+        )
+    if metrics.get("train/score_ignored"):
+        found["train/score_ignored"] = (
+            "episodes earned rewards but none was a success, and only success is learned from. Have the environment "
+            "set `success`, or use algorithm.feedback=score"
+        )
     if (gap := metrics.get("policy/sampler_gap", 0)) > MAX_SAMPLER_GAP:
         found["policy/sampler_gap"] = (
             f"the sampler's log-probabilities are {gap:.2f} nats from the learner's on average, which is more than "

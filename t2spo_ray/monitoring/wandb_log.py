@@ -18,6 +18,7 @@ from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Metrics
 
 Mode = Literal["online", "offline", "disabled"]
+LOGGED = "wandb/last-round"
 
 
 def wandb_mode(config: WandbConfig) -> Mode:
@@ -29,11 +30,21 @@ def wandb_mode(config: WandbConfig) -> Mode:
         return "disabled"
     if asked not in ("auto", "online"):
         raise ConfigError(f"WANDB_MODE is {asked!r}. Set it to online, offline or disabled, or unset it")
-    if wandb.login(prompt=False, verify=False):
+    if has_key():
         return "online"
     if asked == "online":
         raise ConfigError("wandb.mode is online, but there is no key. Set WANDB_API_KEY, or wandb.mode=offline")
     return "offline"
+
+
+def has_key() -> bool:
+    """Whether wandb has a key. One from a file or a secret often ends in a newline, which is no part of it."""
+    if "WANDB_API_KEY" in os.environ:
+        os.environ["WANDB_API_KEY"] = os.environ["WANDB_API_KEY"].strip()
+    try:
+        return bool(wandb.login(prompt=False, verify=False))
+    except (wandb.Error, ValueError) as error:
+        raise ConfigError(f"wandb refuses the key: {error}\nCorrect WANDB_API_KEY, or set wandb.mode=offline") from None
 
 
 class WandbLog:
@@ -44,6 +55,7 @@ class WandbLog:
         self._lines: SimpleQueue[tuple[Metrics, Rows] | None] = SimpleQueue()
         self._taken: list[tuple[Metrics, Rows] | None] = []
         self._exit_code = 0
+        self._logged_before = int(run.store.read(LOGGED) or -1)
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def log(self, metrics: Metrics, episodes: Rows | None = None) -> None:
@@ -80,8 +92,11 @@ class WandbLog:
             metrics, episodes = line
             self._taken[number] = metrics, []  # or the driver would grow
             table = {"episodes": wandb.Table(COLUMNS, episodes)} if episodes else {}
-            if metrics["round"] >= run.step:  # wandb takes no step twice
-                run.log(metrics | table, step=metrics["round"], commit=True)
+            # Online, wandb knows its last step. Offline, `wandb sync` would send a round that is played again twice.
+            if (round := metrics["round"]) >= (self._logged_before + 1 if run.offline else run.step):
+                run.log(metrics | table, step=round, commit=True)
+                if run.offline:
+                    (folder / LOGGED).write_text(str(round))
         run.finish(exit_code=self._exit_code)
 
     def _start(self, folder: Path) -> Any:

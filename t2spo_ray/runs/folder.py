@@ -18,6 +18,10 @@ FORMAT = 1
 CHECKPOINT_FORMAT = 1
 MANIFEST, CONFIG, METRICS, SCALE = "manifest.json", "config.yaml", "metrics.jsonl", "scale.json"
 WARMSTART, MARKER = "warmstart", "t2spo.json"
+SAVED = ".saved"
+"""An empty file, which says that the run has had a checkpoint."""
+OUR_NAMES = {"episodes": r"(?:train|eval)-(\d{6,})\.parquet", "checkpoints": r"round-(\d{6,})"}
+"""By folder, the names that a run writes, with their round. Any other file there is the user's."""
 
 Manifest = dict[str, Any]
 
@@ -54,7 +58,7 @@ class RunFolder:
     def played(self, phase: str) -> list[int]:
         """The rounds that have an episode file."""
         names = self.store.names("episodes")
-        return [int(match[1]) for name in names if (match := re.fullmatch(rf"{phase}-(\d+)\.parquet", name))]
+        return [int(match[1]) for name in names if (match := re.fullmatch(rf"{phase}-(\d{{6,}})\.parquet", name))]
 
     def episode_file(self, phase: str, round: int) -> tuple[bytes, str]:
         """The content and the full name of a round's episode file."""
@@ -109,6 +113,8 @@ class RunFolder:
                 self.store.remove(draft)  # on a full disk, that makes room
             raise
         self.store.publish(folder, MARKER, _encode({"format": CHECKPOINT_FORMAT, **asdict(progress)}))
+        if progress.round:
+            self.store.write(SAVED, b"")
 
     def progress(self, folder: str) -> Progress | None:
         """What a checkpoint records of the run, or None unless the folder is a whole checkpoint."""
@@ -121,16 +127,24 @@ class RunFolder:
         return next(whole, Progress())
 
     def prune(self, keep: int) -> None:
-        """Remove all but the newest `keep` checkpoints."""
-        for round in self.checkpoints()[:-keep]:
+        """Remove all but the newest `keep` checkpoints, and the newest of a round that skipped no optimizer step."""
+        marked = {round: self.progress(self.checkpoint(round)) for round in self.checkpoints()}
+        sound = [round for round, each in marked.items() if each and not each.metrics.get("policy/skipped_steps")]
+        for round in sorted({*[*marked][:-keep]} - {*sound[-1:]}):
             self.store.remove(f"{self.checkpoint(round)}/{MARKER}")
             self.store.remove(self.checkpoint(round))
 
+    def lacks_its_checkpoints(self) -> bool:
+        """Whether the run has saved a checkpoint and now has none, so that a resume would erase all its rounds."""
+        saved = self.store.read(SAVED) is not None or any("time/checkpoint" in line for line in self.metrics())
+        return saved and not self.latest().round
+
     def rewind(self, round: int) -> bool:
         """Drop what came after a checkpoint, as it will be played again. Returns whether that round is logged."""
-        for folder in ("episodes", "checkpoints"):
+        for folder, ours in OUR_NAMES.items():
             for name in self.store.names(folder):
-                if (match := re.fullmatch(r"\.?(?:train|eval|round)-(\d+)[.a-z]*", name)) and int(match[1]) > round:
+                match = re.fullmatch(ours, name) or re.fullmatch(rf"\.{ours}\.partial", name)
+                if match and int(match[1]) > round:
                     self.store.remove(f"{folder}/{name}")
         content = self.store.read(METRICS) or b""
         lines = content.split(b"\n")[:-1]  # a last line with no end was cut short
@@ -156,7 +170,9 @@ class RunFolder:
 
     def checkpoints(self) -> list[int]:
         """The rounds that have a checkpoint's folder, in order."""
-        return sorted(int(name[6:]) for name in self.store.names("checkpoints") if re.fullmatch(r"round-\d+", name))
+        return sorted(
+            int(name[6:]) for name in self.store.names("checkpoints") if re.fullmatch(OUR_NAMES["checkpoints"], name)
+        )
 
     def _versioned(self, name: str, format: int) -> dict[str, Any] | None:
         if (content := self.store.read(name)) is None:

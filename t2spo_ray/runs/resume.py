@@ -13,6 +13,7 @@ FIXED = {
     "the weights and their reference": ("model.name", "model.revision", "model.tiny.", "learner.lora.", "warmstart."),
     "the success history": (
         "algorithm.name",
+        "algorithm.feedback",
         "estimator.name",
         "estimator.checkpoint",
         "estimator.features",
@@ -24,8 +25,8 @@ FIXED = {
     "the environment": ("env.",),
 }
 """Keys, and sections with a final dot, by what a change to them would corrupt."""
-FREE = ("env.data", "env.engine", "env.processes")
-"""Data may move. What it holds is compared through the manifest."""
+FREE = ("env.data", "env.engine", "env.processes", "env.window")
+"""Data may move, as its content is compared through the manifest. A prompt that is too long needs a lower window."""
 CONTENTS = {
     "model.name": "policy.sha256",
     "estimator.encoder": "encoder.sha256",
@@ -89,6 +90,8 @@ def require_same_contents(manifest: Manifest, saved: Manifest, config: Config) -
         return tree.get(section, {}).get(name)
 
     changed = [key for key, path in CONTENTS.items() if at(manifest, path) != at(saved, path)]
+    if at(saved, "env.data_sha256") not in (None, at(manifest, "env.data_sha256")):
+        changed.append("env.data")
     _refuse({key: f"what {key} names has other content than when the run began" for key in changed}, config)
 
 

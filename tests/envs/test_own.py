@@ -122,6 +122,7 @@ def test_options_a_named_class_a_neighbour_and_a_prompter(tmp_path):
         ('Observation("Say Yes.", ["Yes", "No"])', '"Say Yes.", {}', r"Echo\.reset must return.*GymText"),
         ('["Yes", "No"]', '"Yes"', "no list of strings"),
         ('["Yes", "No"]', "reward=float('nan')", "no finite number"),
+        ('["Yes", "No"]', "reward=1e308", "within ±1,000,000,000"),
         ('["Yes", "No"]', "success=True", "success without done"),
         ("    def tasks", "    def __init__(self, size): ...\n    def tasks", "env.options.*'size'"),
         ("Say", "Do say", "no `expert` method"),
@@ -165,3 +166,22 @@ def test_a_working_folder_may_have_its_own_envs_and_configs(tmp_path):
 def test_a_package_that_would_hide_ours_is_named(tmp_path, clash, module):
     result = command("train", cwd=write(tmp_path, {clash: b""}), module=module)
     assert result.stderr.startswith(f"error: {tmp_path / clash.partition('/')[0]} hides t2spo-ray's own package")
+
+
+def test_whatever_string_an_environment_returns_is_plain_text(tmp_path):
+    source = "import enum\nWord = enum.StrEnum('Word', 'yes')\n" + LEAST.replace(
+        '"Say Yes.", ["Yes", "No"]', '"a\\udc80", [Word.yes]'
+    )
+    seen = envs.load(saved(tmp_path, source).env).make().reset("a")
+    assert (seen.text, seen.actions, type(seen.actions[0])) == ("a?", ["yes"], str)
+
+
+@pytest.mark.parametrize(
+    ("reward", "info", "ending"), [(0.8, {}, "failure"), (1, {}, "success"), (0.8, {"success": True}, "success")]
+)
+def test_a_game_that_ends_both_terminated_and_truncated(reward, info, ending):
+    class Ending:
+        def step(self, action):
+            return "Out of turns.", reward, True, True, info
+
+    assert envs.GymText(Ending()).step("guess").ending == ending

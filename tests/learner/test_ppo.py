@@ -81,3 +81,12 @@ def test_the_critic_learns_and_is_restored(policy, episodes, tmp_path, options):
     restored.restore(tmp_path, 8)
     assert restored.update(at_version(episodes, 8), credit) == steady.update(at_version(episodes, 8), credit)
     assert torch.equal(flat(restored), flat(steady))
+
+
+def test_the_entropy_and_kl_terms_are_sums_over_a_turn_as_its_log_ratio_is(policy, played):
+    learner = Learner(policy, small("algorithm.name=ppo", "algorithm.entropy=0.5", "algorithm.kl=2"))
+    batch = learner.prepare(turns := rows(played[:2]), np.zeros(len(turns)))
+    report = learner.accumulate(replace(batch, reference=[each - 0.3 for each in batch.reference]), range(len(turns)))
+    length = np.mean([len(row.reply) for row in turns])
+    assert report["kl"] > 0.01
+    assert report["loss"] == pytest.approx(length * (2 * report["kl"] - 0.5 * report["entropy"]), rel=1e-4)

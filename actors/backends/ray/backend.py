@@ -107,7 +107,7 @@ class RayBackend:
             None,
         )
         if prefetch:
-            with suppress(_CannotPrefetch):
+            with suppress(_CannotPrefetch, T2spoError):  # an error comes again in that round, once this one is whole
                 self._dispatch(prefetch, available)
                 self._prefetched = prefetch
         return self._get(updating)[0]
@@ -124,6 +124,12 @@ class RayBackend:
             buckets = self._get([remote(rank, LearnerActor.publish)() for rank in self._ranks])[0]
             self._weights = WeightUpdate(self._weights.number, version, buckets)
         self._push()
+
+    def undo_after(self, round: int) -> bool:
+        if not _all_respond(self._ranks):  # one rank's error leaves the others waiting for it
+            return False
+        self._get([remote(self._memory, MemoryActor.undo_after)(round)])
+        return all(self._get([remote(rank, LearnerActor.is_at)(round) for rank in self._ranks]))
 
     def save(self, into: str) -> None:
         self._get(

@@ -20,6 +20,11 @@ def connect() -> Iterator[None]:
     if (address := os.environ.get("RAY_ADDRESS") or "local") == "local":
         with internals.loopback_only():
             ray.init(address="local", include_dashboard=False, logging_level=logging.WARNING)
+    elif address.startswith(("http://", "https://")):
+        raise ConfigError(
+            f"RAY_ADDRESS={address} is a dashboard, which takes jobs. Submit this one: "
+            "ray job submit --working-dir . -- python -m t2spo_ray train ..., or unset RAY_ADDRESS to run it here"
+        )
     else:
         try:
             ray.init(logging_level=logging.WARNING)
@@ -37,20 +42,22 @@ def connect() -> Iterator[None]:
 
 def require_resources(actors: Mapping[str, tuple[int, Resources]]) -> None:
     """Refuse actors that Ray would wait on for ever. They are given as `required_actors` returns them."""
-    present, possible = ray.cluster_resources(), internals.autoscaler_limits()
+    if internals.has_autoscaler():
+        return
+    present = ray.cluster_resources()
     for kind in sorted({kind for _, each in actors.values() for kind in each.demand}, reverse=True):
         key, plural = {"GPU": ("gpus", "GPUs"), "CPU": ("cpus", "CPUs")}.get(kind, (f"resources.{kind}", f"of {kind}"))
         asks = {section: (count, each.demand[kind]) for section, (count, each) in actors.items() if kind in each.demand}
         shares = [share for count, share in asks.values() for _ in range(count)]
         needed = _whole_devices(shares) if kind == "GPU" else sum(shares)
         asked = ", ".join(f"{count} x {name}.{key}={share:g}" for name, (count, share) in asks.items())
-        if needed > (most := max(present.get(kind, 0), possible.get(kind, 0))) + 1e-9:
+        if needed > (most := present.get(kind, 0)) + 1e-9:
             raise ConfigError(
                 f"this run needs {needed:g} {plural} ({asked}), but the cluster can have at most {most:g}. "
                 "Lower those keys, rollout.workers or learner.ranks, or use a larger cluster"
             )
         largest = max(node["Resources"].get(kind, 0) for node in ray.nodes() if node["Alive"])
-        if max(shares) > largest and not possible:
+        if max(shares) > largest:
             raise ConfigError(f"an actor must fit on one node ({asked}), and none has more than {largest:g} {plural}")
 
 

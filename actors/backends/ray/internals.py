@@ -37,9 +37,14 @@ def loopback_only() -> Iterator[None]:
             os.environ.update({} if before is None else {CLUSTERS_VARIABLE: before})
 
 
-def autoscaler_limits() -> dict[str, float]:
-    """The most of each resource that the cluster's autoscaler reports it may have."""
-    return _private("ray._private.state.state.get_max_resources_from_cluster_config")() or {}
+def has_autoscaler() -> bool:
+    """Whether the cluster may grow. An autoscaler gives the nodes that it manages an instance id, the head included.
+
+    Its limits are known only to itself.
+    """
+    client = _private("ray._raylet.GcsClient")(ray.get_runtime_context().gcs_address)
+    state = _private("ray.autoscaler.v2.sdk.get_cluster_resource_state")(client)
+    return any(node.instance_id for node in state.node_states)
 
 
 def ask_for_time_to_stop(seconds: int) -> None:

@@ -16,6 +16,8 @@ from t2spo_ray.errors import T2spoError
 
 TICK_SECONDS = 0.25
 BACKOFF_SECONDS = 60
+UNPLACED_SECONDS = 60
+"""How often the job says that it lacks the workers that it needs."""
 
 
 @dataclass(eq=False)
@@ -65,6 +67,7 @@ class WorkerPool:
         """Off while the learner and the memory wait for room, which a new worker could take."""
         self._maintained_at, self._spawn_after = time.monotonic(), 0.0
         self._failed_starts, self._ever_ready = 0, False
+        self._placed_at = time.monotonic()
 
     @property
     def ready(self) -> list[Worker]:
@@ -126,6 +129,17 @@ class WorkerPool:
         while self.may_spawn and len(self.workers) < self.most and now >= self._spawn_after:
             actor = self.spawn(self.most)
             self.workers.append(Worker(actor, remote(actor, RolloutActor.pulse)(), self.config.concurrency))
+        self._report_unplaced(now)
+
+    def _report_unplaced(self, now: float) -> None:
+        if (placed := sum(bool(worker.starting) for worker in self.workers)) >= self.least or not self.may_spawn:
+            self._placed_at = now
+        elif now - self._placed_at > UNPLACED_SECONDS:
+            self._placed_at = now
+            self.say(
+                f"waiting for room: {placed} of {self.least} rollout workers have a node, "
+                f"and each asks for {self.config.demand}. `ray status` shows what is free"
+            )
 
     def _check(self, worker: Worker, elapsed: float) -> None:
         loading = worker.starting and not worker.ready

@@ -55,6 +55,15 @@ class BaseMemory(ABC):
         It is built on the first call, so calling this early takes its cost off the next batch.
         """
 
+    def mark(self) -> Arrays:
+        """The history and the audit as they are now. Nothing is copied, since their arrays are only ever replaced."""
+        return self._arrays()
+
+    def go_back(self, mark: Arrays) -> None:
+        """Forget the batches since `mark` was called."""
+        self._snapshot = None
+        self._load(mark)
+
     def save(self, folder: Path) -> None:
         """Write the history, the audit and the encoder's cache. The next snapshot is a function of these."""
         arrays = self._arrays()

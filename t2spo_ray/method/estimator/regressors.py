@@ -7,7 +7,9 @@ from sklearn.linear_model import RidgeCV
 from sklearn.neighbors import KNeighborsRegressor
 
 from t2spo_ray.config import EstimatorConfig
+from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.estimator.checkpoint import fetch_checkpoint
+from t2spo_ray.method.estimator.features import COUNTERS
 from t2spo_ray.types import Floats
 
 
@@ -48,4 +50,10 @@ def load_regressor(config: EstimatorConfig, device: str = "cpu") -> Regressor:
         return Neighbours(config.neighbours)
     from t2spo_ray.method.estimator.tabpfn_regressor import TabPFN
 
-    return TabPFN(fetch_checkpoint(config).path, config.ensemble, device)
+    tabpfn = TabPFN(fetch_checkpoint(config).path, config.ensemble, device)
+    for key, most in {"history_rows": tabpfn.max_rows, "svd_dims": tabpfn.max_columns - COUNTERS}.items():
+        if getattr(config, key) > most:
+            raise ConfigError(
+                f"estimator.{key} is {getattr(config, key)}, and {config.checkpoint} is made for at most {most}"
+            )
+    return tabpfn

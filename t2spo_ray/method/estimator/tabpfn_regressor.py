@@ -18,6 +18,8 @@ INFERENCE = {
     "FINGERPRINT_FEATURE": False,
     # Early on the round column has few values. As a category, the query's round would be an unknown one.
     "MIN_UNIQUE_FOR_NUMERICAL_FEATURES": 1,
+    # This limit is about speed alone. Those on the rows and columns that a checkpoint was trained for stay in force.
+    "MAX_CPU_SAMPLES": 1 << 30,
 }
 
 
@@ -33,6 +35,7 @@ class TabPFN:
             copy = Path(shutil.copy(checkpoint, folder))
             model, criterion, architecture, inference = load_model(path=copy, estimator_type="regressor")
         self._specs = ModelSpecs(model, architecture, inference, criterion)
+        self.max_rows, self.max_columns = inference.MAX_NUMBER_OF_SAMPLES, inference.MAX_NUMBER_OF_FEATURES
         self._ensemble = ensemble
         self._device = device
 
@@ -46,6 +49,5 @@ class TabPFN:
             # Credit is a difference of predictions, which half precision or an int8 cache would blur.
             inference_precision=torch.float32,
             kv_cache_precision="auto",
-            ignore_pretraining_limits=True,  # or it refuses to take more than 1,000 rows on a CPU
             inference_config=INFERENCE,
         ).fit(features, labels)

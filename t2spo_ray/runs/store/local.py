@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
@@ -51,7 +51,7 @@ class LocalStore:
             path.unlink(missing_ok=True)
 
     @contextmanager
-    def reading(self, folder: str) -> Iterator[Path]:
+    def reading(self, folder: str, without: Collection[str] = ()) -> Iterator[Path]:
         yield self._root / folder
 
     @contextmanager

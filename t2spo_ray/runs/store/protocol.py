@@ -1,5 +1,6 @@
 """What a run folder needs from its storage. Names are relative, with `/` between their parts."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
@@ -29,8 +30,8 @@ class Store(Protocol):
     def remove(self, name: str) -> None:
         """Remove a file or a whole folder, if it is there."""
 
-    def reading(self, folder: str) -> AbstractContextManager[Path]:
-        """The folder on this machine, for libraries that read files."""
+    def reading(self, folder: str, without: Collection[str] = ()) -> AbstractContextManager[Path]:
+        """The folder on this machine, for libraries that read files. It may lack the subfolders in `without`."""
 
     def writing(self, folder: str) -> AbstractContextManager[Path]:
         """A folder on this machine whose files are added to `folder` by the end. Several processes may add."""

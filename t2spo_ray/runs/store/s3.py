@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -13,12 +13,19 @@ from typing import Any
 import boto3
 from boto3.exceptions import Boto3Error
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    IncompleteReadError,
+    ReadTimeoutError,
+    ResponseStreamingError,
+)
 
 from t2spo_ray.errors import StorageError
 from t2spo_ray.runs.store.local import reporting
 from t2spo_ray.runs.store.protocol import LOCK, busy
 
+ATTEMPTS = 6
 BEAT_SECONDS = 5.0
 LEASE_BEATS = 6
 """A lock that stays the same for this many beats has lost its job. No clocks are compared."""
@@ -30,7 +37,24 @@ _leases: dict[int, "_Lease"] = {}
 
 @cache
 def _client() -> Any:
-    return boto3.client("s3", config=Config(retries={"mode": "standard", "max_attempts": 6}))
+    try:
+        return boto3.client("s3", config=Config(retries={"mode": "standard", "max_attempts": ATTEMPTS}))
+    except ValueError as error:
+        raise StorageError(f"{error}. Give AWS_ENDPOINT_URL as a whole URL, such as https://HOST:PORT") from error
+
+
+def _get(at: dict[str, str]) -> tuple[bytes, str] | None:
+    """An object's content and ETag, or None if there is none. boto3 retries a request, but not a reply that is cut."""
+    attempt = 1
+    while True:
+        try:
+            found = _client().get_object(**at)
+            return found["Body"].read(), found["ETag"]
+        except _client().exceptions.NoSuchKey:
+            return None
+        except (IncompleteReadError, ReadTimeoutError, ResponseStreamingError):
+            if (attempt := attempt + 1) > ATTEMPTS:
+                raise
 
 
 class S3Store:
@@ -38,14 +62,15 @@ class S3Store:
 
     def __init__(self, bucket: str, prefix: str) -> None:
         self._bucket, self._prefix, self.location = bucket, prefix, f"s3://{bucket}/{prefix}"
+        self._holder: str | None = None
+        """The job's name in the lock. It travels to the actors, which check it before they write."""
 
     def names(self, folder: str = "") -> list[str]:
         return sorted({name.partition("/")[0] for name in self._under(folder, Delimiter="/")})
 
     def read(self, name: str) -> bytes | None:
-        with self._reporting(name), suppress(_client().exceptions.NoSuchKey):
-            return _client().get_object(**self._at(name))["Body"].read()
-        return None
+        with self._reporting(name):
+            return found[0] if (found := _get(self._at(name))) else None
 
     def write(self, name: str, content: bytes) -> None:
         with self._changing(name):
@@ -60,11 +85,12 @@ class S3Store:
                 _client().delete_object(**self._at(each))
 
     @contextmanager
-    def reading(self, folder: str) -> Iterator[Path]:
+    def reading(self, folder: str, without: Collection[str] = ()) -> Iterator[Path]:
         with TemporaryDirectory() as copy:
             with self._reporting(folder), reporting(Path(copy)):
                 for name in self._under(folder):
-                    if (path := Path(copy, name)).resolve().is_relative_to(Path(copy).resolve()):
+                    inside = (path := Path(copy, name)).resolve().is_relative_to(Path(copy).resolve())
+                    if inside and name.partition("/")[0] not in without:
                         path.parent.mkdir(parents=True, exist_ok=True)
                         _client().download_file(**self._at(f"{folder}/{name}"), Filename=path)
             yield Path(copy)
@@ -97,6 +123,7 @@ class S3Store:
                     lease.renew()
 
         _leases[id(self)], beating = lease, threading.Thread(target=beat, daemon=True)
+        self._holder = lease.holder
         beating.start()
         try:
             yield
@@ -104,6 +131,7 @@ class S3Store:
             ended.set()
             beating.join()
             del _leases[id(self)]
+            self._holder = None
             with suppress(BotoCoreError, ClientError):  # then it runs out
                 if lease.renew():
                     _client().delete_object(**self._at(LOCK))
@@ -128,7 +156,8 @@ class S3Store:
     @contextmanager
     def _changing(self, name: str) -> Iterator[None]:
         with self._reporting(name):
-            if (lease := _leases.get(id(self))) and not lease.renew():
+            lease = _leases.get(id(self))
+            if self._holder and not (lease.renew() if lease else _Lease(self._at(LOCK)).look()[0] == self._holder):
                 raise StorageError(f"another job took {self.location} over while this one was out of touch")
             yield
 
@@ -146,7 +175,7 @@ class _Lease:
     """An object that its holder keeps rewriting, each time on the condition that nobody else has."""
 
     def __init__(self, at: dict[str, str]) -> None:
-        self._at, self._holder, self._turn = at, secrets.token_hex(8), threading.Lock()
+        self._at, self.holder, self._turn = at, secrets.token_hex(8), threading.Lock()
 
     def take(self) -> bool:
         _, tag = self.look()
@@ -155,16 +184,12 @@ class _Lease:
     def renew(self) -> bool:
         with self._turn:
             holder, tag = self.look()
-            # A retried request conflicts with its own first try, which went through.
-            return holder == self._holder and (self._put(tag) or self.look()[0] == self._holder)
+            return holder == self.holder and self._put(tag)
 
     def look(self) -> tuple[str | None, str | None]:
         """The holder, and the object's ETag."""
-        try:
-            found = _client().get_object(**self._at)
-        except _client().exceptions.NoSuchKey:
-            return None, None
-        return found["Body"].read().decode().partition(" ")[0], found["ETag"]
+        found = _get(self._at)
+        return (found[0].decode().partition(" ")[0], found[1]) if found else (None, None)
 
     def is_renewed(self, tag: str | None) -> bool:
         for _ in range(5 * LEASE_BEATS if tag else 0):
@@ -174,11 +199,16 @@ class _Lease:
         return False
 
     def _put(self, over: str | None) -> bool:
-        condition = {"IfMatch": over} if over else {"IfNoneMatch": "*"}
+        """Write the lock if it still has this ETag, or with None if there is none. Returns whether that worked."""
+        condition = {"IfMatch": over.strip('"')} if over else {"IfNoneMatch": "*"}  # Ceph takes no quotes
         try:
-            _client().put_object(**self._at, Body=f"{self._holder} {secrets.token_hex(8)}".encode(), **condition)
+            _client().put_object(
+                **self._at, Body=(body := f"{self.holder} {secrets.token_hex(8)}".encode()), **condition
+            )
         except ClientError as error:
-            if error.response["Error"]["Code"] in _CONFLICT:
-                return False
-            raise
+            if error.response["Error"]["Code"] not in _CONFLICT:
+                raise
+            if (now := _get(self._at)) and now[1] == over:
+                raise  # nobody else wrote, so the server does not understand the condition
+            return bool(now and now[0] == body)  # a retried request conflicts with its own first try
         return True

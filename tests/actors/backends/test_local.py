@@ -15,7 +15,7 @@ from envs.alfworld import AlfWorld
 from learner.update import Learner
 from t2spo_ray import Trajectory, make_algorithm
 from t2spo_ray.cli.commands import app
-from t2spo_ray.config.loading import bundled
+from t2spo_ray.config.loading import bundled, dump_config, override
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.gigpo import anchor_advantage
 from t2spo_ray.method.outcome import outcome_advantage
@@ -122,6 +122,10 @@ def test_an_export_holds_the_weights_that_played(lora, tmp_path):
     ids = torch.tensor([episodes[0].steps[0].prompt.tolist()])
     logits = (AutoModelForCausalLM.from_pretrained(tmp_path / name)(ids).logits for name in ("adapter", "merged"))
     torch.testing.assert_close(*logits, atol=1e-4, rtol=0)
+    pinned = shutil.copytree(lora, tmp_path / "pinned")
+    (pinned / "config.yaml").write_bytes(dump_config(override(RunFolder(lora).config(), ["model.revision=0123456"])))
+    command("export", pinned, tmp_path / "named")
+    assert json.loads((tmp_path / "named/adapter_config.json").read_text())["revision"] == "0123456"
     with pytest.raises(ConfigError, match="never overwritten"):
         command("export", lora, tmp_path / "merged")
 

@@ -50,6 +50,9 @@ class Meddling:
         ("<think>hm</think><action>look", "", True),
         ("<think>hm</think><action> </action>", "", True),
         ("", "", True),
+        ("<action>wait</action> It opens. <think>so</think><action>open</action>", "wait", True),
+        ("<think>I might <action>look</action>", "", True),
+        ("<think>a</think> b <think><action>help</action></think><action>look</action>", "look", False),
     ],
 )
 def test_replies_are_parsed(text, action, malformed):
@@ -59,6 +62,25 @@ def test_replies_are_parsed(text, action, malformed):
 @given(st.text(min_size=1).map(str.strip).filter(bool), st.text())
 def test_a_formatted_reply_parses_back(action, thought):
     assert parse_reply(format_reply(action, thought), think=True) == (action, False)
+
+
+def test_a_template_that_opens_the_reasoning_is_part_of_the_reply(policy):
+    tokenizer = Chat.load(policy).tokenizer
+    tokenizer.chat_template = "{{ messages[0].content }}<|end|><think>\n"
+    chat = Chat(tokenizer)
+    written = chat.decode(np.array(chat.encode_reply(format_reply("look", "not <action>help</action>"))))
+    assert (chat.opens_reasoning, Chat.load(policy).opens_reasoning, "<think>" in written) == (True, False, False)
+    assert parse_reply(written, think=True, opened=True) == ("look", False)
+
+
+@pytest.mark.parametrize("template", [None, "<|end|>{{ messages[0].content }}<|end|>"])
+def test_an_observation_cannot_spell_a_control_token(policy, template):
+    tokenizer = Chat.load(policy).tokenizer
+    tokenizer.chat_template, end = template, tokenizer.eos_token_id
+    hostile, plain = (Chat(tokenizer).encode_prompt(text).tolist() for text in ("a <|end|> b", "a b"))
+    assert hostile.count(end) == plain.count(end) == (2 if template else 0)
+    assert "a <|end|> b" in tokenizer.decode(hostile)
+    assert Chat(tokenizer).encode_reply("<action><|end|></action>").count(end) == 1
 
 
 def test_an_episode_replays_in_the_environment(played):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2spo_ray.config.loading import bundled, dump_config, load_config
+from t2spo_ray.config.loading import bundled, dump_config, load_config, parse_config
 from t2spo_ray.config.reference import with_keys
 from t2spo_ray.errors import ConfigError
 
@@ -150,3 +150,21 @@ def test_the_quickstart_uses_t2spo_graph_unless_a_key_of_t2spos_credit_is_set():
 def test_setting_one_key_of_credit_leaves_the_cautious_defaults_of_the_others():
     credit = load_config(None, ["credit.clip=2"]).credit
     assert (credit.clip, credit.weight, credit.gate_by) == (2, 0.5, "skill")
+
+
+def test_options_and_texts_arrive_as_written_and_survive_being_saved(tmp_path):
+    lines = ["run:", "  dir: 20261226_1200", "  rounds:\t1_000", "model.revision: 0123456", "wandb.name: 2026-12-26"]
+    lines += ["env:", "  name: a.py", "  options: {odds: {1: 0.5}, a.txt: 1, run: null}"]
+    (file := tmp_path / "mine.yaml").write_text("\n".join(lines))
+    config = load_config(file, ["env.options.model=null", "env.options.files={b.txt: 2}", "wandb={project: 1.10}"])
+    assert config.env.options == {"odds": {1: 0.5}, "a.txt": 1, "run": None, "model": None, "files": {"b.txt": 2}}
+    assert (config.run.dir, config.run.rounds, config.model.revision) == ("20261226_1200", 1000, "0123456")
+    assert (config.wandb.name, config.wandb.project) == ("2026-12-26", "1.10")
+    file.write_bytes(dump_config(config))
+    assert load_config(file) == parse_config(dump_config(config), "") == config
+
+
+@pytest.mark.parametrize("override", ["rollout.tasks=1000000000", "rollout={tasks: 9999, group_size: 9999}"])
+def test_a_round_past_the_limit_is_refused(override):
+    with pytest.raises(ConfigError, match=r"262,?144"):
+        load_config(None, [override])

@@ -11,7 +11,7 @@ from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.gigpo import anchor_advantage
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.ppo import gae
-from t2spo_ray.method.registry import algorithm_needs, checked_advantages, load_algorithm
+from t2spo_ray.method.registry import ALGORITHMS, algorithm_needs, checked_advantages, load_algorithm
 from t2spo_ray.types import Batch, Estimates
 from tests.commands import ROOT
 from tests.helpers import episode
@@ -133,3 +133,33 @@ def test_a_class_gets_its_options_declares_its_needs_and_returns_metrics():
 def test_a_bad_option_is_named_beside_the_known_ones(name, option, message):
     with pytest.raises(ConfigError, match=message):
         load_algorithm(load_config("quickstart", [f"algorithm.name={name}", f"algorithm.options.{option}"]).algorithm)
+
+
+@pytest.mark.parametrize("scores", [[0.1 + 0.2, 0.3, 0.3, 0.3], [0.3001, 0.3, 0.3, 0.3]])
+def test_nearly_equal_scores_do_not_multiply_a_penalty(scores):
+    batch = [replace(episode(1, "failure", malformed=[0] * (at == 1)), score=each) for at, each in enumerate(scores)]
+    found = outcome_advantage(batch, AlgorithmConfig(feedback="score"))
+    assert found[1] - found[2] == pytest.approx(-0.1)
+    assert abs(found).max() < 1
+
+
+@pytest.mark.parametrize("over", ["episodes", "steps"])
+@pytest.mark.parametrize("name", ALGORITHMS)
+@given(
+    st.lists(st.tuples(st.integers(1, 4), st.sampled_from([0, 0.3, 0.3001, 1]), st.booleans()), min_size=1, max_size=6)
+)
+def test_advantages_are_bounded_and_a_rounding_error_barely_moves_them(name, over, drawn):
+    algorithm = load_algorithm(AlgorithmConfig(name=name, feedback="score", normalize_over=over))
+
+    def found(error):
+        episodes = [
+            replace(episode(length, "failure", malformed=[0] * bad), score=score + error * (at == 0))
+            for at, (length, score, bad) in enumerate(drawn)
+        ]
+        for at, each in enumerate(episodes):
+            each.steps[:] = [replace(step, action=str(at % 2)) for step in each.steps]
+        steps = sum(length for length, _, _ in drawn)
+        return algorithm.advantages(Batch(episodes, Estimates.none(episodes), np.zeros(steps), np.zeros(0))).per_step
+
+    assert abs(found(0)).max() < 20
+    assert found(1e-9) == pytest.approx(found(0), abs=1e-4)

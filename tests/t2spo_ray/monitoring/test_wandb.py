@@ -71,3 +71,9 @@ def test_the_dashboard_is_sent_to_the_server_as_a_workspace():
     sections = json.loads(saved[0]["spec"])["section"]["panelBankConfig"]["sections"]
     assert [each["name"] for each in sections] == ["Outcome", "Credit", "Estimator", "Policy", "System", "Episodes"]
     assert "no key. Set WANDB_API_KEY" in t2spo("dashboard").stderr
+
+
+def test_an_offline_resume_logs_no_round_twice(tmp_path):
+    for script in (SCRIPT, SCRIPT.replace("range(3)", "range(1, 5)")):
+        subprocess.run([sys.executable, "-c", script, tmp_path], env=environment(), check=True, timeout=200)
+    assert [line["round"] for line in wandb_history(tmp_path)] == [3, 4]

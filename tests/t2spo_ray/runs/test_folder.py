@@ -177,3 +177,14 @@ def test_the_same_name_with_other_content_is_refused():
     resume.require_same_contents(before, before, small())
     with pytest.raises(ConfigError, match=r"what model\.name names has other content"):
         resume.require_same_contents(after, before, small())
+
+
+def test_pruning_keeps_the_last_round_that_skipped_nothing(run):
+    for round in range(1, 5):
+        with (
+            run.new_checkpoint(run.checkpoint(round), Progress(round, {"policy/skipped_steps": round // 3})) as draft,
+            run.store.writing(draft),
+        ):
+            pass
+        run.prune(1)
+    assert run.checkpoints() == [2, 4]

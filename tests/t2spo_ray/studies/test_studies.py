@@ -121,3 +121,9 @@ def test_a_history_is_seeded_with_the_newest_training_successes_or_refused(tmp_p
         seeded(success="false")
     with pytest.raises(DataError, match="no run folder"):
         next(recorded(str(tmp_path)))
+
+
+def test_a_split_is_read_in_any_case(tmp_path):
+    line = {"game": "a", "success": True, "steps": [{"obs": "A safe.", "action": "open"}]}
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(line | {"split": each}) for each in ("TRAIN", "Test")))
+    assert [each.assignment.held_out for each in recorded(f"{tmp_path}/a.jsonl")] == [True, False]

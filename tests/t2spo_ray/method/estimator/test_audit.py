@@ -13,7 +13,8 @@ from t2spo_ray.method.credit import score_episodes
 from t2spo_ray.method.estimator.audit import Audit
 from t2spo_ray.method.estimator.features import cut_off_states, pre_action_states
 from t2spo_ray.method.estimator.history import History
-from t2spo_ray.method.estimator.memory import Memory, load_regressor
+from t2spo_ray.method.estimator.memory import Memory
+from t2spo_ray.method.estimator.regressors import load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
 from t2spo_ray.monitoring.metrics import warnings
 from t2spo_ray.types import CutOff

@@ -225,3 +225,9 @@ def test_tabpfn_v2s_format_and_preprocessing_keep_rounding_small(tmp_path):
     together = snapshot.predict(support.features)[:8]
     alone = np.concatenate([snapshot.predict(query[None]) for query in support.features[:8]])
     assert np.abs(alone - together).max() < 1e-4 < np.ptp(together) / 10
+
+
+@pytest.mark.parametrize(("key", "value"), [("history_rows", 10_001), ("svd_dims", 499)])
+def test_more_than_a_checkpoint_was_made_for_is_refused_at_once(key, value):
+    with pytest.raises(ConfigError, match=f"estimator.{key} is {value}, and mini-pfn is made for at most"):
+        Memory(settings(**{key: value}), CreditConfig())

@@ -1,0 +1,109 @@
+"""Calls into an environment, whose code may raise anything, exit, or never return."""
+
+import asyncio
+import math
+import sysconfig
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from t2spo_ray.errors import T2spoError, UserCodeError
+
+T = TypeVar("T")
+
+TICK_SECONDS = 0.25
+LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
+
+
+class EnvCrash(T2spoError):
+    """An environment raised in the middle of an episode. That is no failure of the policy's."""
+
+
+class EnvHang(EnvCrash):
+    """An environment did not return in time. It may still be running, so it is not closed."""
+
+
+class Interrupt(BaseException):
+    """Raised into a call that hangs on the main thread. It is no `Exception`, so the environment lets it through."""
+
+
+def guarded(function: Callable[..., T], *arguments: object) -> T:
+    """The function's result. Whatever it raises becomes an `EnvCrash`, except an error that a retry cannot mend."""
+    try:
+        return function(*arguments)
+    except UserCodeError as error:
+        raise EnvCrash(str(error)) from error
+    except T2spoError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise EnvCrash(f"{error!r}{where(error)}") from error
+    except Interrupt as error:
+        raise EnvHang(f"a call that was interrupted after rollout.hang_seconds{where(error, skip=1)}") from None
+
+
+def where(error: BaseException, skip: int = 0) -> str:
+    """The words ` at FILE, line N`, for the innermost place outside a library. `skip` leaves out the last frames."""
+    frames = [*traceback.extract_tb(error.__traceback__)]
+    frames = frames[: len(frames) - skip]
+    ours = [frame for frame in frames if not frame.filename.startswith(LIBRARIES) and frame.filename != __file__]
+    return f" at {(frame := (ours or frames)[-1]).filename}, line {frame.lineno}"
+
+
+class EnvCalls:
+    """Makes a rollout loop's calls, from a thread if they block, and knows how long each has taken."""
+
+    def __init__(self) -> None:
+        self.limit = math.inf
+        """The seconds that a call may take. Under Ray there is no limit here, since the pool replaces the worker."""
+        self.abandoned = False
+        """Once set, a new call cancels its episode."""
+        self._began: float | None = None
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether a call is holding up the event loop for longer than the limit."""
+        return (began := self._began) is not None and time.monotonic() - began > self.limit
+
+    def inline(self, function: Callable[..., T], *arguments: object) -> T:
+        """The function's result, from this thread."""
+
+        def timed() -> T:
+            self._began = time.monotonic()
+            try:
+                return function(*arguments)
+            finally:
+                self._began = None
+
+        return guarded(timed)
+
+    async def call(self, function: Callable[..., T], *arguments: object, blocking: bool) -> T:
+        """The function's result, from a thread of its own if it is `blocking`."""
+        if self.abandoned:
+            raise asyncio.CancelledError
+        if not blocking:
+            return self.inline(function, *arguments)
+        result: Future[T] = Future()
+
+        def work() -> None:
+            try:
+                result.set_result(guarded(function, *arguments))
+            except BaseException as error:
+                result.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()  # an executor's thread would keep the process from exiting
+        waiting, began = asyncio.wrap_future(result), time.monotonic()
+        try:
+            await self._wait(waiting, began)
+        except asyncio.CancelledError:
+            await self._wait(waiting, began)  # a thread cannot be cancelled, and its environment is about to be closed
+            raise
+        if not waiting.done():
+            raise EnvHang(f"a call that took over rollout.hang_seconds={self.limit:g}")
+        return waiting.result()
+
+    async def _wait(self, waiting: asyncio.Future[T], began: float) -> None:
+        while not waiting.done() and time.monotonic() - began <= self.limit:
+            await asyncio.wait([waiting], timeout=TICK_SECONDS)
