@@ -1,9 +1,10 @@
-"""Kills a run's actors at random, then checks that it came out as an undisturbed run does.
+"""Kills a run's actors while its environment misbehaves, then checks that it came out as an undisturbed run does.
 
     python -m benchmarks.chaos OUT [KEY=VALUE ...] [--kills 50] [--seed 0]
 
 The seed decides who is killed and after what wait. One kill in four comes while the run is still recovering from
-the last. The first hits the warm start. It exits with 1 unless episodes, history and weights are equal bit for bit.
+the last. The first hits the warm start. The environment is `unruly.py`, whose passing faults the undisturbed run is
+spared. It exits with 1 unless episodes, history and weights are equal bit for bit.
 """
 
 import argparse
@@ -23,7 +24,8 @@ import pyarrow.parquet as pq
 from benchmarks.runs import SHORT_ROUNDS, actors, require_success, rounds, start
 
 KINDS = ("rollout", "memory", "learner")
-PATIENT = ["run.checkpoint_every=2", "run.keep_checkpoints=1", "run.recoveries=50", "rollout.retries=50"]
+PATIENT = ["run.checkpoint_every=2", "run.keep_checkpoints=1", "run.recoveries=50", "rollout.retries=8"]
+UNRULY = [f"env.name={Path(__file__).with_name('unruly.py')}", "rollout.hang_seconds=20", "rollout.max_set_aside=0.9"]
 
 
 def disturb(run: psutil.Popen, folder: Path, kills: int, rng: random.Random) -> Counter[str]:
@@ -84,9 +86,11 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    disturbed, steady, settings = args.out / "disturbed", args.out / "steady", SHORT_ROUNDS + PATIENT + args.overrides
+    disturbed, steady, settings = args.out / "disturbed", args.out / "steady", SHORT_ROUNDS + PATIENT + UNRULY
+    settings, book = settings + args.overrides, args.out.absolute() / "faults"
+    faults = {disturbed: [f"env.options.book={book}", f"env.options.seed={args.seed}"], steady: []}
 
-    run = start(disturbed, [*settings, "run.rounds=100000"])
+    run = start(disturbed, [*settings, *faults[disturbed], "run.rounds=100000"])
     try:
         killed = disturb(run, disturbed, args.kills, random.Random(args.seed))
     finally:
@@ -95,9 +99,12 @@ def main() -> None:
     require_success(run, disturbed, 128 + signal.SIGTERM)
     last = int(max(disturbed.glob("checkpoints/round-*")).name.removeprefix("round-"))
     for folder in (disturbed, steady):  # the first may have been stopped before that round's evaluation
-        require_success(start(folder, [*settings, f"run.rounds={last}", "run.resume=true"]), folder)
+        require_success(start(folder, [*settings, *faults[folder], f"run.rounds={last}", "run.resume=true"]), folder)
     unequal = differences(disturbed, steady)
-    print(json.dumps({"kills": killed, "rounds": last, "files_that_differ": unequal}))
+    met = Counter(name for path in book.iterdir() if (name := path.name.partition("-")[0]) != "built")
+    met["set_aside"] = int(sum(line.get("train/set_aside", 0) for line in rounds(disturbed)))
+    met["rounds_with_overflow"] = sum(line.get("train/overflowed", 0) > 0 for line in rounds(disturbed))
+    print(json.dumps({"kills": killed, "faults": met, "rounds": last, "files_that_differ": unequal}))
     sys.exit(bool(unequal))
 
 

@@ -60,20 +60,22 @@ class Critic:
         explained = {"explained_variance": 1 - np.var(targets - old) / np.var(targets)} if np.ptp(targets) else {}
         return {"value_loss": float(np.mean(losses)), "value_mean": old.mean(), **explained}
 
-    def save(self, folder: Path | None) -> None:
+    def save(self, folder: Path | None, *, optimizer: bool = True) -> None:
         """Write the weights and the optimizer. Only the main rank gives a folder."""
         trained = self.value_model.trained()
         if folder:
             folder.mkdir()
             safetensors.torch.save_file(trained, folder / WEIGHTS)
-        self.optimizer.save(folder and folder / "optimizer")
+        if optimizer:
+            self.optimizer.save(folder and folder / "optimizer")
 
-    def restore(self, folder: Path | None) -> None:
+    def restore(self, folder: Path | None, *, optimizer: bool = True) -> None:
         """Read what `save` wrote."""
         with loading("run.dir", folder or Path()):
             saved = safetensors.torch.load_file(folder / WEIGHTS) if folder else {}
         self.value_model.assign(saved)
-        self.optimizer.restore(folder and folder / "optimizer")
+        if optimizer:
+            self.optimizer.restore(folder and folder / "optimizer")
 
     def _values(self, rows: list[Row], group: list[int]) -> Tensor:
         inputs = [rows[index].prompt for index in group]

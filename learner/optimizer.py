@@ -2,8 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 
 import safetensors.torch
@@ -15,11 +14,12 @@ from learner.ranks import Ranks, full_tensor
 from t2spo_ray.config import LearnerConfig
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.modeling.hub import loading
-from t2spo_ray.modeling.policy import in_buckets
+from t2spo_ray.modeling.policy import Weights, in_buckets
+from t2spo_ray.runs.store import Store, open_store
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 COUNTS = "counts.json"
-FILE_BYTES = 2 << 30
+FILE_BYTES = 1 << 30
 
 
 class Optimizer:
@@ -50,36 +50,52 @@ class Optimizer:
 
     def save(self, folder: Path | None) -> None:
         """Write the moments and step counts. Only the main rank gives a folder."""
-        states = {name: state for name, parameter in self._named.items() if (state := self._adam.state.get(parameter))}
-
-        def moments() -> Iterator[tuple[str, Tensor]]:
-            return ((f"{name}.{kind}", full_tensor(state[kind])) for name, state in states.items() for kind in MOMENTS)
-
-        if folder is None:
-            for _ in moments():
-                pass
-            return
-        folder.mkdir()
-        for number, bucket in enumerate(in_buckets(moments(), FILE_BYTES)):
-            safetensors.torch.save_file(bucket, folder / f"moments-{number:03d}.safetensors")
-        steps = {name: int(state["step"]) for name, state in states.items()}
-        (folder / COUNTS).write_text(json.dumps({"steps": steps, "skipped_in_a_row": self._skipped_in_a_row}))
+        self.write(open_store(folder) if folder else None, ".")
 
     def restore(self, folder: Path | None) -> None:
         """Read what `save` wrote, under any number of ranks."""
-        with ExitStack() as stack:
-            counts, files = {}, {}
-            if folder:
-                with loading("run.dir", folder):
-                    counts = json.loads((folder / COUNTS).read_bytes())
-                    opened = [stack.enter_context(safetensors.safe_open(path, "pt")) for path in folder.glob("mom*")]
-                    found = {key: file for file in opened for key in file.keys()}  # noqa: SIM118
-                    files = {key: found[key] for name in counts["steps"] for key in (f"{name}.{m}" for m in MOMENTS)}
-            counts = self._ranks.broadcast(counts)
-            self._skipped_in_a_row = counts["skipped_in_a_row"]
-            for name, steps in counts["steps"].items():
-                parameter = self._named[name]
-                state = self._adam.state[parameter] = {"step": torch.tensor(float(steps), device=self._ranks.device)}
-                for kind in MOMENTS:
-                    key = f"{name}.{kind}"
-                    state[kind] = self._ranks.shard_like(parameter, files[key].get_tensor(key) if folder else None)
+        self.read(open_store(folder) if folder else None, ".")
+
+    def write(self, store: Store | None, folder: str) -> None:
+        """Save into a store's folder, one file at a time and with no copy on the local disk."""
+        states = {name: state for name, parameter in self._named.items() if (state := self._adam.state.get(parameter))}
+        moments = ((f"{name}.{kind}", full_tensor(state[kind])) for name, state in states.items() for kind in MOMENTS)
+        if store is None:
+            for _ in moments:
+                pass
+            return
+        for number, bucket in enumerate(in_buckets(moments, FILE_BYTES)):
+            store.write(f"{folder}/{_moments_file(number)}", safetensors.torch.save(bucket))
+        steps = {name: int(state["step"]) for name, state in states.items()}
+        counts = {"steps": steps, "skipped_in_a_row": self._skipped_in_a_row}
+        store.write(f"{folder}/{COUNTS}", json.dumps(counts).encode())
+
+    def read(self, store: Store | None, folder: str) -> None:
+        """Restore from a store's folder, one file at a time."""
+
+        def content(name: str) -> bytes:
+            if store is None or (found := store.read(f"{folder}/{name}")) is None:
+                raise FileNotFoundError(f"{name} is missing")
+            return found
+
+        def moment(key: str) -> Tensor:
+            with loading("run.dir", place):
+                while key not in unused:
+                    unused.update(safetensors.torch.load(content(next(files))))
+            return unused.pop(key)
+
+        place, files = f"{store.location}/{folder}" if store else folder, map(_moments_file, count())
+        unused: Weights = {}
+        with loading("run.dir", place):
+            counts = json.loads(content(COUNTS)) if store else {}
+        counts = self._ranks.broadcast(counts)
+        self._skipped_in_a_row = counts["skipped_in_a_row"]
+        for name, steps in counts["steps"].items():
+            parameter = self._named[name]
+            state = self._adam.state[parameter] = {"step": torch.tensor(float(steps), device=self._ranks.device)}
+            for kind in MOMENTS:
+                state[kind] = self._ranks.shard_like(parameter, moment(f"{name}.{kind}") if store else None)
+
+
+def _moments_file(number: int) -> str:
+    return f"moments-{number:03d}.safetensors"

@@ -169,19 +169,26 @@ class Learner:
         """The weights on the CPU, in pieces of `learner.bucket_mib`."""
         return in_buckets(self.weights(), self._config.learner.bucket_mib << 20)
 
-    def save(self, folder: Path | None, base: str | None = None) -> None:
-        """Write the policy, the optimizer and the critic. Only the main rank gives a folder."""
-        self.policy.save(folder, base)
-        self._optimizer.save(folder and folder / "optimizer")
-        if self.critic:
-            self.critic.save(folder and folder / "critic")
+    @property
+    def optimizers(self) -> dict[str, Optimizer]:
+        """The optimizers, by their folders in a checkpoint."""
+        return {"optimizer": self._optimizer} | ({"critic/optimizer": self.critic.optimizer} if self.critic else {})
 
-    def restore(self, folder: Path | None, version: int) -> None:
+    def save(self, folder: Path | None, base: str | None = None, *, optimizers: bool = True) -> None:
+        """Write the policy, the critic and their optimizers. Only the main rank gives a folder."""
+        self.policy.save(folder, base)
+        if self.critic:
+            self.critic.save(folder and folder / "critic", optimizer=False)
+        for name, optimizer in self.optimizers.items() if optimizers else ():
+            optimizer.save(folder and folder / name)
+
+    def restore(self, folder: Path | None, version: int, *, optimizers: bool = True) -> None:
         """Read what `save` wrote after round `version`. Only the main rank gives a folder."""
         self.policy.restore(folder)
-        self._optimizer.restore(folder and folder / "optimizer")
         if self.critic:
-            self.critic.restore(folder and folder / "critic")
+            self.critic.restore(folder and folder / "critic", optimizer=False)
+        for name, optimizer in self.optimizers.items() if optimizers else ():
+            optimizer.restore(folder and folder / name)
         self.version = version
 
     def _advantages(self, batch: types.Batch, minibatches: list[list[int]]) -> tuple[Advantages, Metrics]:
@@ -199,7 +206,7 @@ class Learner:
         return advantages, metrics | self.critic.fit(prompts, values, advantages.value_targets, minibatches)
 
     def _optimizer_steps(self) -> int:
-        return self._optimizer.steps + (self.critic.optimizer.steps if self.critic else 0)
+        return sum(optimizer.steps for optimizer in self.optimizers.values())
 
     def _with_gradient(self, rows: list[Row], advantage: Floats, chosen: Sequence[int]) -> list[int]:
         """The chosen rows that can have a gradient, or a part in the loss."""

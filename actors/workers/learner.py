@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from actors.workers.base import Actor
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.runs.folder import WARMSTART
+from t2spo_ray.runs.store import Store
 from t2spo_ray.types import Advantages, Episode, Estimates, Metrics
 
 if TYPE_CHECKING:
@@ -74,8 +75,11 @@ class LearnerActor(Actor):
             self._learner, self._tokenizer = Learner(policy, config, self._device), Chat.load(policy).tokenizer
             self._require_savable(policy)
         if checkpoint:
-            with self._run.store.reading(checkpoint) if self._learner.ranks.is_main else nullcontext() as folder:
-                self._learner.restore(folder, round)
+            store, optimizers = self._store, self._learner.optimizers
+            with store.reading(checkpoint, without=[*optimizers, "memory"]) if store else nullcontext() as folder:
+                self._learner.restore(folder, round, optimizers=False)
+            for name, optimizer in optimizers.items():
+                optimizer.read(store, f"{checkpoint}/{name}")
 
     def update(self, batch: tuple[list[Episode], Estimates]) -> Metrics:
         """Train on a scored batch, and return the metrics."""
@@ -118,14 +122,22 @@ class LearnerActor(Actor):
         self._sender.push(workers)
 
     def save(self, checkpoint: str) -> None:
-        """Write the learner and the tokenizer into a checkpoint's draft."""
-        if not self._learner.ranks.is_main:
-            self._learner.save(None)
-            return
+        """Write the learner and the tokenizer into a checkpoint's draft.
+
+        The optimizers, which are two thirds of it, go straight to the store: with S3 the rest needs a temporary folder.
+        """
         base = f"{self._run}/{WARMSTART}" if self._config.warmstart.steps else self._config.model.name
-        with self._run.store.writing(checkpoint) as folder:
-            self._learner.save(folder, base)
-            self._tokenizer.save_pretrained(folder)
+        with self._store.writing(checkpoint) if self._store else nullcontext() as folder:
+            self._learner.save(folder, base, optimizers=False)
+            if folder:
+                self._tokenizer.save_pretrained(folder)
+        for name, optimizer in self._learner.optimizers.items():
+            optimizer.write(self._store, f"{checkpoint}/{name}")
+
+    @property
+    def _store(self) -> Store | None:
+        """The run's store on the main rank, which alone reads and writes checkpoints."""
+        return self._run.store if self._learner.ranks.is_main else None
 
     def _require_savable(self, policy: Path) -> None:
         """Save all but the weights once, since transformers loads settings that it then refuses to write."""

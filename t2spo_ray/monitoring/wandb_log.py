@@ -91,10 +91,9 @@ class WandbLog:
                 break
             metrics, episodes = line
             self._taken[number] = metrics, []  # or the driver would grow
-            table = {"episodes": wandb.Table(COLUMNS, episodes)} if episodes else {}
             # Online, wandb knows its last step. Offline, `wandb sync` would send a round that is played again twice.
             if (round := metrics["round"]) >= (self._logged_before + 1 if run.offline else run.step):
-                run.log(metrics | table, step=round, commit=True)
+                run.log(metrics | _tables(run, episodes, int(round)), step=round, commit=True)
                 if run.offline:
                     (folder / LOGGED).write_text(str(round))
         run.finish(exit_code=self._exit_code)
@@ -124,6 +123,17 @@ class WandbLog:
             allow_val_change=True,
             settings=wandb.Settings(console="off", quiet=True, silent=mode != "online", **timeouts),
         )
+
+
+def _tables(run: Any, episodes: Rows, round: int) -> dict[str, wandb.Table]:
+    """The round's table of episodes, by its name in wandb, if there are any."""
+    if not episodes:
+        return {}
+    table = wandb.Table(COLUMNS, episodes)
+    if run.offline:
+        # An unbound table also becomes an artifact, which `wandb sync` looks for at a path on this machine.
+        table.bind_to_run(run, "episodes", round)
+    return {"episodes": table}
 
 
 def _end_service() -> None:

@@ -1,5 +1,6 @@
 """A run folder in S3, or in a service like it that has conditional writes."""
 
+import io
 import secrets
 import threading
 import time
@@ -74,7 +75,7 @@ class S3Store:
 
     def write(self, name: str, content: bytes) -> None:
         with self._changing(name):
-            _client().put_object(**self._at(name), Body=content)
+            _client().upload_fileobj(io.BytesIO(content), **self._at(name))
 
     def append(self, name: str, content: bytes) -> None:
         self.write(name, (self.read(name) or b"") + content)
@@ -90,7 +91,7 @@ class S3Store:
             with self._reporting(folder), reporting(Path(copy)):
                 for name in self._under(folder):
                     inside = (path := Path(copy, name)).resolve().is_relative_to(Path(copy).resolve())
-                    if inside and name.partition("/")[0] not in without:
+                    if inside and not any(map(PurePosixPath(name).is_relative_to, without)):
                         path.parent.mkdir(parents=True, exist_ok=True)
                         _client().download_file(**self._at(f"{folder}/{name}"), Filename=path)
             yield Path(copy)

@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from threading import Thread
 
 from tests.commands import environment, t2spo, wandb_history
@@ -77,3 +78,15 @@ def test_an_offline_resume_logs_no_round_twice(tmp_path):
     for script in (SCRIPT, SCRIPT.replace("range(3)", "range(1, 5)")):
         subprocess.run([sys.executable, "-c", script, tmp_path], env=environment(), check=True, timeout=200)
     assert [line["round"] for line in wandb_history(tmp_path)] == [3, 4]
+
+
+def test_an_offline_table_is_whole_in_the_run_folder(tmp_path):
+    script = SCRIPT.replace('{"round": round}', '{"round": round}, [[f"task {round}", *"123456789"]]')
+    (tmp_path / "run").mkdir()
+    env = environment(WANDB_DATA_DIR=str(elsewhere := tmp_path / "elsewhere"))
+    subprocess.run([sys.executable, "-c", script, tmp_path / "run"], env=env, check=True, timeout=200)
+    (logged,) = tmp_path.glob("run/wandb/offline-run-*")
+    tables = [logged / "files" / line["episodes/path"] for line in wandb_history(tmp_path / "run")]
+    assert [json.loads(table.read_bytes())["data"][0][0] for table in tables] == ["task 0", "task 1", "task 2"]
+    assert not any(map(Path.is_symlink, tables))
+    assert not [path for path in elsewhere.rglob("*") if path.is_file()]

@@ -3,6 +3,8 @@
 import io
 import pickle
 import secrets
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from botocore.awsrequest import AWSResponse
@@ -10,9 +12,15 @@ from botocore.httpsession import URLLib3Session
 from botocore.response import StreamingBody
 from urllib3 import HTTPResponse
 
+import envs
+from actors.workers import Job, LearnerActor
+from actors.workers.inputs import Inputs
 from t2spo_ray.errors import StorageError
+from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.runs.store import LOCK, open_store
 from t2spo_ray.runs.store.s3 import _client
+from t2spo_ray.types import Estimates
+from tests.helpers import small
 
 
 @pytest.fixture
@@ -94,3 +102,27 @@ def test_an_endpoint_without_a_scheme_is_named(store, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", "127.0.0.1:9")
     with pytest.raises(StorageError, match="AWS_ENDPOINT_URL as a whole URL"):
         store.names()
+
+
+def test_a_checkpoints_optimizer_never_touches_the_local_disk(store, policy, played, monkeypatch):
+    config = small(f"model.name={policy}", "warmstart.steps=0", "algorithm.name=grpo", f"run.dir={store.location}")
+    job = Job(envs.load(config.env), config, RunFolder(store.location), Inputs("", {}))
+    first, second = (LearnerActor(job, config.learner, None) for _ in range(2))
+    first.restore(None, 0)
+    first.update((played, Estimates.none(played)))
+    staged = []
+
+    class Watched(TemporaryDirectory):
+        def cleanup(self):
+            staged.extend(path.name for path in Path(self.name).rglob("*"))
+            super().cleanup()
+
+    monkeypatch.setattr("t2spo_ray.runs.store.s3.TemporaryDirectory", Watched)
+    monkeypatch.setattr("learner.optimizer.FILE_BYTES", 100_000)
+    first.save("saved")
+    second.restore("saved", 1)
+    second.save("again")
+    assert staged.count("model.safetensors") == 3
+    assert not [name for name in staged if "moments" in name]
+    assert len(names := store.names("saved/optimizer")) > 3
+    assert all(store.read(f"saved/optimizer/{name}") == store.read(f"again/optimizer/{name}") for name in names)
