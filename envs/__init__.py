@@ -9,19 +9,27 @@ from typing import Any
 
 from envs.gym import GymText
 from envs.prompter import Prompter
-from envs.protocol import Env, Observation, Teacher, Turn
+from envs.protocol import Endpoint, Env, Observation, Outcome, Teacher, Turn
 from envs.spec import EnvSpec
+from envs.tools import Tool, ToolError
 from t2spo_ray.config import EnvConfig, names_a_file
+from t2spo_ray.config.env import BUNDLED_ENV
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.types import ToolCall
 
 __all__ = [
+    "Endpoint",
     "Env",
     "EnvSpec",
     "GymText",
     "Kit",
     "Observation",
+    "Outcome",
     "Prompter",
     "Teacher",
+    "Tool",
+    "ToolCall",
+    "ToolError",
     "Turn",
     "from_config",
     "load",
@@ -39,7 +47,7 @@ def make(name: str, **options: Any) -> Env:
         from envs.webshop import WebShop
 
         return WebShop(**options)
-    if names_a_file(name):
+    if names_a_file(name) or BUNDLED_ENV.fullmatch(name):
         return from_config(EnvConfig(name=name, options=options))
     raise ConfigError(f"env.name: there is no environment {name!r}; use alfworld, webshop or a .py file")
 
@@ -54,6 +62,10 @@ def load(config: EnvConfig) -> EnvSpec:
         from envs.webshop.spec import WebShopSpec
 
         return WebShopSpec(config)
+    if not names_a_file(config.name):
+        from envs.bundled import BundledSpec
+
+        return BundledSpec(config)
     from envs.own import FileSpec
 
     return FileSpec(config)

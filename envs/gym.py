@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from envs.checked import is_metric
 from envs.protocol import Observation
 from t2spo_ray.errors import ConfigError
 
@@ -38,7 +39,8 @@ class GymText:
         in_doubt = truncated and "success" not in info and type(self).success is GymText.success and reward < 1
         success = bool(terminated and not in_doubt and self.success(reward, info))
         done, cut = bool(terminated or truncated), bool(truncated and not terminated)
-        return Observation(self.text(observation), self.actions(info), float(reward), done, success, cut)
+        numbers = dict(item for item in info.items() if is_metric(*item))
+        return Observation(self.text(observation), self.actions(info), float(reward), done, success, cut, numbers)
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

@@ -1,19 +1,20 @@
-"""A user's own environment, from one Python file."""
+"""Environments and agents that are one Python class: a user's own, or a bundled one."""
 
 import hashlib
 import inspect
 import random
 import sys
 import traceback
-from collections import Counter
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import cache
-from numbers import Real
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
+from envs.checked import CheckedAgent, CheckedEnv
+from envs.event_loop import is_async, run_on_loop
 from envs.prompter import Prompter
 from envs.protocol import Env, Observation, Teacher
 from envs.spec import EnvSpec
@@ -22,37 +23,50 @@ from t2spo_ray.errors import ConfigError, T2spoError, UserCodeError
 from t2spo_ray.modeling.hub import sha256
 
 METHODS = ("tasks", "reset", "step")
-MAX_REWARD = 10**9
+AGENT_METHODS = ("tasks", "run")
+NOT_FOR_AGENTS = ("context", "reply", "system")
 
 
-class FileSpec(EnvSpec):
-    """The spec of an environment in a file. It carries the file's text, so that nodes need no copy."""
+class ClassSpec(EnvSpec):
+    """The spec of a class that has `METHODS` or `AGENT_METHODS`."""
 
-    def __init__(self, config: EnvConfig) -> None:
-        super().__init__(config)
-        self._file, self._name = split_file_name(config.name)
-        try:
-            self.source = Path(self._file).expanduser().read_bytes()
-        except OSError as error:
-            raise ConfigError(f"env.name: cannot read {Path(self._file).absolute()}: {error.strerror}") from error
+    _file: str
+    """Where the class is, for errors."""
+    _blocked = False
 
-    def make(self) -> "CheckedEnv":
-        kind, options = self._class(), dict(self.config.options)
-        if self.config.data not in (None, GENERATED):
-            options["data"] = self.config.data
+    @abstractmethod
+    def _class(self) -> type: ...
+
+    def _options(self) -> dict[str, Any]:
+        return self.config.options | ({} if self.config.data in (None, GENERATED) else {"data": self.config.data})
+
+    @property
+    def is_agent(self) -> bool:
+        return bool(_lacks(self._class(), METHODS))
+
+    @property
+    def blocking(self) -> bool:
+        kind = self._class()
+        return self._blocked or self.is_agent or is_async(kind) or getattr(kind, "blocking", False) is True
+
+    def make(self) -> CheckedEnv | CheckedAgent:
+        kind, options = self._class(), self._options()
         try:
             inspect.signature(kind).bind(**options)
         except TypeError as error:
             raise ConfigError(f"env.options and env.data do not fit {kind.__name__}: {error}") from None
         with _blaming(self._file):
-            return CheckedEnv(kind(**options))
+            inner = run_on_loop(partial(kind, **options)) if is_async(kind) else kind(**options)
+        made = CheckedAgent(inner) if self.is_agent else CheckedEnv(inner)
+        self._blocked = made.blocking  # which an object may set only when it is built
+        return made
 
     def prompter(self, *, think: bool) -> Prompter:
         kind = getattr(self._class(), "prompter", Prompter)
         if not (isinstance(kind, type) and issubclass(kind, Prompter)):
             raise ConfigError(f"{self._file}: `prompter` must be a subclass of envs.Prompter, not {kind!r}")
         with _blaming(self._file):
-            return kind(self.config.prompt, self.config.window, think=think)
+            return self._make_prompter(kind, think)
 
     def teacher(self, env: Env, first: Observation, rng: random.Random) -> Teacher:
         assert isinstance(env, CheckedEnv)
@@ -62,7 +76,35 @@ class FileSpec(EnvSpec):
                 "or set warmstart.mistakes=1 to imitate random actions, or set warmstart.steps=0 and name a pretrained "
                 "model in model.name"
             )
-        return lambda past, now: env.inner.expert()
+        return lambda past, now: env.invoke(env.inner.expert)
+
+    def checked_tasks(self, split: str) -> Sequence[str]:
+        changed = [key for key in NOT_FOR_AGENTS if getattr(self.config, key) != EnvConfig.model_fields[key].default]
+        if self.is_agent and changed:
+            raise ConfigError(f"env.{changed[0]} has no effect on an agent, which writes its own messages. Remove it")
+        with closing(self.make()) as env, _blaming(self._file):
+            tasks = env.tasks(split)
+            if isinstance(env, CheckedEnv):
+                env.reset(tasks[0])
+                if self.config.reply == "tools":
+                    env.tools()
+        return tasks
+
+    def warnings(self, train: Sequence[str], held_out: Sequence[str]) -> list[str]:
+        shared = len({*train} & {*held_out})
+        return [f"{shared} of the {len(held_out)} held-out tasks are training tasks too"] if shared else []
+
+
+class FileSpec(ClassSpec):
+    """The spec of a class in a file. It carries the file's text, so that nodes need no copy."""
+
+    def __init__(self, config: EnvConfig) -> None:
+        super().__init__(config)
+        self._file, self._name = split_file_name(config.name)
+        try:
+            self.source = Path(self._file).expanduser().read_bytes()
+        except OSError as error:
+            raise ConfigError(f"env.name: cannot read {Path(self._file).absolute()}: {error.strerror}") from error
 
     def facts(self) -> dict[str, object]:
         found: dict[str, object] = {"class": self._class().__name__, "sha256": hashlib.sha256(self.source).hexdigest()}
@@ -72,16 +114,6 @@ class FileSpec(EnvSpec):
             found["data_sha256"] = hashlib.sha256(ascii(listing).encode()).hexdigest()
         return found
 
-    def checked_tasks(self, split: str) -> Sequence[str]:
-        with closing(self.make()) as env, _blaming(self._file):
-            tasks = env.tasks(split)
-            env.reset(tasks[0])
-        return tasks
-
-    def warnings(self, train: Sequence[str], held_out: Sequence[str]) -> list[str]:
-        shared = len({*train} & {*held_out})
-        return [f"{shared} of the {len(held_out)} held-out tasks are training tasks too"] if shared else []
-
     def _class(self) -> type:
         module = _run(self.source, self._file)
         fitting = {
@@ -89,12 +121,14 @@ class FileSpec(EnvSpec):
             for kind in vars(module).values()
             if isinstance(kind, type) and kind.__module__ == module.__name__ and not _missing(kind)
         }
+        # A base or helper class with `tasks` and `run` does not compete with an environment.
+        fitting = {name: kind for name, kind in fitting.items() if not _lacks(kind, METHODS)} or fitting
         if not self._name and len(fitting) == 1:
             return fitting.popitem()[1]
         if not self._name:
             raise ConfigError(
-                f"{self._file} defines {len(fitting)} classes with the methods {', '.join(METHODS)}. Define one, "
-                f"or name it: env.name={self._file}:{next(iter(fitting), 'MyEnv')}"
+                f"{self._file} defines {len(fitting)} classes with the methods {', '.join(METHODS)}, or for an agent "
+                f"tasks and run. Define one, or name it: env.name={self._file}:{next(iter(fitting), 'MyEnv')}"
             )
         if not isinstance(kind := getattr(module, self._name, None), type):
             raise ConfigError(
@@ -105,63 +139,13 @@ class FileSpec(EnvSpec):
         return kind
 
 
-class CheckedEnv:
-    """A user's environment, checked against the protocol and given its optional parts."""
-
-    def __init__(self, inner: Any) -> None:
-        self.inner, self.blocking = inner, bool(getattr(inner, "blocking", False))
-
-    def tasks(self, split: str) -> Sequence[str]:
-        given = self.inner.tasks(split)
-        if isinstance(given, (str, set, frozenset)) or not (tasks := list(given or ())):
-            raise self._broken("tasks", f"must give a list of task ids for {split!r}, and gave {given!r:.80}")
-        if wrong := [task for task in tasks if not isinstance(task, str)]:
-            raise self._broken("tasks", f"must give strings, and gave {wrong[0]!r:.80}")
-        if len({*tasks}) < len(tasks):
-            raise self._broken("tasks", f"gave {Counter(tasks).most_common(1)[0][0]!r} more than once")
-        return [*map(_plain, tasks)]
-
-    def reset(self, task: str) -> Observation:
-        if (first := self._checked("reset", self.inner.reset(task))).done:
-            raise self._broken("reset", f"gave an episode that is already done, on {task!r}")
-        return first
-
-    def step(self, action: str) -> Observation:
-        return self._checked("step", self.inner.step(action))
-
-    def close(self) -> None:
-        if hasattr(self.inner, "close"):
-            self.inner.close()
-
-    def _checked(self, method: str, seen: object) -> Observation:
-        if not isinstance(seen, Observation):
-            raise self._broken(
-                method, f"must return an envs.Observation, not {seen!r:.80}. For Gymnasium, use envs.GymText"
-            )
-        if not isinstance(seen.text, str):
-            raise self._broken(method, f"gave a text that is no string: {seen.text!r:.80}")
-        if not isinstance(seen.actions, (list, tuple)) or not all(isinstance(item, str) for item in seen.actions):
-            raise self._broken(method, f"gave actions that are no list of strings: {seen.actions!r:.80}")
-        if not (isinstance(seen.reward, Real) and abs(seen.reward) <= MAX_REWARD):
-            raise self._broken(
-                method, f"gave a reward that is no finite number within ±{MAX_REWARD:,}: {seen.reward!r:.80}"
-            )
-        if seen.success and not seen.done:
-            raise self._broken(method, "gave success without done. A success ends the episode")
-        flags = map(bool, (seen.done, seen.success, seen.truncated))
-        return Observation(_plain(seen.text), [*map(_plain, seen.actions)], float(seen.reward), *flags)
-
-    def _broken(self, method: str, fault: str) -> ConfigError:
-        return ConfigError(f"{type(self.inner).__name__}.{method} {fault}")
-
-
-def _plain(text: str) -> str:
-    """The text as a plain `str` that UTF-8 can hold. A subclass from the user's file could not be sent to an actor."""
-    return str.encode(text, errors="replace").decode()
-
-
 def _missing(kind: type) -> list[str]:
-    return [method for method in METHODS if not callable(getattr(kind, method, None))]
+    """The methods that a class lacks to be an environment, unless it is an agent."""
+    return _lacks(kind, AGENT_METHODS) and _lacks(kind, METHODS)
+
+
+def _lacks(kind: type, methods: Sequence[str]) -> list[str]:
+    return [method for method in methods if not callable(getattr(kind, method, None))]
 
 
 @cache
@@ -191,6 +175,6 @@ def _blaming(file: str) -> Iterator[None]:
 
 
 def _past_ours(trace: TracebackType | None) -> TracebackType | None:
-    while trace and trace.tb_frame.f_globals["__name__"] in (__name__, "contextlib"):
+    while trace and trace.tb_frame.f_globals["__name__"] in (__name__, "envs.checked", "contextlib"):
         trace = trace.tb_next
     return trace

@@ -19,11 +19,17 @@ class Prompter:
     role = "You are an agent in a text environment, and you act by typing commands."
     max_action_chars = 200
     """A rambling action is cut where it is shown again, so that it cannot fill the prompt."""
+    tags = True
+    """Whether the policy is asked to put its action in tags."""
+    _has_own_template = False
 
     def __init__(self, style: str, window: int, *, think: bool) -> None:
-        source = Path(__file__).with_name(f"{style}.jinja").read_text(encoding="utf-8")
-        self._template = Template(source, trim_blocks=True, undefined=StrictUndefined)
+        self._template = _compile(Path(__file__).with_name(f"{style}.jinja").read_text(encoding="utf-8"))
         self.style, self.window, self.think = style, window, think
+
+    def use_template(self, source: str) -> None:
+        """Word prompts with this Jinja template, in place of the style's."""
+        self._template, self._has_own_template = _compile(source), True
 
     def prompt(self, past: Sequence[Turn], now: Observation) -> str:
         """The text that the policy reads before it acts."""
@@ -34,7 +40,15 @@ class Prompter:
             recent=self.recent(past, now),
             actions=self.shown_actions(now),
             think=self.think,
+            tags=self.tags,
         )
+
+    def message(self, past: Sequence[Turn], now: Observation) -> str:
+        """The user's message for this step of a conversation, in which the earlier steps are still in view."""
+        if self._has_own_template or self.style != "full" or (self.tags and not past):
+            return self.prompt(past, now)
+        text, actions = self.scene(now.text) if past else now.text, self.shown_actions(now)
+        return "\n".join([text, "", "Admissible actions:", *actions]) if actions else text
 
     def state(self, past: Sequence[Turn], now: Observation) -> dict[str, str]:
         """The texts that the estimator reads, one for each name in `estimator.state_fields`."""
@@ -82,6 +96,10 @@ class Prompter:
     def admits(self, command: str, now: Observation) -> bool:
         """Whether a command is admissible."""
         return command in now.actions if now.actions else bool(command)
+
+
+def _compile(source: str) -> Template:
+    return Template(source, trim_blocks=True, undefined=StrictUndefined)
 
 
 def view_state(prompter: Prompter, past: Sequence[Turn], now: Observation, fields: Sequence[str]) -> StateView:

@@ -1,10 +1,10 @@
 """What the trainer needs from an environment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from t2spo_ray.types import Ending
+from t2spo_ray.types import Ending, ToolCall
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Observation:
     success: bool = False
     truncated: bool = False
     """With `done`: it ended on a limit of the environment's own, which is a cut-off and no failure."""
+    info: Mapping[str, float] = field(default_factory=dict)
+    """Numbers to log. The episode's last value of each is averaged into `train/info_NAME` or `eval/info_NAME`."""
 
     @property
     def ending(self) -> Ending:
@@ -49,6 +51,24 @@ class Env(Protocol):
 
 
 @dataclass(frozen=True)
+class Endpoint:
+    """Where an agent reaches the policy during one episode, with any client for OpenAI's chat API."""
+
+    base_url: str
+    api_key: str = field(repr=False)
+    model: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How an agent's episode went. The fields are `Observation`'s."""
+
+    reward: float
+    success: bool
+    info: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Turn:
     """An earlier step of an episode."""
 
@@ -58,5 +78,5 @@ class Turn:
     """The commands that were admissible."""
 
 
-Teacher = Callable[[Sequence[Turn], Observation], str]
+Teacher = Callable[[Sequence[Turn], Observation], str | ToolCall]
 """A script that plays one episode, for demonstrations. It is asked at every step, but not always obeyed."""

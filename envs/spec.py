@@ -4,10 +4,14 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
+from pathlib import Path
+
+from jinja2 import Template, TemplateSyntaxError
 
 from envs.prompter import Prompter
 from envs.protocol import Env, Observation, Teacher
 from t2spo_ray.config import EnvConfig
+from t2spo_ray.errors import ConfigError
 
 
 class EnvSpec(ABC):
@@ -20,6 +24,18 @@ class EnvSpec(ABC):
 
     def __init__(self, config: EnvConfig) -> None:
         self.config = config
+        self.prompt_source = _read_prompt(config.prompt) if config.prompt.endswith(".jinja") else None
+        """The text of a user's `env.prompt`, which travels with the spec."""
+
+    @property
+    def is_agent(self) -> bool:
+        """Whether `make` gives an agent, which calls the policy itself."""
+        return False
+
+    @property
+    def blocking(self) -> bool:
+        """Whether an environment must be built on the thread that will call it."""
+        return False
 
     @abstractmethod
     def make(self) -> Env:
@@ -35,7 +51,7 @@ class EnvSpec(ABC):
 
     def prompter(self, *, think: bool) -> Prompter:
         """The prompter. `think` asks the policy to reason before it acts."""
-        return self.prompter_type(self.config.prompt, self.config.window, think=think)
+        return self._make_prompter(self.prompter_type, think)
 
     def checked_tasks(self, split: str) -> Sequence[str]:
         """A split's tasks, after checking their data: a fault must show here, and not in round 90."""
@@ -49,3 +65,20 @@ class EnvSpec(ABC):
     def warnings(self, train: Sequence[str], held_out: Sequence[str]) -> list[str]:
         """What a user should know about these splits, such as an overlap."""
         return []
+
+    def _make_prompter(self, kind: type[Prompter], think: bool) -> Prompter:
+        prompter = kind(self.config.prompt if self.prompt_source is None else "full", self.config.window, think=think)
+        prompter.tags = self.config.reply == "tags"
+        if self.prompt_source is not None:
+            prompter.use_template(self.prompt_source)
+        return prompter
+
+
+def _read_prompt(name: str) -> str:
+    try:
+        Template(source := Path(name).expanduser().read_text(encoding="utf-8-sig"))
+    except TemplateSyntaxError as error:
+        raise ConfigError(f"env.prompt: {name}, line {error.lineno}: {error.message}") from error
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"env.prompt: cannot read {Path(name).absolute()} as UTF-8 text: {error}") from error
+    return source

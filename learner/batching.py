@@ -1,13 +1,15 @@
 """Which tokens of a step the model must see, and how steps are grouped into forward passes."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from t2spo_ray.modeling.packing import shared_length
-from t2spo_ray.types import Tokens
+from t2spo_ray.modeling.packing import covering, shared_length
+from t2spo_ray.types import Episode, Tokens
 
 PATH_SLACK = 3
 """Attention sees a pack's rows whole and padded. That may come to this many times the token budget."""
@@ -32,13 +34,38 @@ class Row:
         return np.concatenate([self.prompt, self.reply[: self.unforced[-1] if self.unforced else 0]])
 
 
+def plan_minibatches(episodes: Sequence[Episode], size: int, seed: int, *, whole: bool) -> list[list[int]]:
+    """The steps' numbers, shuffled and split into mini-batches of at most `size`.
+
+    Steps that can share a pass stay next to each other: those of an episode with `whole`, and else those whose prompt
+    goes on from the step before.
+    """
+    runs: list[list[int]] = []
+    steps = ((episode, at, step) for episode in episodes for at, step in enumerate(episode.steps))
+    for number, (episode, at, step) in enumerate(steps):
+        before = episode.steps[at - 1].prompt
+        if not (at and (whole or shared_length(before, step.prompt) == len(before) < len(step.prompt))):
+            runs.append([])
+        runs[-1].append(number)
+    order = np.concatenate([runs[at] for at in np.random.default_rng(seed).permutation(len(runs))])
+    return [part.tolist() for part in np.array_split(order, math.ceil(len(order) / size))]
+
+
 def plan_microbatches(
     rows: Sequence[Row], chosen: Sequence[int], budget: int, ranks: int, packed: bool
 ) -> list[list[list[int]]]:
     """For each rank, its micro-batches: lists of rows that fit the token budget. A longer row goes alone.
 
-    Ranks get about equal numbers of tokens.
+    A row that another begins with goes with that one, at no cost. Ranks get about equal numbers of tokens.
     """
+    covered = defaultdict(list)
+    for index, cover in zip(chosen, covering([rows[index].inputs for index in chosen]), strict=True):
+        covered[chosen[cover]].append(index)
+    plan = _plan(rows, [*covered], budget, ranks, packed)
+    return [[[index for cover in group for index in covered[cover]] for group in part] for part in plan]
+
+
+def _plan(rows: Sequence[Row], chosen: list[int], budget: int, ranks: int, packed: bool) -> list[list[list[int]]]:
     if not packed:
         by_length = sorted(chosen, key=lambda index: len(rows[index].inputs))
         return [[*_padded(rows, by_length[rank::ranks], budget)] for rank in range(ranks)]
@@ -67,10 +94,10 @@ def _packed(rows: Sequence[Row], order: list[tuple[int, int]], budget: int) -> I
     tokens = paths = longest = 0
     for index, own in order:
         length = len(rows[index].inputs)
-        if group and own and (tokens + own > budget or (paths + 1) * max(longest, length) > PATH_SLACK * budget):
+        if group and (tokens + own > budget or (paths + 1) * max(longest, length) > PATH_SLACK * budget):
             yield group
             group, tokens, paths, longest = [], 0, 0, 0
-        tokens, paths, longest = tokens + (own if group else length), paths + bool(own), max(longest, length)
+        tokens, paths, longest = tokens + (own if group else length), paths + 1, max(longest, length)
         group.append(index)
     if group:
         yield group

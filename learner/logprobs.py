@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from learner.batching import Row
-from t2spo_ray.modeling.packing import Pack
+from t2spo_ray.modeling.packing import Pack, covering
 from t2spo_ray.types import Tokens
 
 FORBIDDEN = -1e9
@@ -63,18 +63,21 @@ class ForwardPass:
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             if self.packed:
                 return Pack.of(inputs, self.device).run(model, sequence, position)
-            ids, filled = np.zeros((2, len(inputs), max(map(len, inputs))), np.int64)
-            for number, tokens in enumerate(inputs):  # padded on the left, so that the places are in the last columns
-                ids[number, -len(tokens) :], filled[number, -len(tokens) :] = tokens, 1
-            mask = torch.tensor(filled, device=self.device)
+            kept, row_of = np.unique(covering(inputs), return_inverse=True)
+            ids, filled = np.zeros((2, len(kept), max(map(len, inputs))), np.int64)
+            for row, number in enumerate(kept):  # padded on the left, so that the places are in the last columns
+                ids[row, -len(inputs[number]) :], filled[row, -len(inputs[number]) :] = inputs[number], 1
+            mask, rows = torch.tensor(filled, device=self.device), torch.tensor(row_of, device=self.device)[sequence]
+            columns, at = (position + (1 - mask).sum(dim=1)[rows]).unique(return_inverse=True)
             logits = model(
                 input_ids=torch.tensor(ids, device=self.device),
                 attention_mask=mask,
                 position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0),
-                logits_to_keep=max((len(inputs[number]) - at for number, at in places), default=1),
+                logits_to_keep=columns,
                 use_cache=False,
             ).logits
-            return logits[sequence, position - mask.sum(dim=1)[sequence]]
+            at = at if logits.shape[1] == len(columns) else columns[at]  # some models keep every column
+            return logits.flatten(0, 1).index_select(0, rows * logits.shape[1] + at)
 
 
 @contextmanager

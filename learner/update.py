@@ -1,6 +1,5 @@
 """One round's update: a pass of the clipped surrogate over the batch."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learner.batching import Row
+from learner.batching import Row, plan_minibatches
 from learner.critic import Critic
 from learner.loss import importance, k3, surrogate
 from learner.model import TrainableModel
@@ -73,10 +72,8 @@ class Learner:
         versions = sorted({step.version for step in steps})
         if not 0 <= self.version - versions[-1] <= self.version - versions[0] <= self._config.rollout.staleness:
             raise RuntimeError(f"steps sampled by weights {versions} reached the learner at {self.version}")
-        order = np.random.default_rng(derive_seed(self._config.run.seed, "order", self.version)).permutation(len(steps))
-        minibatches = [
-            part.tolist() for part in np.array_split(order, math.ceil(len(order) / self._config.learner.minibatch))
-        ]
+        seed, whole = derive_seed(self._config.run.seed, "order", self.version), self._config.env.context != "window"
+        minibatches = plan_minibatches(episodes, self._config.learner.minibatch, seed, whole=whole)
         advantages, metrics = self._advantages(types.Batch(episodes, estimates), minibatches)
         self.advantages, advantage = advantages, advantages.per_step
 
@@ -85,7 +82,7 @@ class Learner:
         sampled, staleness = [*flat.split([len(row.reply) for row in rows])], self.version - versions[0]
         from_sampler, with_gradient = (
             self._config.learner.old_logprobs == "sampler",
-            self._with_gradient(rows, advantage, order.tolist()),
+            self._with_gradient(rows, advantage, range(len(rows))),
         )
         first = sorted(
             {*with_gradient} & {*minibatches[0]}

@@ -6,7 +6,7 @@ Together they are a `Batch`, which an algorithm turns into `Advantages`.
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,10 @@ Flags = NDArray[np.bool_]
 Tokens = NDArray[np.int32]
 Ending = Literal["success", "failure", "truncated"]
 Metrics = dict[str, float]
+Message = dict[str, Any]
+"""A chat message, as chat templates take it. One that the policy sampled also has its token ids, under `ids`."""
+ToolSchema = dict[str, Any]
+"""A tool, as OpenAI's API and chat templates describe it."""
 
 NOTES = {
     "no_prediction": "there was no prediction",
@@ -57,6 +61,18 @@ class Reply:
 
 NO_REPLY = Reply(np.zeros(0, np.int32), np.zeros(0, np.float32))
 """The reply of a step that no engine sampled, such as a recorded one."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call of a tool, by its name."""
+
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        arguments = (f"{name}={value!r}" for name, value in sorted(self.arguments.items()))
+        return f"{self.name}({', '.join(arguments)})"
 
 
 @dataclass(frozen=True)
@@ -126,6 +142,8 @@ class Episode:
     """It was cut off because its next prompt would have been too long."""
     fault: str = ""
     """Why it could not be played. Such an episode has no steps, and never reaches an algorithm."""
+    info: Metrics = field(default_factory=dict)
+    """The last value of each number that the environment reported."""
 
     @property
     def success(self) -> bool:

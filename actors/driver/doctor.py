@@ -15,7 +15,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from actors.backends.ray import cluster
 from actors.driver import launch, preflight
-from actors.rollout.loop import require_prompt_fits
+from actors.rollout.contexts import new_context
+from actors.rollout.limits import require_prompt_fits
+from actors.rollout.moves import begin
 from actors.workers import required_actors
 from learner.footprint import Footprint
 from t2spo_ray.config import TINY, Config
@@ -24,6 +26,7 @@ from t2spo_ray.method.estimator.checkpoint import describe_estimator
 from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_encoder, fetch_policy, loading
+from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.monitoring.wandb_log import wandb_mode
 
 PROMPTS_TRIED = 20
@@ -86,12 +89,18 @@ def policy(config: Config) -> str:
 def prompts(config: Config) -> str:
     if config.model.name == TINY:
         return "the warm start makes the tokenizer, and checks them"
-    (config, env_spec, tasks), chat = preflight.load_env(config), Chat.load(fetch_policy(config.model).folder)
-    prompter = env_spec.prompter(think=not config.rollout.constrained)
+    config, env_spec, tasks = preflight.load_env(config)
+    if env_spec.is_agent:
+        return "the agent writes them"
+    encoder = MessageEncoder(Chat.load(fetch_policy(config.model).folder, config))
+    prompter = env_spec.prompter(think=config.thinks)
+
+    def length(task: str) -> int:
+        first, tools = begin(env, task, config)
+        return len(encoder.encode(new_context(prompter, config.env).messages([], first), tools))
+
     with closing(env_spec.make()) as env:
-        longest, task = max(
-            (len(chat.encode_prompt(prompter.prompt([], env.reset(t)))), t) for t in tasks[:PROMPTS_TRIED]
-        )
+        longest, task = max((length(task), task) for task in tasks[:PROMPTS_TRIED])
     require_prompt_fits(longest, task, config)
     return f"first prompts have up to {longest} of {config.rollout.max_prompt_tokens} tokens; later ones are longer"
 

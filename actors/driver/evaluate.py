@@ -7,7 +7,8 @@ from pathlib import Path
 import envs
 from actors.driver import preflight
 from actors.rollout.engines import make_engine
-from actors.rollout.loop import RolloutLoop, require_few_faults
+from actors.rollout.limits import require_few_faults
+from actors.rollout.loop import RolloutLoop
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.runs.schedule import evaluation_round
@@ -22,7 +23,7 @@ def evaluate(policy: Path, config: Config, round: int = 0) -> list[Episode]:
     env_spec = envs.load(config.env)
     assignments, chat = (
         evaluation_round(env_spec.checked_tasks(config.held_out_split), round, config),
-        Chat.load(policy),
+        Chat.load(policy, config),
     )
 
     async def play() -> list[Episode]:

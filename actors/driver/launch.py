@@ -133,13 +133,15 @@ def _claiming(
             manifest |= {"wandb_id": secrets.token_hex(6), "defaults": resume.DEFAULTS}
         run.describe(config, manifest)
         run.store.remove(SCALE)
-        sources = {"env": env_spec.source} if isinstance(env_spec, FileSpec) else {}
+        sources = {"env.py": env_spec.source} if isinstance(env_spec, FileSpec) else {}
+        if env_spec.prompt_source is not None:
+            sources["prompt.jinja"] = env_spec.prompt_source.encode()
         if "sha256" in manifest.get("algorithm", ()):
-            sources["algorithm"] = Path(split_file_name(config.algorithm.name)[0]).read_bytes()
+            sources["algorithm.py"] = Path(split_file_name(config.algorithm.name)[0]).read_bytes()
         for name, source in sources.items():
-            if run.store.read(f"{name}.py") != source:
+            if run.store.read(name) != source:
                 resumes = len(manifest.get("resumes", ()))
-                run.store.write(f"{name}-{resumes}.py" if resumes else f"{name}.py", source)
+                run.store.write(name.replace(".", f"-{resumes}.") if resumes else name, source)
         terminal.say(f"run folder: {run}")
         if "/runtime_resources/" in str(run):
             terminal.warn("the run folder is in Ray's temporary copy of the working folder. Give run.dir a full path")

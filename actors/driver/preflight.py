@@ -48,7 +48,9 @@ def load_env(config: Config) -> tuple[Config, EnvSpec, Sequence[str]]:
     """The config with the data folder that was chosen, the environment, and its training tasks."""
     env_spec = envs.load(config.env)
     tasks = env_spec.checked_tasks(config.env.split)
-    if config.warmstart.steps and config.warmstart.mistakes < 1:
+    if env_spec.is_agent and config.rollout.constrained:
+        raise ConfigError("an agent's replies are free text. Set rollout.constrained=false, or use the `agent` recipe")
+    if config.warmstart.steps and (config.warmstart.mistakes < 1 or env_spec.is_agent):
         with closing(env_spec.make()) as env:
             env_spec.teacher(env, env.reset(tasks[0]), random.Random(0))  # or it raises, for want of a script
     return with_settings(config, {"env.data": env_spec.config.data}), env_spec, tasks
@@ -90,7 +92,10 @@ def describe_env(env_spec: EnvSpec, tasks: Sequence[str]) -> Manifest:
     digest = hashlib.sha256()
     for task in tasks:
         digest.update(ascii(task).encode())
-    return {"name": env_spec.config.name, **env_spec.facts(), "tasks_sha256": digest.hexdigest()}
+    found = {"name": env_spec.config.name, **env_spec.facts(), "tasks_sha256": digest.hexdigest()}
+    if env_spec.prompt_source is not None:
+        found["prompt_sha256"] = hashlib.sha256(env_spec.prompt_source.encode()).hexdigest()
+    return found
 
 
 def pin_models(config: Config, *, estimator: bool) -> tuple[Config, Manifest]:

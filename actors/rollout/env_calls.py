@@ -6,9 +6,11 @@ import sysconfig
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import TypeVar
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from t2spo_ray.errors import T2spoError, UserCodeError
 
@@ -52,6 +54,31 @@ def where(error: BaseException, skip: int = 0) -> str:
     return f" at {(frame := (ours or frames)[-1]).filename}, line {frame.lineno}"
 
 
+class EnvThread:
+    """The one thread that builds, calls and closes a blocking environment, as a sqlite connection needs."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[..., Any], tuple[object, ...]] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()  # an executor's would keep the process from exiting
+
+    def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
+        """The future of a guarded call."""
+        result: Future[T] = Future()
+        self._jobs.put((result, function, arguments))
+        return result
+
+    def end(self) -> None:
+        """Let the thread end after the calls that it has."""
+        self._jobs.put(None)
+
+    def _serve(self) -> None:
+        for result, function, arguments in iter(self._jobs.get, None):
+            try:
+                result.set_result(guarded(function, *arguments))
+            except BaseException as error:
+                result.set_exception(error)
+
+
 class EnvCalls:
     """Makes a rollout loop's calls, from a thread if they block, and knows how long each has taken."""
 
@@ -60,6 +87,8 @@ class EnvCalls:
         """The seconds that a call may take. Under Ray there is no limit here, since the pool replaces the worker."""
         self.abandoned = False
         """Once set, a new call cancels its episode."""
+        self.ticks = 0
+        """A count that grows while an agent is within its time, so that its worker is not taken to hang."""
         self._began: float | None = None
 
     @property
@@ -79,22 +108,13 @@ class EnvCalls:
 
         return guarded(timed)
 
-    async def call(self, function: Callable[..., T], *arguments: object, blocking: bool) -> T:
-        """The function's result, from a thread of its own if it is `blocking`."""
+    async def call(self, function: Callable[..., T], *arguments: object, thread: EnvThread | None) -> T:
+        """The function's result, from the environment's thread if it has one."""
         if self.abandoned:
             raise asyncio.CancelledError
-        if not blocking:
+        if not thread:
             return self.inline(function, *arguments)
-        result: Future[T] = Future()
-
-        def work() -> None:
-            try:
-                result.set_result(guarded(function, *arguments))
-            except BaseException as error:
-                result.set_exception(error)
-
-        threading.Thread(target=work, daemon=True).start()  # an executor's thread would keep the process from exiting
-        waiting, began = asyncio.wrap_future(result), time.monotonic()
+        waiting, began = asyncio.wrap_future(thread.submit(function, *arguments)), time.monotonic()
         try:
             await self._wait(waiting, began)
         except asyncio.CancelledError:
@@ -104,6 +124,28 @@ class EnvCalls:
             raise EnvHang(f"a call that took over rollout.hang_seconds={self.limit:g}")
         return waiting.result()
 
+    async def watch(self, running: Future[T], idle_seconds: Callable[[], float], limit: float) -> T:
+        """The result of an agent's episode, which may take any time while the agent keeps calling the policy."""
+        waiting = asyncio.wrap_future(running)
+        waiting.add_done_callback(asyncio.Future.exception)  # so that asyncio logs no error that nobody waited for
+        while not waiting.done():
+            if (idle := idle_seconds()) > limit:
+                raise EnvHang(f"an agent that made no call for rollout.hang_seconds={limit:g}")
+            self.ticks += idle > 0
+            await asyncio.wait([waiting], timeout=TICK_SECONDS)
+        return waiting.result()
+
     async def _wait(self, waiting: asyncio.Future[T], began: float) -> None:
         while not waiting.done() and time.monotonic() - began <= self.limit:
             await asyncio.wait([waiting], timeout=TICK_SECONDS)
+
+
+@contextmanager
+def blaming_the_prompter() -> Iterator[None]:
+    """A context in which an error is the prompter's, which no retry of the task would mend."""
+    try:
+        yield
+    except T2spoError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UserCodeError(f"the environment's prompter raised {error!r}{where(error)}") from error

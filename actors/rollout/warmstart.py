@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from actors.rollout.contexts import new_context
 from actors.rollout.env_calls import EnvCrash, guarded
-from actors.rollout.loop import require_choices, require_prompt_fits
+from actors.rollout.limits import require_choices, require_prompt_fits
+from actors.rollout.moves import Move, begin, perform, write_command
 from envs import EnvSpec, Observation, Turn
 from learner.batching import Row
 from learner.model import TrainableModel
@@ -22,9 +24,10 @@ from t2spo_ray.config import TINY, Config
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy
+from t2spo_ray.modeling.messages import MessageEncoder, calling
 from t2spo_ray.modeling.policy import load_policy
-from t2spo_ray.modeling.replies import format_reply
 from t2spo_ray.runs.schedule import derive_seed, task_stream
+from t2spo_ray.types import Message, ToolCall, ToolSchema
 
 logger = logging.getLogger(__name__)
 
@@ -35,12 +38,17 @@ class Demonstration:
 
     task: str
     prompt: str
+    """The last of `messages`."""
     reply: str
+    """Empty for a tool call, which the model's chat template words."""
+    messages: Sequence[Message] = ()
+    tools: Sequence[ToolSchema] = ()
+    call: ToolCall | None = None
 
 
 def demonstrations(env_spec: EnvSpec, config: Config) -> Iterator[Demonstration]:
     """The script's choice in each state that it meets. Noise sends it off its path; only mistakes are taught."""
-    seed, think = derive_seed(config.run.seed, "demonstrations"), not config.rollout.constrained
+    seed, think = derive_seed(config.run.seed, "demonstrations"), config.thinks
     prompter, rng, settings = env_spec.prompter(think=think), random.Random(seed), config.warmstart
 
     def at_random(past: Sequence[Turn], now: Observation) -> str:
@@ -51,18 +59,25 @@ def demonstrations(env_spec: EnvSpec, config: Config) -> Iterator[Demonstration]
         lessons: list[Demonstration] = []
         past: list[Turn] = []
         envs[:] = envs or [guarded(env_spec.make)]
-        now = guarded(envs[0].reset, task)
+        (now, tools), context = guarded(begin, envs[0], task, config), new_context(prompter, config.env)
         teacher = at_random if settings.mistakes == 1 else env_spec.teacher(envs[0], now, rng)
         while not now.done and len(past) < config.env.max_steps:
             action = guarded(teacher, past, now)
             if rng.random() < settings.mistakes:
                 action = at_random(past, now)
-            reply = format_reply(action, f"I should {action}." if think else None)
-            lessons.append(Demonstration(task, prompter.prompt(past, now), reply))
+            messages, call = context.messages(past, now), action if isinstance(action, ToolCall) else None
+            lessons.append(Demonstration(task, messages[-1]["content"], say(action)["content"], messages, tools, call))
             played = at_random(past, now) if rng.random() < settings.noise else action
-            past.append(Turn(now.text, played, now.actions))
-            now = guarded(envs[0].step, played)
+            move = Move.calling(played) if isinstance(played, ToolCall) else Move(played)
+            past.append(Turn(now.text, move.action, now.actions))
+            now, results, _ = guarded(perform, envs[0], move)
+            context.record(say(played), results)
         return lessons
+
+    def say(action: str | ToolCall) -> Message:
+        if isinstance(action, ToolCall):
+            return calling(action)
+        return {"role": "assistant", "content": write_command(action, config, f"I should {action}." if think else None)}
 
     def close() -> None:
         while envs:
@@ -96,14 +111,16 @@ def warm_start(
     lessons = list(demonstrations(env_spec, config))
     torch.manual_seed(config.run.seed)
     if config.model.name == TINY:
-        chat = Chat(tiny_tokenizer(text for lesson in lessons for text in (lesson.prompt, lesson.reply)))
+        chat = _tiny_chat(lessons, config)
         model = tiny_model(chat.tokenizer, config.model.tiny).to(device)
         settings = with_settings(config, {"learner.lora.rank": 0})  # random weights need more than adapters
     else:
         folder = fetch_policy(config.model).folder
-        chat, model, settings = Chat.load(folder), load_policy(folder, device), config
+        chat, model, settings = Chat.load(folder, config), load_policy(folder, device), config
 
-    rows = [Row(chat.encode_prompt(item.prompt), np.array(chat.encode_reply(item.reply), np.int32)) for item in lessons]
+    encoder = MessageEncoder(chat)
+    replies = (chat.encode_reply(encoder.write_call(item.call) if item.call else item.reply) for item in lessons)
+    rows = [Row(encoder.encode(item.messages, item.tools), np.array(next(replies), np.int32)) for item in lessons]
     for lesson, row in zip(lessons, rows, strict=True):
         require_prompt_fits(len(row.prompt), lesson.task, config)
     trainable = TrainableModel(model, settings, Ranks(device), keep_reference=False)
@@ -111,3 +128,16 @@ def warm_start(
     with out as folder:
         trainable.save_merged(folder)
         chat.tokenizer.save_pretrained(folder)
+
+
+def _tiny_chat(lessons: list[Demonstration], config: Config) -> Chat:
+    """A tokenizer that has the lessons' words, with a chat template if they need one."""
+    template = config.model.chat_template or ("hermes" if config.env.is_chat else None)
+
+    def made_from(texts: Iterable[str]) -> Chat:
+        return Chat(tiny_tokenizer(texts)).with_template(template, config.env.template_args)
+
+    if not template:
+        return made_from(text for lesson in lessons for text in (lesson.prompt, lesson.reply))
+    render = made_from([]).render
+    return made_from(render(lesson.messages, lesson.tools) + lesson.reply for lesson in lessons)

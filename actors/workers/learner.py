@@ -72,7 +72,7 @@ class LearnerActor(Actor):
         self._release()
         config = self._job.inputs.localize(self._config, "algorithm.name")
         with self._policy() as policy:
-            self._learner, self._tokenizer = Learner(policy, config, self._device), Chat.load(policy).tokenizer
+            self._learner, self._tokenizer = Learner(policy, config, self._device), Chat.load(policy, config).tokenizer
             self._require_savable(policy)
         if checkpoint:
             store, optimizers = self._store, self._learner.optimizers

@@ -110,7 +110,7 @@ class MemoryActor(Actor):
 
     def _take(self, phase: str) -> tuple[list[Episode], Metrics]:
         """The batch's episodes that could be played, and the count of the others."""
-        from actors.rollout.loop import require_few_faults
+        from actors.rollout.limits import require_few_faults
 
         held, self._held[phase] = self._held[phase], {}
         played = require_few_faults([held[place] for place in sorted(held)], self._config)

@@ -41,7 +41,7 @@ class RolloutActor(Actor):
         from t2spo_ray.modeling.chat import Chat
 
         with self._policy() as folder:
-            chat = Chat.load(folder)
+            chat = Chat.load(folder, self._config)
             self._engine = make_engine(folder, chat.stop_ids, self._config)
         self._loop = RolloutLoop(self._engine, chat, self._env_spec(), self._config, self._job.needs)
 
@@ -51,8 +51,8 @@ class RolloutActor(Actor):
         return self._loop.calls
 
     async def pulse(self) -> int:
-        """The number of steps played so far, as a heartbeat."""
-        return self._loop.steps if self._loop else 0
+        """A count that grows for as long as play goes on, as a heartbeat."""
+        return self._loop.steps + self._loop.calls.ticks if self._loop else 0
 
     async def play(self, assignments: list[Assignment], weights: WeightUpdate) -> tuple[list[Episode], None]:
         """The assignments' episodes, played with these weights; and an empty receipt that the driver can wait on."""

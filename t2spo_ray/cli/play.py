@@ -13,7 +13,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def play(config: Config, task: str | None, *, prompts: bool) -> None:
     """Play one episode from standard input."""
     env_spec = envs.load(config.env)
-    prompter = env_spec.prompter(think=not config.rollout.constrained)
+    prompter = env_spec.prompter(think=config.thinks)
+    word = prompter.prompt if config.env.context == "window" else prompter.message
     past: list[Turn] = []
     with closing(env_spec.make()) as env:
         task = task or env.tasks(config.env.split)[0]
@@ -21,7 +22,7 @@ def play(config: Config, task: str | None, *, prompts: bool) -> None:
         _say(f"task {task}. Type a command, or #N for the one with that number; Ctrl-D leaves.")
         while not now.done and len(past) < config.env.max_steps:
             numbered = {f"#{number}": action for number, action in enumerate(prompter.choices(past, now), 1)}
-            _say(f"\n{prompter.prompt(past, now) if prompts else now.text}\n")
+            _say(f"\n{word(past, now) if prompts else now.text}\n")
             for number, action in numbered.items():
                 _say(f"{number:>5} {action}")
             try:

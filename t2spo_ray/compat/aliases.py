@@ -107,9 +107,8 @@ NAMES = {
     "actors.push": {"Pusher": "WeightSender"},
     "actors.rollout": {
         "Rollout": "actors.rollout.loop:RolloutLoop",
-        **_in(
-            "actors.rollout.loop", "EnvCrash", "logger", "require_choices", "require_prompt_fits", "require_reply_fits"
-        ),
+        **_in("actors.rollout.loop", "EnvCrash", "logger"),
+        **_in("actors.rollout.limits", "require_choices", "require_prompt_fits", "require_reply_fits"),
     },
     "actors.shells": {"Edition": "WeightUpdate"},
     "actors.shells.base": {"Shell": "Actor"},

@@ -1,5 +1,6 @@
 """The `env` section."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -13,6 +14,8 @@ CatalogueName = Literal["small", "full"]
 GENERATED = "generated"
 """The value of `env.data` that makes ALFWorld games in memory."""
 BUILT_IN_ENVS = ("alfworld", "webshop")
+BUNDLED_ENV = re.compile(r"recall|gem:\S+|openenv:https?://[^\s@?]+")
+"""The names of the bundled classes, which take options as a user's class does."""
 
 
 class GeneratorConfig(Section):
@@ -49,7 +52,7 @@ class EnvConfig(Section):
     """The environment, and how its states are shown to the policy."""
 
     name: str = "alfworld"
-    """`alfworld`, `webshop`, or your own, as `FILE.py` or `FILE.py:CLASS`."""
+    """`alfworld`, `webshop`, `recall`, `gem:ID`, `openenv:URL`, or your environment or agent, as `FILE.py[:CLASS]`."""
     data: str | None = None
     """A folder or archive, or for ALFWorld `generated`. Unset: `ALFWORLD_DATA`, or where `t2spo data` puts it."""
     options: dict[str, Any] = Field({})
@@ -62,8 +65,16 @@ class EnvConfig(Section):
     """The split to train on."""
     max_steps: int = Field(50, ge=1)
     """Steps after which an episode is cut off."""
-    prompt: Literal["full", "compact"] = "full"
-    """`full` gives instructions and the admissible commands; `compact` is for a warm-started policy."""
+    context: Literal["window", "conversation"] = "window"
+    """What the policy reads: one message with the last `window` steps, or the whole episode as a chat."""
+    reply: Literal["tags", "text", "tools"] = "tags"
+    """What the environment gets of a reply: the command in its action tags, all its text, or its tool calls."""
+    system: str | None = None
+    """A system prompt."""
+    template_args: dict[str, Any] = Field({})
+    """Arguments for the model's chat template, such as `enable_thinking`."""
+    prompt: str = "full"
+    """`full` gives instructions and commands, `compact` is for a warm-started policy, and `FILE.jinja` is your own."""
     window: int = Field(2, ge=0)
     """Earlier steps shown in the prompt."""
     generator: GeneratorConfig = GeneratorConfig()
@@ -72,13 +83,29 @@ class EnvConfig(Section):
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:
-        if name not in BUILT_IN_ENVS and not names_a_file(name):
-            raise ValueError("use alfworld, webshop, or the path of a .py file")
+        if name not in BUILT_IN_ENVS and not names_a_file(name) and not BUNDLED_ENV.fullmatch(name):
+            raise ValueError(
+                "use alfworld, webshop, recall, gem:ID, openenv:URL with no key in it, or the path of a .py file"
+            )
         return name
+
+    @field_validator("prompt")
+    @classmethod
+    def _check_prompt(cls, prompt: str) -> str:
+        if prompt not in ("full", "compact") and not prompt.endswith(".jinja"):
+            raise ValueError("use full, compact, or the path of a .jinja file")
+        return prompt
+
+    @property
+    def is_chat(self) -> bool:
+        """Whether a prompt is more than one message of a user, so that the model needs a chat template."""
+        return self.context == "conversation" or self.reply == "tools" or self.system is not None
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
         if self.options and self.name in BUILT_IN_ENVS:
             raise ValueError(f"env.options is for an environment in a file, and {self.name} takes none; remove them")
+        if self.reply == "tools" and self.name in BUILT_IN_ENVS:
+            raise ValueError(f"{self.name} has no tools; set env.reply to tags or text")
         refuse_secrets(self.options, "env")
         return self

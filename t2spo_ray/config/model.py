@@ -26,6 +26,8 @@ class ModelConfig(Section):
     """A Hugging Face causal LM, by name or folder, or `tiny` to build one from scratch in the warm start."""
     revision: str | None = None
     """A branch, tag or commit on the hub. The manifest records the commit that was used."""
+    chat_template: Literal["hermes"] | None = None
+    """Unset: the model's own. `hermes` is ChatML with `<tool_call>` tags, for a model whose own has no tools."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The precision of computation. Trained weights and the optimizer are always float32."""
     packing: bool = True

@@ -43,6 +43,11 @@ class Config(Section):
         return self.eval.split or ("valid_seen" if self.env.name == "alfworld" else "test")
 
     @property
+    def thinks(self) -> bool:
+        """Whether a reply in tags must reason before it acts."""
+        return not self.rollout.constrained and self.env.template_args.get("enable_thinking") is not False
+
+    @property
     def transfer(self) -> str:
         """How weights reach the engines: `rollout.transfer`, with `auto` resolved."""
         return self._transfers()[0] if self.rollout.transfer == "auto" else self.rollout.transfer
@@ -82,6 +87,8 @@ class Config(Section):
             )
         if self.rollout.engine == "vllm" and max(self.rollout.temperature, self.eval.temperature) > 2:
             raise ValueError("vLLM takes no temperature above 2; lower rollout.temperature or eval.temperature")
+        if self.rollout.constrained and self.env.reply == "tools":
+            raise ValueError("env.reply=tools needs free text; set rollout.constrained=false")
         if self.credit.gate_by == "spread" and self.estimator.name != "tabpfn":
             raise ValueError("credit.gate_by=spread is TabPFN's predictive spread; with kNN use skill or constant")
         if self.eval.every and self.held_out_split == self.env.split:

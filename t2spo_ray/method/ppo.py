@@ -4,7 +4,7 @@ import numpy as np
 
 from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.method.algorithm import Algorithm, Needs
-from t2spo_ray.method.outcome import discounted_sums, outcomes, penalties, standardized
+from t2spo_ray.method.outcome import discounted_sums, penalties, standardized, step_rewards
 from t2spo_ray.types import Advantages, Batch, Episode, Floats, episode_lengths
 
 
@@ -36,7 +36,7 @@ def gae(
     """
     last = np.cumsum(episode_lengths(episodes)) - 1
     reward, next_values = credit - penalties(episodes, config), np.roll(values, -1)
-    reward[last] += outcomes(episodes, config)
+    reward += config.success_reward * step_rewards(episodes, config)
     next_values[last] = 0
     next_values[last[[episode.ending == "truncated" for episode in episodes]]] = bootstrap_values
     td_error = reward + config.ppo.gamma * next_values - values

@@ -1,21 +1,27 @@
 """Between text and tokens: a model's chat template, and the tokens that end its replies."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jinja2 import TemplateError
 
+from t2spo_ray.config import Config
 from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.modeling.replies import TAGS
-from t2spo_ray.types import Tokens
+from t2spo_ray.types import Message, Tokens, ToolSchema
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 PLACEHOLDER = "T2SPO_PROMPT"
+
+
+class TemplateRefusal(ModelError):
+    """The chat template cannot show some messages or tools."""
 
 
 class Chat:
@@ -26,25 +32,56 @@ class Chat:
             raise ModelError("model.name: its tokenizer has no end-of-sequence token; choose a causal LM that has")
         self.tokenizer = tokenizer
         self.stop_ids = frozenset([tokenizer.eos_token_id, *stop_ids])
+        self.model_type = ""
+        """transformers' name for the model's architecture, if the chat template is the model's own."""
+        self._template_args: Mapping[str, Any] = {}
         self.encode_reply = lru_cache(maxsize=1 << 16)(self._encode_reply)
 
     @classmethod
-    def load(cls, folder: Path) -> "Chat":
-        """The tokenizer and the stop tokens of a model folder."""
+    def load(cls, folder: Path, config: Config | None = None) -> "Chat":
+        """The tokenizer and the stop tokens of a model folder, with a run's settings for the chat template."""
         from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
         with loading("model.name", folder):
-            tokenizer = AutoTokenizer.from_pretrained(folder)
+            tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoConfig.from_pretrained(folder)
             if (folder / "generation_config.json").exists():
                 stop = GenerationConfig.from_pretrained(folder).eos_token_id
             else:
-                stop = GenerationConfig.from_model_config(AutoConfig.from_pretrained(folder)).eos_token_id
-        return cls(tokenizer, [] if stop is None else np.atleast_1d(stop).tolist())
+                stop = GenerationConfig.from_model_config(model).eos_token_id
+        chat = cls(tokenizer, [] if stop is None else np.atleast_1d(stop).tolist())
+        chat.model_type = model.model_type
+        return chat.with_template(config.model.chat_template, config.env.template_args) if config else chat
+
+    def with_template(self, name: str | None, arguments: Mapping[str, Any]) -> "Chat":
+        """This object, with the bundled chat template of that name if any, and with arguments for its template."""
+        if name:
+            self.tokenizer.chat_template = Path(__file__).with_name(f"{name}.jinja").read_text(encoding="utf-8")
+            self.tokenizer.response_template, self.model_type = None, ""
+        self._template_args = arguments
+        return self
 
     @cached_property
     def opens_reasoning(self) -> bool:
         """Whether the chat template ends the prompt with `<think>`, so that a reply begins inside its reasoning."""
-        return bool(self.tokenizer.chat_template) and self._around_prompt[1].rstrip().endswith("<think>")
+        return self.reply_opening.rstrip().endswith("<think>")
+
+    @property
+    def reply_opening(self) -> str:
+        """What the chat template writes between a user's text and the reply."""
+        return self._around_prompt[1] if self.tokenizer.chat_template else ""
+
+    def render(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = (), *, prompt: bool = True) -> str:
+        """The messages in the chat template. A `prompt` ends with the opening of a reply."""
+        if not self.tokenizer.chat_template:
+            raise TemplateRefusal(
+                "model.name has no chat template, which a conversation, a system prompt and tools need. "
+                "Choose a chat model, or set model.chat_template=hermes"
+            )
+        options = {"tools": [*tools] or None, "add_generation_prompt": prompt, "tokenize": False}
+        try:
+            return self.tokenizer.apply_chat_template([*messages], **{**self._template_args, **options})
+        except (TemplateError, TypeError) as error:
+            raise TemplateRefusal(f"the chat template of model.name refuses these messages: {error}") from error
 
     def encode_prompt(self, text: str) -> Tokens:
         """The prompt's ids: as a user's turn where the model has a chat template, and as a plain line otherwise.
@@ -57,8 +94,11 @@ class Chat:
         if plain:
             before, after = (encode(part, add_special_tokens=False) for part in self._around_prompt)
             return np.array([*before, *encode(text, add_special_tokens=False, **plain), *after], np.int32)
-        turn = [{"role": "user", "content": text}]
-        return np.array(self.tokenizer.apply_chat_template(turn, add_generation_prompt=True)["input_ids"], np.int32)
+        return np.array(encode(self.render([{"role": "user", "content": text}]), add_special_tokens=False), np.int32)
+
+    def encode_text(self, text: str) -> list[int]:
+        """The ids of some text, none of which is a control token."""
+        return self.tokenizer.encode(text, add_special_tokens=False, **self._as_text(text))
 
     def decode(self, ids: Tokens) -> str:
         """A reply's text, without its stop tokens."""
@@ -67,22 +107,19 @@ class Chat:
     def _encode_reply(self, text: str) -> tuple[int, ...]:
         if self.opens_reasoning:
             text = text.removeprefix("<think>")
-        ids = self.tokenizer.encode(text, add_special_tokens=False, **self._as_text(text))
-        return (*ids, self.tokenizer.eos_token_id)
+        return (*self.encode_text(text), self.tokenizer.eos_token_id)
 
     def _as_text(self, text: str) -> dict[str, bool]:
         """The tokenizer's option that keeps control tokens out, if the text spells one."""
-        return {"split_special_tokens": True} if any(token in text for token in self._control_tokens) else {}
+        return {"split_special_tokens": True} if any(token in text for token in self.control_tokens) else {}
 
     @cached_property
-    def _control_tokens(self) -> set[str]:
+    def control_tokens(self) -> set[str]:
+        """The special tokens, which text from outside must not become."""
         return {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special} - {*TAGS}
 
     @cached_property
     def _around_prompt(self) -> tuple[str, str]:
         """What the chat template writes before and after the user's text."""
-        turn = [{"role": "user", "content": PLACEHOLDER}]
-        before, _, after = self.tokenizer.apply_chat_template(
-            turn, add_generation_prompt=True, tokenize=False
-        ).partition(PLACEHOLDER)
+        before, _, after = self.render([{"role": "user", "content": PLACEHOLDER}]).partition(PLACEHOLDER)
         return before, after

@@ -51,7 +51,7 @@ def fetch_file(key: str, repo: str, file: str, revision: str) -> Path:
 
 
 @contextmanager
-def loading(key: str, path: Path) -> Iterator[None]:
+def loading(key: str, path: Path | str) -> Iterator[None]:
     """A context that turns any error into a `ModelError` naming the setting `key` and the file.
 
     It catches everything, since each library has its own errors for a model that it cannot read.

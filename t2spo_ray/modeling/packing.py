@@ -10,6 +10,7 @@ padding on the right, so the fastest kernel applies and no mask is built.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -40,13 +41,25 @@ def shared_length(one: Tokens, other: Tokens) -> int:
     return int(differ.argmax()) if differ.any() else length
 
 
+def covering(sequences: Sequence[Tokens]) -> list[int]:
+    """For each sequence, the index of one that begins with it and is no prefix of another. It may be its own.
+
+    A causal model's pass over that one includes its own, so a growing conversation costs one pass.
+    """
+    covers, order = [*range(len(sequences))], sorted(range(len(sequences)), key=lambda at: sequences[at].tobytes())
+    for index, after in reversed([*pairwise(order)]):
+        if shared_length(sequences[index], sequences[after]) == len(sequences[index]):
+            covers[index] = covers[after]
+    return covers
+
+
 @dataclass(frozen=True)
 class Pack:
     """Several token sequences as one, with each shared prefix stored once."""
 
     tokens: Tensor  # [1, tokens]
     positions: Tensor  # [1, tokens]
-    paths: Tensor  # [distinct sequences, longest]: places in `tokens`
+    paths: Tensor  # [sequences that are no prefix of another, longest]: places in `tokens`
     owners: Tensor  # [tokens]: where each first is in the flattened paths
     path_of: Tensor  # [sequences]
 
@@ -57,30 +70,30 @@ class Pack:
         paths, path_of = np.zeros((len(sequences), width), np.int64), np.zeros(len(sequences), np.int64)
         tokens: list[Tokens] = []
         owners, previous = [], sequences[0][:0]
-        for index in sorted(range(len(sequences)), key=lambda index: sequences[index].tobytes()):
-            sequence, row = sequences[index], len(tokens)
-            if (shared := shared_length(previous, sequence)) < len(sequence):
-                own = np.arange(shared, len(sequence))
-                paths[row, :shared], paths[row, own] = paths[row - 1, :shared], own - shared + count
-                tokens.append(sequence[shared:])
-                owners.append(own + row * width)
-                previous, count = sequence, count + len(own)
-            path_of[index] = len(tokens) - 1
+        covers = covering(sequences)
+        for row, index in enumerate(sorted({*covers}, key=lambda index: sequences[index].tobytes())):
+            own = np.arange(shared := shared_length(previous, sequence := sequences[index]), len(sequence))
+            paths[row, :shared], paths[row, own] = paths[row - 1, :shared], own - shared + count
+            tokens.append(sequence[shared:])
+            owners.append(own + row * width)
+            previous, count, path_of[index] = sequence, count + len(own), row
         first = np.concatenate(owners)
-        arrays = np.concatenate(tokens)[None], first[None] % width, paths[: len(tokens)], first, path_of
+        arrays = np.concatenate(tokens)[None], first[None] % width, paths[: len(tokens)], first, path_of[covers]
         return cls(*(torch.tensor(array, dtype=torch.long, device=device) for array in arrays))
 
     def run(self, model: nn.Module, sequence: Tensor, position: Tensor, cache: Cache | None = None) -> Tensor:
         """The head's output at these places. A cache gets every sequence's keys and values, padded on the right."""
-        return model(
-            input_ids=self.tokens,
-            position_ids=self.positions,
-            attention_mask=self.tokens.new_ones((1, 1, 1, 1), dtype=torch.bool),  # or transformers would build one
-            logits_to_keep=self.paths[self.path_of[sequence], position],
-            use_cache=False,
-            pack=self,
-            pack_cache=cache,
-        ).logits[0]
+        places, head = self.paths[self.path_of[sequence], position], model.get_output_embeddings()  # type: ignore[operator]
+        # Not `logits_to_keep`: with several threads, its backward pass adds in a different order each time.
+        with head.register_forward_pre_hook(lambda _, inputs: inputs[0].index_select(1, places), prepend=True):
+            return model(
+                input_ids=self.tokens,
+                position_ids=self.positions,
+                attention_mask=self.tokens.new_ones((1, 1, 1, 1), dtype=torch.bool),  # or transformers would build one
+                use_cache=False,
+                pack=self,
+                pack_cache=cache,
+            ).logits[0]
 
 
 def _attend(

@@ -30,6 +30,8 @@ def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
     means["uneven_starts"] = [count > 1 for count in Counter(group for group, _ in starts).values()]
     for kind in sorted({episode.task_type for episode in episodes} - {""}):
         means[f"success_{kind}"] = [episode.success for episode in episodes if episode.task_type == kind]
+    for name in sorted({name for episode in episodes for name in episode.info}):
+        means[f"info_{name}"] = [episode.info[name] for episode in episodes if name in episode.info]
     return {f"{phase}/episodes": len(episodes)} | {
         f"{phase}/{key}": float(np.mean(each)) for key, each in means.items()
     }

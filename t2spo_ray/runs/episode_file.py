@@ -57,6 +57,7 @@ SCHEMA = pa.schema(
         ),
         "prior": pa.float64(),
         "advantage": pa.float64(),
+        "info": pa.map_(pa.string(), pa.float64()),
     },
     metadata={FORMAT_KEY: FORMAT},
 )
@@ -97,6 +98,7 @@ def step_table(episodes: list[Episode]) -> pa.Table:
             }
             for index, step in enumerate(episode.steps)
         ]
+        rows[-1]["info"] = [*episode.info.items()]
         if episode.ending == "truncated":
             rows[-1]["final"] = vars(episode.final)
         if episode.cut_off:
@@ -178,4 +180,5 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
         cut_off,
         last["goal"] or "",
         final,
+        info=dict(last["info"] or ()),
     )

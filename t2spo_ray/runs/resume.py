@@ -11,6 +11,7 @@ from t2spo_ray.runs.folder import Manifest
 
 FIXED = {
     "the weights and their reference": ("model.name", "model.revision", "model.tiny.", "learner.lora.", "warmstart."),
+    "the prompts": ("model.chat_template",),
     "the success history": (
         "algorithm.name",
         "algorithm.feedback",
@@ -32,6 +33,7 @@ CONTENTS = {
     "estimator.encoder": "encoder.sha256",
     "estimator.checkpoint": "estimator.sha256",
     "env.name": "env.sha256",
+    "env.prompt": "env.prompt_sha256",
     "algorithm.name": "algorithm.sha256",
     "env.data": "env.tasks_sha256",
 }

@@ -15,7 +15,7 @@ from benchmarks.lockstep import Lockstep
 from benchmarks.round import counting, play
 from benchmarks.workload import SIZES
 from learner import logprobs
-from learner.batching import Row, plan_microbatches
+from learner.batching import Row, plan_microbatches, plan_minibatches
 from learner.footprint import Footprint
 from learner.logprobs import ForwardPass
 from learner.update import Learner
@@ -175,3 +175,47 @@ def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path):
         trainable.forward.replies(trainable.model, batch, 1)
     estimate = Footprint.of(0, trainable.model.config, config).activations - 16 * logprobs.LOGITS_AT_ONCE
     assert 0.8 < estimate / sum(kept.values()) < 1.4
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_a_growing_conversation_costs_one_pass_and_has_the_gradient_of_its_rows(packed):
+    tokens = np.random.default_rng(0).integers(0, 300, 200).astype(np.int32)
+    turns = [Row(tokens[: at + 6], tokens[at + 6 : at + 10]) for at in range(0, 200, 10)]
+    assert plan_microbatches(turns, range(20), 50, 1, packed) == [[[*range(20)]]]
+    found, seen = [], []
+    for groups in ([turns], [[turn] for turn in turns]):
+        enable_packing(network := model("llama"))
+        network.get_input_embeddings().register_forward_hook(lambda _, given, __: seen.append(given[0].numel()))
+        for group in groups:
+            ForwardPass(CPU, torch.float32, packed).replies(network, group, 1.0)[0].sum().backward()
+        found.append(torch.cat([parameter.grad.ravel() for parameter in network.parameters()]))
+    assert seen[0] == 199 and Pack.of([turn.inputs for turn in turns], CPU).paths.shape == (1, 199)
+    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
+
+
+def test_the_turns_of_a_conversation_stay_in_one_minibatch():
+    episodes = [helpers.episode(4, member=member) for member in range(6)]
+    growing = [
+        replace(each, steps=[replace(s, prompt=np.arange(3 + at)) for at, s in enumerate(each.steps)])
+        for each in episodes
+    ]
+    for given_episodes, whole, together in ((episodes, False, False), (episodes, True, True), (growing, False, True)):
+        plan = plan_minibatches(given_episodes, 8, 0, whole=whole)
+        assert sorted(np.ravel(plan)) == [*range(24)]
+        assert all(len({step // 4 for step in part}) == 2 for part in plan) == together
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_several_threads_give_the_same_gradient_every_time(packed):
+    rng, threads, found = np.random.default_rng(0), torch.get_num_threads(), set()
+    alike = [Row(np.arange(4, dtype=np.int32), rng.integers(0, 300, 1).astype(np.int32)) for _ in range(4000)]
+    enable_packing(network := model("llama"))
+    torch.set_num_threads(2)
+    try:
+        for _ in range(20):
+            network.zero_grad()
+            ForwardPass(CPU, torch.float32, packed).replies(network, alike, 1.0)[0].sum().backward()
+            found.add(network.model.norm.weight.grad.numpy().tobytes())
+    finally:
+        torch.set_num_threads(threads)
+    assert len(found) == 1

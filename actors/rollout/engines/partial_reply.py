@@ -22,13 +22,15 @@ class PartialReply:
         self._logprobs: list[float] = []
         self._allowed: list[list[int]] = []
         self._choices = request.choices
-        self._stop_ids, self._max_tokens = stop_ids, max_tokens
+        self._stop_ids, self._stop = stop_ids, request.stop
+        self.max_tokens = min(max_tokens, request.max_tokens or max_tokens)
         self._look_ahead()
 
     def add(self, token: int, logprob: float) -> None:
         """Append a sampled token, and any that it forces."""
         if self._choices is None:
-            self.done = token in self._stop_ids or len(self.ids) + 1 >= self._max_tokens
+            self.done = token in self._stop_ids or len(self.ids) + 1 >= self.max_tokens
+            self.done |= bool(self._stop and self._stop([*self.ids, token]))
         else:
             assert self.options and token in self.options
             self._allowed.append(self.options)

@@ -1,6 +1,6 @@
 """What a rollout needs from an engine."""
 
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -17,6 +17,10 @@ class Request:
     seed: int
     choices: Sequence[tuple[int, ...]] | None = None
     """The only replies that may be sampled, each ending in a stop token. None for free text."""
+    max_tokens: int | None = None
+    """A limit on free text that is lower than `rollout.max_reply_tokens`."""
+    stop: Callable[[list[int]], bool] | None = None
+    """Whether free text ends after these tokens."""
 
 
 class Engine(Protocol):

@@ -5,6 +5,7 @@ import os
 import socket
 import tempfile
 from collections.abc import AsyncIterable, Collection
+from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
@@ -85,20 +86,24 @@ class VllmEngine:
             sampling = SamplingParams(
                 temperature=request.temperature,
                 seed=derive_seed(request.seed, len(partial.ids)),
-                max_tokens=1 if partial.options else self._max_tokens - len(partial.ids),
+                max_tokens=1 if partial.options else partial.max_tokens - len(partial.ids),
                 allowed_token_ids=partial.options,
                 stop_token_ids=list(self._stop_ids),
                 logprobs=0,
                 detokenize=False,
-                output_kind=RequestOutputKind.FINAL_ONLY,
+                output_kind=RequestOutputKind.DELTA if request.stop else RequestOutputKind.FINAL_ONLY,
             )
             prompt = {"prompt_token_ids": request.prompt.tolist() + partial.ids}
-            (result,) = [output async for output in self._llm.generate(prompt, sampling, next(self._request_ids))]
-            (output,) = result.outputs
-            if output.finish_reason not in ("stop", "length"):
-                raise RuntimeError(f"vLLM ended a request with {output.finish_reason!r}")
-            for token, logprobs in zip(output.token_ids, output.logprobs, strict=True):
-                partial.add(token, logprobs[token].logprob)
+            async with aclosing(self._llm.generate(prompt, sampling, next(self._request_ids))) as results:
+                async for result in results:
+                    (output,) = result.outputs
+                    if output.finish_reason not in ("stop", "length", None):
+                        raise RuntimeError(f"vLLM ended a request with {output.finish_reason!r}")
+                    for token, logprobs in zip(output.token_ids, output.logprobs, strict=True):
+                        if not partial.done:
+                            partial.add(token, logprobs[token].logprob)
+                    if partial.done and not output.finish_reason:
+                        break  # at a stop string; closing the results aborts the request
         return partial.reply()
 
     async def load(self, buckets: AsyncIterable[bytes]) -> None:

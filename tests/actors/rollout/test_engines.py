@@ -142,3 +142,13 @@ def test_pushed_weights_are_announced_as_they_come(policy):
     announced = [(each.name, each.dtype, each.shape) for each in source.metadata()]
     assert announced == [(name, weight.dtype, weight.shape) for name, weight in source]
     assert len(announced) == 20
+
+
+def test_a_request_ends_at_its_own_limit_or_stop_with_the_tokens_that_it_would_have_had(bench):
+    request = Request(np.arange(5, 25, dtype=np.int32), 2.0, 1)
+    whole, short, stopped = bench.generate(
+        request, replace(request, max_tokens=2), replace(request, stop=lambda ids: len(ids) == 3)
+    )
+    assert len(whole.ids) > 3
+    assert (short.ids.tolist(), stopped.ids.tolist()) == (whole.ids[:2].tolist(), whole.ids[:3].tolist())
+    assert stopped.logprobs == pytest.approx(whole.logprobs[:3], abs=ROUNDING)

@@ -1,0 +1,42 @@
+"""The limits of a rollout, each with the error that names its setting."""
+
+from t2spo_ray.config import Config
+from t2spo_ray.errors import ConfigError, T2spoError
+from t2spo_ray.types import Episode
+
+
+class PromptTooLong(ConfigError):
+    """A prompt is over `rollout.max_prompt_tokens`."""
+
+
+def require_choices(choices: list[str], task: str, remedy: str) -> list[str]:
+    """The choices, if there are any. `remedy` is the setting that the error suggests."""
+    if not choices:
+        raise ConfigError(f"the environment lists no actions to choose from, on {task}. List them, or set {remedy}")
+    return choices
+
+
+def require_prompt_fits(tokens: int, task: str, config: Config) -> None:
+    """Refuse a prompt that is over `rollout.max_prompt_tokens`."""
+    if tokens > (limit := config.rollout.max_prompt_tokens):
+        raise PromptTooLong(
+            f"a prompt for {task} has {tokens} tokens, over rollout.max_prompt_tokens={limit}. "
+            "Raise that limit, or shorten the prompt with a lower env.window"
+        )
+
+
+def require_reply_fits(tokens: int, config: Config) -> None:
+    """Refuse a command that is over `rollout.max_reply_tokens`."""
+    if tokens > (limit := config.rollout.max_reply_tokens):
+        raise ConfigError(f"a command takes {tokens} tokens, over rollout.max_reply_tokens={limit}. Raise that limit")
+
+
+def require_few_faults(episodes: list[Episode], config: Config) -> list[Episode]:
+    """The episodes that could be played. More than `rollout.max_set_aside` of a batch that could not stop the run."""
+    faults, most = [episode.fault for episode in episodes if episode.fault], config.rollout.max_set_aside
+    if len(faults) > most * len(episodes):
+        raise T2spoError(
+            f"{faults[0]}.\n{len(faults)} of {len(episodes)} episodes could not be played, "
+            f"over rollout.max_set_aside={most:g}"
+        )
+    return [episode for episode in episodes if not episode.fault]

@@ -1,0 +1,25 @@
+# A pretrained chat model on two cores, for your own agent: t2spo train agent env.name=FILE.py
+run:
+  rounds: 12
+  ray: false
+env:
+  max_steps: 8
+model:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+rollout:
+  engine: transformers
+  tasks: 4
+  group_size: 8
+  max_reply_tokens: 64
+eval:
+  every: 12
+algorithm:
+  name: t2spo-graph
+  kl: 0
+  entropy: 0
+estimator:
+  checkpoint: mini-pfn  # ours, not Prior Labs'
+  history_rows: 1024
+learner:
+  lr: 1e-5
+  microbatch_tokens: 2048

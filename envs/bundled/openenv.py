@@ -1,0 +1,128 @@
+"""The adapter for an OpenEnv server.
+
+It speaks the server's WebSocket protocol itself, since the `openenv` package cannot be installed beside vLLM: the two
+need different versions of `mcp`.
+"""
+
+import asyncio
+import json
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import aiohttp
+
+from envs.checked import is_metric
+from envs.gym import GymText
+from envs.protocol import Observation
+from envs.tools import Tool, ToolError
+from t2spo_ray.errors import ConfigError
+
+FULL_SERVER_SECONDS = 0.1
+"""How long to wait before asking a full server for a session again."""
+
+
+class OpenEnv:
+    """The environment that a server at `url` serves. A task is a seed for its `reset`.
+
+    `text` names the observation's field to show. The other options go to the server's `reset`.
+    """
+
+    seeds = GymText.seeds
+    tasks = GymText.tasks
+
+    def __init__(self, url: str, text: str | None = None, **options: Any) -> None:
+        self._url, self._text, self._options = url.rstrip("/"), text, options
+        self._http = aiohttp.ClientSession(raise_for_status=True)
+        self._socket: aiohttp.ClientWebSocketResponse | None = None
+        self._action: dict[str, Any] = {}
+        """The JSON schema of the server's actions."""
+
+    async def reset(self, task: str) -> Observation:
+        if not self._action:
+            async with self._http.get(f"{self._url}/schema") as answer:
+                self._action = (await answer.json())["action"]
+            self._action.get("properties", {}).pop("metadata", None)
+        while True:
+            await self.end_episode()
+            self._socket = await self._http.ws_connect(f"{self._url}/ws", max_msg_size=0)
+            try:
+                return self._observation(await self._ask("reset", self._options | {"seed": int(task)}))
+            except _Full:
+                await asyncio.sleep(FULL_SERVER_SECONDS)
+
+    async def step(self, action: str) -> Observation:
+        """Send a reply as the action's one text field, or else read it as the action in JSON."""
+        fields = self._action.get("required") or [*self._action.get("properties", ())]
+        is_text = len(fields) == 1 and self._action["properties"][fields[0]].get("type") == "string"
+        try:
+            given = {fields[0]: action} if is_text and not self._has_tools else json.loads(action)
+            return await self._act(given if isinstance(given, dict) else {})
+        except (ValueError, ToolError):
+            return Observation(f"That is no action. An action has the fields: {', '.join(fields)}.")
+
+    async def tools(self) -> list[Tool]:
+        """The server's MCP tools, or else its action as one tool."""
+        if not self._has_tools:
+            parameters = {key: value for key, value in self._action.items() if key not in ("title", "description")}
+            return [Tool("act", self._action.get("description", "Take an action."), parameters, self._act)]
+        listed = (await self._ask("step", {"type": "list_tools"}))["observation"]["tools"]
+        return [Tool(t["name"], t["description"], t["input_schema"], partial(self._call, t["name"])) for t in listed]
+
+    async def end_episode(self) -> None:
+        """Give the session back, since a server has only a few."""
+        if self._socket:
+            socket, self._socket = self._socket, None
+            await socket.close()
+
+    async def close(self) -> None:
+        await self.end_episode()
+        await self._http.close()
+
+    @property
+    def _has_tools(self) -> bool:
+        return "tool_name" in self._action.get("properties", ())
+
+    async def _act(self, action: dict[str, Any]) -> Observation:
+        return self._observation(await self._ask("step", action))
+
+    async def _call(self, name: str, arguments: dict[str, Any]) -> Observation:
+        data = await self._ask("step", {"type": "call_tool", "tool_name": name, "arguments": arguments})
+        if (error := data["observation"].get("error")) and not data.get("done"):
+            is_bad_call = error["error_type"] not in ("transport_error", "timeout")
+            raise (ToolError if is_bad_call else ConnectionError)(error["message"])
+        result = data["observation"].get("result")
+        if isinstance(result, dict) and isinstance(result.get("content"), list):
+            result = "\n".join(part.get("text", "") for part in result["content"])
+        return self._observation(data, result if isinstance(result, str) else json.dumps(result, ensure_ascii=False))
+
+    async def _ask(self, kind: str, data: dict[str, Any]) -> dict[str, Any]:
+        assert self._socket
+        with suppress(ConnectionError):  # a full server says why, and then closes
+            await self._socket.send_json({"type": kind, "data": data})
+        answer = await self._socket.receive_json()
+        if answer["type"] != "error":
+            return answer["data"]
+        fault = {"CAPACITY_REACHED": _Full, "VALIDATION_ERROR": ToolError}.get(answer["data"].get("code"), RuntimeError)
+        details = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in answer["data"].get("errors", ()))
+        raise fault("; ".join(details) or answer["data"].get("message"))
+
+    def _observation(self, data: dict[str, Any], text: str | None = None) -> Observation:
+        fields = dict(data["observation"])
+        metadata = fields.pop("metadata", None) or {}
+        reward, done, facts = data.get("reward") or 0, bool(data.get("done")), metadata | fields
+        success = done and bool(facts.get("success", reward > 0))
+        numbers = dict(item for item in facts.items() if is_metric(*item))
+        return Observation(
+            self._show(fields or metadata) if text is None else text, [], reward, done, success, info=numbers
+        )
+
+    def _show(self, fields: dict[str, Any]) -> str:
+        if self._text and self._text not in fields:
+            raise ConfigError(f"env.options.text: an observation has no {self._text!r}, only: {', '.join(fields)}")
+        shown = fields[self._text] if self._text else next(iter(fields.values())) if len(fields) == 1 else fields
+        return shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+
+
+class _Full(Exception):
+    """The server has no free session."""

@@ -1,0 +1,157 @@
+"""Users' environments and agents, checked against the protocols and given their optional parts."""
+
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_json
+
+from envs.event_loop import is_async, run_on_loop
+from envs.protocol import Endpoint, Observation, Outcome
+from envs.tools import Tool, ToolError
+from t2spo_ray.errors import ConfigError
+from t2spo_ray.types import ToolCall, ToolSchema
+
+MAX_REWARD = 10**9
+INFO_NAME = re.compile(r"[\w./-]{1,64}")
+
+
+class Checked:
+    """What a user's environment and a user's agent have in common."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner, self._is_async = inner, is_async(type(inner))
+        self.blocking = self._is_async or bool(getattr(inner, "blocking", False))
+
+    def tasks(self, split: str) -> Sequence[str]:
+        given = self.invoke(self.inner.tasks, split)
+        if isinstance(given, (str, set, frozenset)) or not (tasks := list(given or ())):
+            raise self._broken("tasks", f"must give a list of task ids for {split!r}, and gave {given!r:.80}")
+        if wrong := [task for task in tasks if not isinstance(task, str)]:
+            raise self._broken("tasks", f"must give strings, and gave {wrong[0]!r:.80}")
+        if len({*tasks}) < len(tasks):
+            raise self._broken("tasks", f"gave {Counter(tasks).most_common(1)[0][0]!r} more than once")
+        return [*map(plain, tasks)]
+
+    def close(self) -> None:
+        if hasattr(self.inner, "close"):
+            self.invoke(self.inner.close)
+
+    def invoke(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """The result of one of the object's functions, which may be `async def`."""
+        if self._is_async:
+            return run_on_loop(partial(function, *arguments))
+        return run_on_loop(lambda: found) if inspect.isawaitable(found := function(*arguments)) else found
+
+    def _reward(self, method: str, reward: object) -> float:
+        if not (isinstance(reward, Real) and abs(reward) <= MAX_REWARD):  # type: ignore[operator]
+            raise self._broken(method, f"gave a reward that is no finite number within ±{MAX_REWARD:,}: {reward!r:.80}")
+        return float(reward)
+
+    def _info(self, method: str, info: object) -> dict[str, float]:
+        if not isinstance(info, Mapping) or not all(is_metric(*item) for item in info.items()):
+            raise self._broken(method, f"gave an info that does not map short names to finite numbers: {info!r:.80}")
+        return {plain(name): float(value) for name, value in info.items()}
+
+    def _broken(self, method: str, fault: str) -> ConfigError:
+        return ConfigError(f"{type(self.inner).__name__}.{method} {fault}")
+
+
+class CheckedEnv(Checked):
+    """A user's environment, as an `Env`."""
+
+    _tools: dict[str, Tool]
+
+    def reset(self, task: str) -> Observation:
+        if (first := self._checked("reset", self.invoke(self.inner.reset, task))).done:
+            raise self._broken("reset", f"gave an episode that is already done, on {task!r}")
+        return first
+
+    def step(self, action: str) -> Observation:
+        return self._checked("step", self.invoke(self.inner.step, action))
+
+    def tools(self) -> list[ToolSchema]:
+        """The tools of the episode that `reset` has just begun."""
+        given = self.invoke(found) if callable(found := getattr(self.inner, "tools", None)) else found
+        if not (given and isinstance(given, (list, tuple)) and all(isinstance(t, Tool) or callable(t) for t in given)):
+            raise self._broken("tools", f"must give a list of functions for env.reply=tools, and gave {given!r:.80}")
+        self._tools = {
+            tool.name: tool for tool in (each if isinstance(each, Tool) else Tool.of(each) for each in given)
+        }
+        if len(self._tools) < len(given):
+            raise self._broken("tools", "gave two tools of one name")
+        return [tool.schema for tool in self._tools.values()]
+
+    def call(self, call: ToolCall) -> Observation:
+        """The result of one of those tools. A bad call raises `ToolError`."""
+        if call.name not in self._tools:
+            raise ToolError(f"there is no tool {call.name!r:.80}. The tools are: {', '.join(self._tools)}")
+        result = self.invoke(self._tools[call.name].function, call.arguments)
+        if not isinstance(result, Observation):
+            result = Observation(result if isinstance(result, str) else to_json(result, fallback=str).decode())
+        return self._checked(call.name, result)
+
+    @property
+    def wants_notice(self) -> bool:
+        """Whether the environment has an `end_episode` method."""
+        return hasattr(self.inner, "end_episode")
+
+    def end_episode(self) -> None:
+        """Tell the environment that its episode is over, also if it was cut off."""
+        self.invoke(self.inner.end_episode)
+
+    def _checked(self, method: str, seen: object) -> Observation:
+        if not isinstance(seen, Observation):
+            raise self._broken(
+                method, f"must return an envs.Observation, not {seen!r:.80}. For Gymnasium, use envs.GymText"
+            )
+        if not isinstance(seen.text, str):
+            raise self._broken(method, f"gave a text that is no string: {seen.text!r:.80}")
+        if not isinstance(seen.actions, (list, tuple)) or not all(isinstance(item, str) for item in seen.actions):
+            raise self._broken(method, f"gave actions that are no list of strings: {seen.actions!r:.80}")
+        reward, info = self._reward(method, seen.reward), self._info(method, seen.info)
+        if seen.success and not seen.done:
+            raise self._broken(method, "gave success without done. A success ends the episode")
+        done, success, truncated = map(bool, (seen.done, seen.success, seen.truncated))
+        return Observation(plain(seen.text), [*map(plain, seen.actions)], reward, done, success, truncated, info)
+
+
+class CheckedAgent(Checked):
+    """A user's agent, which plays whole episodes by calling the endpoint."""
+
+    def __init__(self, inner: Any) -> None:
+        super().__init__(inner)
+        self.blocking = True
+
+    def run(self, task: str, endpoint: Endpoint) -> Outcome:
+        """Play an episode, and return how it went."""
+        result = self.invoke(self.inner.run, task, endpoint)
+        if isinstance(result, (bool, np.bool_)):
+            return Outcome(float(result), bool(result))
+        if not isinstance(result, Outcome):
+            raise self._broken("run", f"must return True, False or an envs.Outcome, not {result!r:.80}")
+        return Outcome(self._reward("run", result.reward), bool(result.success), self._info("run", result.info))
+
+    def reset(self, _: str) -> Observation:
+        raise ConfigError(
+            f"{type(self.inner).__name__} is an agent, which only a policy's endpoint can play. It has no keyboard "
+            "play and no warm start: train it with warmstart.steps=0 and a pretrained model.name"
+        )
+
+    step = reset
+
+
+def is_metric(name: object, value: object) -> bool:
+    """Whether an entry of an `info` can be logged."""
+    is_number = isinstance(value, (Real, np.bool_)) and abs(float(value)) < 1e100
+    return is_number and isinstance(name, str) and bool(INFO_NAME.fullmatch(name))
+
+
+def plain(text: str) -> str:
+    """The text as a plain `str` that UTF-8 can hold. A subclass from the user's file could not be sent to an actor."""
+    return str.encode(text, errors="replace").decode()

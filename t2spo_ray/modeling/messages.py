@@ -1,0 +1,112 @@
+"""Chat messages as a prompt's token ids, in which an earlier reply keeps the ids that were sampled.
+
+Text does not always encode back to the ids that it came from. So the chat template gets a marker in place of each
+sampled reply, and the reply's own ids replace the marker afterwards. Reasoning has a marker of its own, which lets a
+template drop it as it would drop the text.
+"""
+
+import re
+import secrets
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from t2spo_ray.modeling.chat import Chat, TemplateRefusal
+from t2spo_ray.types import Message, Tokens, ToolCall, ToolSchema
+
+MARK = f"T{secrets.token_hex(8)}T"
+"""It encloses a marker's number. It is random, so that no text has it, and never reaches a prompt."""
+END_OF_REASONING = "</think>"
+KEPT_REASONING = re.compile(rf"<think>\s*{MARK}(\d+){MARK}\s*</think>\s*{MARK}\d+{MARK}")
+
+
+class MessageEncoder:
+    """Encodes chats for one model."""
+
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._control = re.compile("|".join(map(re.escape, sorted(chat.control_tokens, key=len)[::-1])) or "(?!)")
+        # A group often has one prompt, and a conversation's earlier parts come again at every step.
+        self._encode_alone = lru_cache(256)(chat.encode_prompt)
+        self._encode_part = lru_cache(4096)(lambda text: chat.tokenizer.encode(text, add_special_tokens=False))
+        self._split_reply = lru_cache(4096)(self._split)
+        self._shows_tools = False
+
+    def encode(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> Tokens:
+        """The ids of the prompt for the next reply. Text that spells a control token stays text."""
+        if len(messages) == 1 and messages[0]["role"] == "user" and not tools:
+            return self._encode_alone(messages[0]["content"])
+        marked: list[Sequence[int]] = []
+
+        def mark(ids: Sequence[int]) -> str:
+            marked.append(ids)
+            return f"{MARK}{len(marked) - 1}{MARK}"
+
+        def escaped(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {escaped(key): escaped(item) for key, item in value.items()}
+            if isinstance(value, (list, tuple)):
+                return [*map(escaped, value)]
+            if isinstance(value, str):
+                return self._control.sub(lambda match: mark(self._chat.encode_text(match[0])), value)
+            return value
+
+        def stand_in(sampled: Tokens) -> Message:
+            whole, reasoning, answer = self._split_reply(tuple(sampled.tolist()))
+            content = mark(whole)
+            if reasoning is not None:
+                content = f"<think>{mark(reasoning)}</think>{mark(answer)}"
+            return {"role": "assistant", "content": content}
+
+        self._require_tools_shown(tools)
+        shown = [stand_in(message["ids"]) if "ids" in message else escaped(message) for message in messages]
+        text = self._chat.render(shown, escaped(tools))
+        # Where the template kept the reasoning, the whole reply goes in, with its own spacing. It was marked before.
+        parts = KEPT_REASONING.sub(lambda match: f"{MARK}{int(match[1]) - 1}{MARK}", text).split(MARK)
+        pieces = (marked[int(part)] if at % 2 else self._encode_part(part) for at, part in enumerate(parts))
+        return np.array([token for piece in pieces for token in piece], np.int32)
+
+    def write_call(self, call: ToolCall) -> str:
+        """The reply that makes a tool call, in the chat template's format."""
+        chat, asking = self._chat, {"role": "user", "content": MARK}
+        opening, ending = (
+            chat.render([asking]),
+            chat.render([asking, {"role": "assistant", "content": MARK}], prompt=False),
+        )
+        return (
+            chat.render([asking, calling(call)], prompt=False)
+            .removeprefix(opening)
+            .removesuffix(ending.rpartition(MARK)[2])
+        )
+
+    def _split(self, sampled: tuple[int, ...]) -> tuple[list[int], list[int] | None, list[int]]:
+        """A reply's ids with no stop token: all of them, those of its reasoning if it has any, and those after it."""
+        chat, decode = self._chat, self._chat.tokenizer.decode
+        ids = [*sampled[:-1]] if sampled and sampled[-1] in chat.stop_ids else [*sampled]
+        opened = self._encode_part("<think>" + chat.reply_opening.rpartition("<think>")[2]) * chat.opens_reasoning
+        if END_OF_REASONING not in decode(ids):
+            return opened + ids, None, []
+        tails = ((end, decode(ids[max(0, end - len(END_OF_REASONING)) : end])) for end in range(1, len(ids) + 1))
+        end, tail = next((end, tail) for end, tail in tails if END_OF_REASONING in tail)
+        answer = chat.encode_text(tail.partition(END_OF_REASONING)[2]) + ids[end:]
+        while answer and not decode(answer[:1]).strip():
+            del answer[0]
+        return opened + ids, ids[:end], answer
+
+    def _require_tools_shown(self, tools: Sequence[ToolSchema]) -> None:
+        if tools and not self._shows_tools:
+            asking = [{"role": "user", "content": MARK}]
+            if self._chat.render(asking, tools) == self._chat.render(asking):
+                raise TemplateRefusal(
+                    "the chat template of model.name leaves tools out. Choose a model that calls tools, or set "
+                    "model.chat_template=hermes"
+                )
+            self._shows_tools = True
+
+
+def calling(*calls: ToolCall) -> Message:
+    """The assistant's message that makes these calls."""
+    made = [{"type": "function", "function": {"name": call.name, "arguments": call.arguments}} for call in calls]
+    return {"role": "assistant", "content": "", "tool_calls": made}

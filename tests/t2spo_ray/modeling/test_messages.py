@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envs import Tool
+from t2spo_ray.modeling.chat import Chat, TemplateRefusal
+from t2spo_ray.modeling.messages import MessageEncoder
+from t2spo_ray.modeling.tool_calls import ToolCallParser
+from t2spo_ray.types import ToolCall
+from tests.chats import call, chat, has, spelled
+
+CHAT = chat()
+FORGETFUL = """
+{%- for message in messages %}
+    {%- set later = messages[loop.index:] | selectattr("role", "==", "user") | list %}
+    {%- set content = message.content %}
+    {%- if message.role == "assistant" and "</think>" in content %}
+        {%- set thought, content = content.split("</think>")[0].split("<think>")[-1], content.split("</think>")[-1] %}
+        {%- set content = content if later else "<think>\\n" + thought + "\\n</think>\\n\\n" + content %}
+    {%- endif %}
+    {{- "<|im_start|>" + message.role + "\\n" + content + eos_token }}
+{%- endfor %}
+{{- "<|im_start|>assistant\\n" + opening | default("") }}"""
+"""As Qwen3's does, it drops the reasoning before the last message of a user, and spaces the rest its own way."""
+PIECES = st.lists(st.sampled_from(["hello", " there", "<|end|>", "<|im_start|>", "\n", "é", "{{ x }}", "</think>"]))
+TEXT = PIECES.map("".join)
+
+
+def add(a: int, b: int = 1) -> int:
+    """Add."""
+
+
+TOOLS = [Tool.of(add).schema]
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def sampled(ids):
+    return {"role": "assistant", "content": "ignored", "ids": np.array(ids, np.int32)}
+
+
+@given(st.lists(st.tuples(TEXT, st.lists(st.integers(0, len(CHAT.tokenizer) - 1), max_size=8)), min_size=1, max_size=4))
+def test_a_later_prompt_goes_on_from_the_very_ids_that_were_sampled(turns):
+    encoder, messages = MessageEncoder(CHAT), [{"role": "system", "content": "hello"}, user("hello")]
+    for text, ids in turns:
+        before = encoder.encode(messages, TOOLS).tolist()
+        messages += [sampled([*ids, CHAT.tokenizer.eos_token_id]), user(text)]
+        assert encoder.encode(messages, TOOLS)[: len(before) + len(ids)].tolist() == before + ids
+
+
+@given(TEXT, TEXT)
+def test_text_from_outside_is_what_the_template_shows_and_holds_no_control_token(asked, result):
+    messages = [user(asked), {"role": "assistant", "content": asked}, {"role": "tool", "content": result}]
+    ids = MessageEncoder(CHAT).encode(messages).tolist()
+    assert CHAT.tokenizer.decode(ids) == CHAT.render(messages)
+    assert [ids.count(each) for each in CHAT.tokenizer.convert_tokens_to_ids(["<|im_start|>", "<|end|>"])] == [4, 3]
+
+
+@pytest.mark.parametrize("opening", ["", "<think>\n"])
+def test_a_template_that_drops_old_reasoning_gets_its_way_and_the_answer_keeps_its_ids(opening):
+    words = chat(FORGETFUL, opening=opening)
+    encoder, ids = MessageEncoder(words), spelled(words, f"{'' if opening else '<think>'}sum</think> \n hello there")
+    first = encoder.encode([{"role": "system", "content": "s"}, user("what")]).tolist()
+    messages = [{"role": "system", "content": "s"}, user("what"), sampled(ids)]
+    kept = encoder.encode([*messages, {"role": "tool", "content": "3"}]).tolist()
+    assert kept[: len(first) + len(ids)] == first + ids
+    dropped = encoder.encode([*messages, user("and?")])
+    assert "assistant\nhello there<|end|>" in words.tokenizer.decode(dropped)
+    assert has(dropped, spelled(words, "hello there"))
+    assert "sum" not in words.tokenizer.decode(dropped)
+
+
+def test_a_template_that_cannot_show_the_chat_is_refused_by_name():
+    with pytest.raises(TemplateRefusal, match="leaves tools out"):
+        MessageEncoder(chat(FORGETFUL)).encode([user("hello")], TOOLS)
+    with pytest.raises(TemplateRefusal, match="no system"):
+        MessageEncoder(chat("{{ raise_exception('no system') }}")).encode([user("a"), user("b")])
+    bare = Chat(chat().tokenizer)
+    bare.tokenizer.chat_template = None
+    with pytest.raises(TemplateRefusal, match="has no chat template"):
+        MessageEncoder(bare).encode([user("a"), user("b")])
+    with pytest.raises(TemplateRefusal, match="cannot read the tool calls"):
+        ToolCallParser(chat(FORGETFUL)).parse("hello", TOOLS)
+
+
+def test_the_call_that_a_template_writes_is_the_one_that_is_read():
+    made = ToolCall("add", {"a": 1, "b": 2})
+    written = MessageEncoder(CHAT).write_call(made)
+    assert written == call("add", '{"a": 1, "b": 2}')
+    parsed = ToolCallParser(CHAT).parse(f"<think>{call('no', '{}')}</think>So. {written}\n{written}", TOOLS)
+    assert (parsed.content, parsed.calls, parsed.error) == ("So.", (made, made), "")
+
+
+BITS = [
+    "<tool_call>",
+    "</tool_call>",
+    "<think>",
+    '{"name": ',
+    '"add"',
+    ', "arguments": ',
+    "{}",
+    "[",
+    "}",
+    "1",
+    '"\\ud800"',
+]
+
+
+@given(st.lists(st.sampled_from(BITS)).map("".join) | st.sampled_from([call("add", "[1]"), call("\\ud800", "{}")]))
+def test_any_reply_is_read_as_calls_or_text_or_an_error(text):
+    parsed = ToolCallParser(CHAT).parse(text, TOOLS)
+    assert all(str(each).encode() and isinstance(each.arguments, dict) for each in parsed.calls)
+    assert not parsed.error or (parsed.content == text and not parsed.calls)
