@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests.chats import play
 from tests.commands import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,3 +27,11 @@ def test_the_manuals_example_for_other_trainers_runs(tmp_path, monkeypatch):
 def test_the_worked_algorithm_is_the_example_that_the_tests_train():
     (shown,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
     assert shown in (ROOT / "examples/step_cost.py").read_text()
+
+
+def test_the_manuals_agent_is_ten_lines_and_plays(tmp_path):
+    (shown,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-agent.md").read_text(), re.S)
+    (tmp_path / "agent.py").write_text(shown)
+    episodes, _ = play(tmp_path / "agent.py", ["11", "12"], "rollout.concurrency=1", count=2)
+    assert [episode.success for episode in episodes] == [True, False]
+    assert len([line for line in shown.splitlines() if line]) <= 10
