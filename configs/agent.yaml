@@ -8,8 +8,9 @@ model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
 rollout:
   engine: transformers
-  tasks: 4
+  tasks: 8
   group_size: 8
+  temperature: 0.6  # at 1, so small a model seldom says anything right
   max_reply_tokens: 64
 eval:
   every: 12
@@ -21,5 +22,5 @@ estimator:
   checkpoint: mini-pfn  # ours, not Prior Labs'
   history_rows: 1024
 learner:
-  lr: 1e-5
+  lr: 2e-5
   microbatch_tokens: 2048

@@ -8,7 +8,7 @@ rollout:
   engine: vllm
   gpus: 1
 estimator:
-  checkpoint: tabpfn-v2
+  checkpoint: tabpfn-v2  # its licence can bind the name of a policy that you publish (docs/method.md)
   gpus: 0.25
 learner:
   gpus: 0.75

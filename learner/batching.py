@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from t2spo_ray.modeling.packing import covering, shared_length
-from t2spo_ray.types import Episode, Tokens
+from t2spo_ray.types import Episode, Floats, Tokens
 
 PATH_SLACK = 3
 """Attention sees a pack's rows whole and padded. That may come to this many times the token budget."""
@@ -32,6 +32,14 @@ class Row:
     def inputs(self) -> Tokens:
         """The tokens that the model must see: up to the last one that predicts an unforced token."""
         return np.concatenate([self.prompt, self.reply[: self.unforced[-1] if self.unforced else 0]])
+
+
+def token_weights(episodes: Sequence[Episode], loss_mean: str) -> Floats | None:
+    """By step, the weight of each of its tokens that makes all steps or all episodes weigh the same."""
+    lengths = [np.array([len(step.reply.ids) for step in episode.steps], float) for episode in episodes]
+    if loss_mean == "steps":
+        return 1 / np.concatenate(lengths)
+    return np.concatenate([np.full(len(each), 1 / each.sum()) for each in lengths]) if loss_mean == "episodes" else None
 
 
 def plan_minibatches(episodes: Sequence[Episode], size: int, seed: int, *, whole: bool) -> list[list[int]]:

@@ -25,7 +25,7 @@ class Critic:
     """The value model and its optimizer."""
 
     def __init__(self, folder: Path, config: Config, ranks: Ranks) -> None:
-        model = load_policy(folder, "cpu")
+        model = load_policy(folder, "cpu", trust=config.model.trust_remote_code)
         head = nn.Linear(model.get_output_embeddings().in_features, 1)
         for parameter in head.parameters():
             nn.init.zeros_(parameter)

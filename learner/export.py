@@ -29,7 +29,12 @@ def export(run: RunFolder, round: int, out: Path, *, merge: bool) -> None:
         raise ConfigError(f"this adapter's base is {run}/{WARMSTART}, where peft cannot load it. Add --merge")
     with run.store.reading(run.checkpoint(round), without=TRAINING_STATE) as folder:
         if not config.learner.lora.rank:
-            _write(load_policy(folder, "cpu", key="run.dir"), Chat.load(folder, config), out, config)
+            _write(
+                load_policy(folder, "cpu", key="run.dir", trust=config.model.trust_remote_code),
+                Chat.load(folder, config),
+                out,
+                config,
+            )
         elif merge:
             base, chat = _start(run, config)
             with loading("run.dir", folder):
@@ -56,9 +61,11 @@ def chosen_round(run: RunFolder, asked: int | None) -> int:
 def _start(run: RunFolder, config: Config) -> tuple[torch.nn.Module, Chat]:
     if config.warmstart.steps:
         with run.store.reading(WARMSTART) as folder:
-            return load_policy(folder, "cpu", key="run.dir"), Chat.load(folder, config)
+            return load_policy(folder, "cpu", key="run.dir", trust=config.model.trust_remote_code), Chat.load(
+                folder, config
+            )
     folder = fetch_policy(config.model).folder
-    return load_policy(folder, "cpu"), Chat.load(folder, config)
+    return load_policy(folder, "cpu", trust=config.model.trust_remote_code), Chat.load(folder, config)
 
 
 def _write(model: torch.nn.Module, chat: Chat, out: Path, config: Config) -> None:

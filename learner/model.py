@@ -44,7 +44,7 @@ class TrainableModel:
     ) -> None:
         config, dtype = settings.learner, getattr(torch, settings.model.dtype)
         self._lora, self._ranks, self.device = config.lora.rank > 0, ranks, ranks.device
-        self._budget = config.microbatch_tokens
+        self._budget, self._trust = config.microbatch_tokens, settings.model.trust_remote_code
         self.forward = ForwardPass(ranks.device, dtype, settings.model.packing and enable_packing(model))
         recompute = ranks.broadcast(_needs_recompute(model, settings, ranks.device, has_critic))
         self._frozen = None
@@ -148,7 +148,7 @@ class TrainableModel:
                 adapters = load_peft_weights(str(folder), device="cpu")
             saved = {name.replace(".weight", f".{ADAPTER}.weight"): value for name, value in adapters.items()}
         elif folder:
-            saved = dict(load_policy(folder, "cpu", key="run.dir").named_parameters())
+            saved = dict(load_policy(folder, "cpu", key="run.dir", trust=self._trust).named_parameters())
         self.assign(saved)
 
     def save_merged(self, folder: Path) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from learner.model import TrainableModel
 from learner.ranks import Ranks, full_tensor
-from t2spo_ray.config import LearnerConfig
+from t2spo_ray.config import Config, LearnerConfig
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.modeling.policy import Weights, in_buckets
@@ -31,6 +31,10 @@ class Optimizer:
         self._skipped_in_a_row = 0
         self.steps = 0
         """The steps that this object has applied."""
+
+    def scale_rate(self, share: float) -> None:
+        """Step with this share of the configured learning rate from now on."""
+        self._adam.param_groups[0]["lr"] = share * self._config.lr
 
     def step(self, loss: float) -> float | None:
         """Apply and clear the gradient. Returns its norm, or None if the step was skipped as not finite."""
@@ -99,3 +103,12 @@ class Optimizer:
 
 def _moments_file(number: int) -> str:
     return f"moments-{number:03d}.safetensors"
+
+
+def rate_share(config: Config, round: int) -> float:
+    """The share of the full learning rate that a round trains with. Rounds count from 1."""
+    warmup, schedule = config.learner.warmup_rounds, config.learner.schedule
+    if round <= warmup:
+        return round / warmup
+    done = min(1.0, (round - warmup - 1) / max(1, config.run.rounds - warmup))
+    return {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[schedule]

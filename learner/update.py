@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learner.batching import Row, plan_minibatches
+from learner.batching import Row, plan_minibatches, token_weights
 from learner.critic import Critic
 from learner.loss import importance, k3, surrogate
 from learner.model import TrainableModel
-from learner.optimizer import Optimizer
+from learner.optimizer import Optimizer, rate_share
 from learner.ranks import Ranks
 from t2spo_ray import types  # `Batch` in this module is a released name for `PreparedBatch`
 from t2spo_ray.config import Config
@@ -34,6 +34,8 @@ class PreparedBatch:
     reference: list[Tensor] | None
     sampled: list[Tensor] | None = None
     """The engine's log-probabilities, if older weights played."""
+    token_weight: Floats | None = None
+    """By row, the relative weight of each of its tokens in the loss. None if all weigh the same."""
 
 
 class Learner:
@@ -48,7 +50,7 @@ class Learner:
         torch.manual_seed(config.run.seed)  # adapters start at random
         self.ranks = ranks = Ranks(device)
         self.policy = TrainableModel(
-            load_policy(folder, "cpu"),
+            load_policy(folder, "cpu", trust=config.model.trust_remote_code),
             config,
             ranks,
             keep_reference=algorithm.kl > 0,
@@ -74,6 +76,9 @@ class Learner:
             raise RuntimeError(f"steps sampled by weights {versions} reached the learner at {self.version}")
         seed, whole = derive_seed(self._config.run.seed, "order", self.version), self._config.env.context != "window"
         minibatches = plan_minibatches(episodes, self._config.learner.minibatch, seed, whole=whole)
+        share = rate_share(self._config, self.version + 1)
+        for optimizer in self.optimizers.values():
+            optimizer.scale_rate(share)
         advantages, metrics = self._advantages(types.Batch(episodes, estimates), minibatches)
         self.advantages, advantage = advantages, advantages.per_step
 
@@ -92,9 +97,11 @@ class Learner:
             if from_sampler
             else self.logprobs(rows, sorted({*with_gradient} - {*first}))
         )
-        batch = PreparedBatch(
-            rows, advantage, old, self._reference(rows), sampled if staleness and not from_sampler else None
+        stale, weight = (
+            sampled if staleness and not from_sampler else None,
+            token_weights(episodes, self._config.algorithm.loss_mean),
         )
+        batch = PreparedBatch(rows, advantage, old, self._reference(rows), stale, weight)
         reports, first_pass = [], [torch.zeros_like(each) for each in sampled]
         for chosen in minibatches:
             report = self.accumulate(batch, chosen, first_pass if chosen is minibatches[0] else None)
@@ -112,6 +119,7 @@ class Learner:
         named |= {f"algorithm/{key}": value for key, value in advantages.metrics.items()}
         return {key: float(value) for key, value in named.items() if np.isfinite(value)} | {
             "policy/skipped_steps": len(minibatches) - len(reports),
+            "policy/lr": share * self._config.learner.lr,
             "policy/version": self.version,
             "system/staleness": staleness,
         }
@@ -132,9 +140,9 @@ class Learner:
         While the weights are still the old ones, `first_pass` takes this rank's log-probabilities, by row.
         """
         algorithm, policy = self._config.algorithm, self.policy
-        tokens = sum(len(batch.rows[index].reply) for index in chosen)  # of the mini-batch, however it is split
-        units = len(chosen) if self.critic else tokens
-        per_unit = tokens / units  # a turn's log-ratio is a sum over its tokens, so its KL and entropy are too
+        lengths = np.array([len(row.reply) for row in batch.rows])
+        tokens = int(lengths[[*chosen]].sum())  # of the mini-batch, however it is split
+        units, weight = len(chosen) if self.critic else tokens, self._loss_weights(batch, lengths, [*chosen])
         sums: dict[str, Tensor] = {}
         for group, is_real in policy.microbatches(batch.rows, self._with_gradient(batch.rows, batch.advantage, chosen)):
             rows = [batch.rows[index] for index in group]
@@ -145,10 +153,15 @@ class Learner:
                 old = old if self._config.learner.old_logprobs == "sampler" else logprob.detach()
             loss, clipped = self._surrogate(batch, group, logprob, old)
             terms = {"entropy": entropy.sum() / tokens, "clip_share": clipped.sum() / units}
-            loss = loss.sum() / units - (algorithm.entropy * per_unit * terms["entropy"] if algorithm.entropy else 0)
+            penalty = -algorithm.entropy * entropy if algorithm.entropy else torch.zeros_like(entropy)
             if batch.reference is not None:
-                terms["kl"] = k3(logprob, torch.cat([batch.reference[index] for index in group])).sum() / tokens
-                loss = loss + algorithm.kl * per_unit * terms["kl"]
+                terms["kl"] = (kl := k3(logprob, torch.cat([batch.reference[index] for index in group]))).sum() / tokens
+                penalty = penalty + algorithm.kl * kl
+            if self.critic:  # a turn's log-ratio is a sum over its tokens, so its KL and entropy are too
+                loss = (loss.sum() + penalty.sum()) / units
+            else:
+                each = np.repeat(weight[group], lengths[group])
+                loss = ((loss + penalty) * torch.tensor(each, dtype=torch.float32, device=policy.device)).sum()
             (loss * (is_real * self.ranks.size)).backward()  # FSDP takes the mean over ranks
             for name, term in (terms | {"loss": loss}).items():
                 sums[name] = sums.get(name, 0) + term.detach().double() * is_real
@@ -201,6 +214,13 @@ class Learner:
         )
         assert advantages.value_targets is not None
         return advantages, metrics | self.critic.fit(prompts, values, advantages.value_targets, minibatches)
+
+    def _loss_weights(self, batch: PreparedBatch, lengths: np.ndarray, chosen: list[int]) -> Floats:
+        """By row, the factor of each of its tokens in the loss of this mini-batch."""
+        weight = np.ones(len(lengths)) if batch.token_weight is None else batch.token_weight
+        if self._config.algorithm.loss_mean == "constant":
+            return weight / (len(chosen) * self._config.rollout.max_reply_tokens)
+        return weight / (weight * lengths)[chosen].sum()
 
     def _optimizer_steps(self) -> int:
         return sum(optimizer.steps for optimizer in self.optimizers.values())

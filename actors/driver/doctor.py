@@ -134,7 +134,8 @@ def memory(config: Config) -> str:
     if config.model.name == TINY:
         return "the tiny policy needs a few megabytes, and each process about 1 GB"
     with loading("model.name", folder := fetch_policy(config.model).folder), torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+        trust = {"trust_remote_code": config.model.trust_remote_code}
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder, **trust), **trust)
     needs = Footprint.of(model.num_parameters(), model.config, config)
     found = (
         f"by arithmetic, each learner rank needs {needs.state / 1e9:.1f} GB of weights and optimizer, and "

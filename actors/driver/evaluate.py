@@ -1,4 +1,4 @@
-"""Plays every task of a split once with one policy, in this process."""
+"""Plays every task of a split with one policy, in this process."""
 
 import asyncio
 from contextlib import closing
@@ -16,7 +16,7 @@ from t2spo_ray.types import Episode
 
 
 def evaluate(policy: Path, config: Config, round: int = 0) -> list[Episode]:
-    """One episode on each held-out task. With a run's config and a round's weights, they are that round's own."""
+    """`eval.samples` episodes on each held-out task. They depend on the weights and `run.seed`, not on `round`."""
     preflight.require_engine(config)
     preflight.require_local_gpu(config, ["rollout"])
     preflight.require_policy_fits(policy, config)

@@ -20,12 +20,14 @@ from envs.own import FileSpec
 from t2spo_ray.config import Config, Resources, split_file_name
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.method.estimator.checkpoint import licence_notice
 from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
 from t2spo_ray.monitoring.wandb_log import WandbLog, wandb_mode
 from t2spo_ray.runs import resume
 from t2spo_ray.runs.folder import SCALE, WARMSTART, Manifest, Progress, RunFolder
+from t2spo_ray.runs.warmstarts import copy_warm_start
 
 
 def train(config: Config) -> str:
@@ -46,6 +48,8 @@ def train(config: Config) -> str:
             _claiming(run, env_spec, tasks, config, manifest | {"algorithm": algorithm}, terminal)
         )
         terminal.describe(config, env_spec.facts(), len(tasks), len(held_out), mode)
+        if notice := licence_notice([manifest]):
+            terminal.say(f"licence: {notice}")
         for warning in [*env_spec.warnings(tasks, held_out), *preflight.warnings(config)]:
             terminal.warn(warning)
         job = Job(env_spec, config, run, inputs, seed_episodes)
@@ -152,6 +156,10 @@ def _warm_start(job: Job, terminal: Terminal) -> None:
     """Make the warm start, unless the run has none or has it already."""
     config = job.config
     if not config.warmstart.steps or job.run.progress(WARMSTART):
+        return
+    if config.run.warmstart_from:
+        copy_warm_start(source := RunFolder(config.run.warmstart_from), job.run)
+        terminal.say(f"warm start: copied from {source}")
         return
     if config.run.ray:
         from actors.backends.ray.warmstart import warm_start_in_actor

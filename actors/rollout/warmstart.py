@@ -116,7 +116,11 @@ def warm_start(
         settings = with_settings(config, {"learner.lora.rank": 0})  # random weights need more than adapters
     else:
         folder = fetch_policy(config.model).folder
-        chat, model, settings = Chat.load(folder, config), load_policy(folder, device), config
+        chat, model, settings = (
+            Chat.load(folder, config),
+            load_policy(folder, device, trust=config.model.trust_remote_code),
+            config,
+        )
 
     encoder = MessageEncoder(chat)
     replies = (chat.encode_reply(encoder.write_call(item.call) if item.call else item.reply) for item in lessons)

@@ -60,6 +60,23 @@ def warmstart(arguments: Arguments = None) -> None:
 
 
 @app.command()
+def sweep(
+    recipe: Annotated[str, typer.Argument(metavar="CONFIG", help="A bundled recipe or a YAML file.")],
+    overrides: Annotated[
+        list[str],
+        typer.Argument(metavar="KEY=VALUE[,VALUE]...", help="Such as algorithm.name=grpo,t2spo-graph run.seed=0,1,2."),
+    ],
+    jobs: Annotated[int, typer.Option(min=1, help="Runs at a time.")] = 1,
+    address: Annotated[str | None, typer.Option(help="A Ray dashboard's URL, to submit the runs as jobs.")] = None,
+) -> None:
+    """Train every combination of the values, and compare the runs. The same command goes on after an interruption."""
+    require_own_packages(workers=True)
+    from t2spo_ray.cli.sweep import sweep
+
+    typer.echo(sweep(recipe, overrides, jobs, address))
+
+
+@app.command()
 def scale(
     run: Run,
     workers: Annotated[int, typer.Argument(min=1, max=MAX_WORKERS, help="With rollout.max_workers, the new maximum.")],

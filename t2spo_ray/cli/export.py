@@ -11,6 +11,7 @@ def export(location: str, out: Path | None, round: int | None, *, merge: bool) -
     """Write a round's policy into a new folder, and return what to tell the user."""
     config = (run := RunFolder(location)).required_config()
     from learner import export
+    from t2spo_ray.method.estimator.checkpoint import licence_notice
 
     chosen = export.chosen_round(run, round)
     out = (out or Path(f"{run.name}-round-{chosen}")).expanduser()
@@ -18,4 +19,7 @@ def export(location: str, out: Path | None, round: int | None, *, merge: bool) -
         raise ConfigError(f"{out} already exists, and is never overwritten. Choose a new folder")
     build_once(out, lambda folder: export.export(run, chosen, folder, merge=merge))
     adapter = config.learner.lora.rank and chosen and not merge
-    return f"wrote round {chosen} to {out}" + (", as a LoRA adapter; --merge gives a whole model" if adapter else "")
+    told = f"wrote round {chosen} to {out}" + (", as a LoRA adapter; --merge gives a whole model" if adapter else "")
+    manifest = run.manifest() or {}
+    notice = licence_notice([manifest, *manifest.get("resumes", ())]) if chosen else ""
+    return f"{told}\nlicence: {notice}" if notice else told

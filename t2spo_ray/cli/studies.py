@@ -15,7 +15,8 @@ from t2spo_ray.config.loading import load_config, override
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.runs.episode_file import read_episodes
 from t2spo_ray.runs.folder import MANIFEST, RunFolder
-from t2spo_ray.studies.intervals import over_seeds, proportion
+from t2spo_ray.studies.intervals import over_seeds
+from t2spo_ray.studies.scores import score_tasks
 from t2spo_ray.studies.tables import table
 from t2spo_ray.types import Episode
 
@@ -122,25 +123,17 @@ def _run_of(policy: str) -> tuple[RunFolder | None, int | None]:
 
 
 def _by_task_type(episodes: list[Episode], config: Config, *, as_json: bool) -> str:
-    kinds = sorted({episode.task_type for episode in episodes} - {""})
+    kinds, k = sorted({episode.task_type for episode in episodes} - {""}), config.eval.samples
     groups = {kind: [each for each in episodes if each.task_type == kind] for kind in kinds} | {"all": episodes}
-    found = {
-        kind: (
-            len(group),
-            proportion(sum(each.success for each in group), len(group)),
-            over_seeds([each.score for each in group]),
-        )
-        for kind, group in groups.items()
-    }
+    found = {kind: score_tasks(group) for kind, group in groups.items()}
     if as_json:
-        return json.dumps(
-            {
-                kind: {"tasks": n, "success": asdict(won), "score": asdict(score)}
-                for kind, (n, won, score) in found.items()
-            }
-        )
-    rows = [[kind, tasks, f"{won:.1%}", f"{score.value:.3f}"] for kind, (tasks, won, score) in found.items()]
+        return json.dumps({kind: asdict(scores) | {"samples": k} for kind, scores in found.items()})
+    header = ["task type", "tasks", *(["success"] if k == 1 else [f"avg@{k}", f"pass@{k}"]), "mean score"]
+    rows = [
+        [kind, each.tasks, f"{each.success:.1%}", *[f"{each.pass_at_k:.1%}"] * (k > 1), f"{each.score.value:.3f}"]
+        for kind, each in found.items()
+    ]
     return (
-        f"{table(['task type', 'tasks', 'success', 'mean score'], rows)}\n\nEach task of {config.held_out_split} once, "
-        f"at temperature {config.eval.temperature:g}, with Wilson's 95% intervals."
+        f"{table(header, rows)}\n\nEach task of {config.held_out_split} {'once' if k == 1 else f'{k} times'}, at "
+        f"temperature {config.eval.temperature:g} with run.seed={config.run.seed}, and 95% intervals over tasks."
     )

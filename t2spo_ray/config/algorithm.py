@@ -47,6 +47,9 @@ class AlgorithmConfig(Section):
     """What a malformed reply costs its step, before normalization. 0 turns it off."""
     normalize_over: Literal["episodes", "steps"] = "episodes"
     """What a group's mean and deviation are taken over. `steps` is verl-agent's choice."""
+    loss_mean: Literal["tokens", "steps", "episodes", "constant"] = "tokens"
+    """What weighs the same in a mini-batch's loss: each token, step or episode. `constant` is Dr. GRPO's: a sum over
+    tokens, divided by `rollout.max_reply_tokens` for each step. With a critic it is always each step."""
     clip: float = Field(0.2, gt=0, lt=1)
     """The surrogate's clip range."""
     dual_clip: float | None = Field(3.0, gt=1)

@@ -17,7 +17,8 @@ class EstimatorConfig(Resources):
     neighbours: int = Field(16, ge=1)
     """k, for `knn`."""
     checkpoint: str = "tabpfn-v2"
-    """`tabpfn-v2` (Prior Labs'), `mini-pfn` (ours, small), a file, or `hf://OWNER/REPO@COMMIT/FILE`."""
+    """`tabpfn-v2` (Prior Labs', whose [licence](method.md#the-checkpoint) can bind your model's name), `mini-pfn`
+    (ours, small), a file, or `hf://OWNER/REPO@COMMIT/FILE`."""
     sha256: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$")
     """The checkpoint's hash. Required with `hf://`; the two named checkpoints have theirs built in."""
     ensemble: int | None = Field(None, ge=1)

@@ -23,6 +23,10 @@ class LearnerConfig(Resources):
     """Processes that the weights, gradients and optimizer are sharded over. `cpus` and `gpus` are for each."""
     lr: float = Field(1e-6, gt=0)
     """AdamW's learning rate."""
+    warmup_rounds: int = Field(0, ge=0)
+    """Rounds over which the rate rises in equal steps to `lr`. A critic's does the same."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How the rate then falls, from round to round. It would reach 0 just after `run.rounds`."""
     weight_decay: float = Field(0.01, ge=0)
     """AdamW's weight decay."""
     max_grad_norm: float = Field(1.0, gt=0)

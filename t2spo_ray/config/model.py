@@ -26,6 +26,8 @@ class ModelConfig(Section):
     """A Hugging Face causal LM, by name or folder, or `tiny` to build one from scratch in the warm start."""
     revision: str | None = None
     """A branch, tag or commit on the hub. The manifest records the commit that was used."""
+    trust_remote_code: bool = False
+    """Run the Python files that come with the model. Pin `revision` to a commit that you have read."""
     chat_template: Literal["hermes"] | None = None
     """Unset: the model's own. `hermes` is ChatML with `<tool_call>` tags, for a model whose own has no tools."""
     dtype: Literal["float32", "bfloat16"] = "float32"

@@ -96,6 +96,8 @@ class EvalConfig(Section):
     every: int = Field(5, ge=0)
     """Rounds between evaluations. Round 0 and the last round are evaluated too; 0 turns all off."""
     split: str | None = None
-    """The held-out split. Each of its tasks is played once. Unset: `valid_seen` for ALFWorld, and else `test`."""
+    """The held-out split. Unset: `valid_seen` for ALFWorld, and else `test`."""
+    samples: int = Field(1, ge=1, le=1024)
+    """Episodes on each task, k. `eval/success` is then avg@k, and `eval/pass_at_k` is logged too."""
     temperature: float = Field(0.4, ge=0)
     """The sampling temperature; 0 is greedy."""

@@ -16,6 +16,8 @@ class RunConfig(Section):
     """Go on from the last checkpoint in `run.dir`. If no run is there yet, start one."""
     accept_changes: tuple[str, ...] = ()
     """Keys whose change a resume would refuse, and that you know to be harmless."""
+    warmstart_from: str | None = None
+    """Another run's folder, whose warm start is copied in place of training one. Its settings must be the same."""
     rounds: int = Field(150, ge=0)
     """Rounds of rollout and update."""
     seed: int = Field(0, ge=0, lt=2**32)

@@ -42,8 +42,9 @@ class Chat:
         """The tokenizer and the stop tokens of a model folder, with a run's settings for the chat template."""
         from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
+        trust = {"trust_remote_code": bool(config and config.model.trust_remote_code)}
         with loading("model.name", folder):
-            tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoConfig.from_pretrained(folder)
+            model, tokenizer = (kind.from_pretrained(folder, **trust) for kind in (AutoConfig, AutoTokenizer))
             if (folder / "generation_config.json").exists():
                 stop = GenerationConfig.from_pretrained(folder).eos_token_id
             else:

@@ -36,7 +36,7 @@ def sha256(path: Path) -> str:
 
 def fetch_policy(config: ModelConfig) -> Fetched:
     """The folder of `model.name`, downloaded if need be."""
-    return _fetch_folder("model.name", config.name, config.revision)
+    return _fetch_folder("model.name", config.name, config.revision, code=config.trust_remote_code)
 
 
 def fetch_encoder(config: EstimatorConfig) -> Fetched:
@@ -60,18 +60,21 @@ def loading(key: str, path: Path | str) -> Iterator[None]:
         yield
     except Exception as error:
         remedy = f"If it is damaged, delete it and fetch it again; if it is another kind of model, change {key}"
-        if key == "run.dir":
+        if "trust_remote_code" in str(error):
+            remedy = "If you trust the model's code, set model.trust_remote_code=true"
+        elif key == "run.dir":
             remedy = "If that checkpoint is damaged, move it away to go on from the one before"
         raise ModelError(f"{key}: cannot load {path}: {error}\n{remedy}") from error
 
 
-def _fetch_folder(key: str, name: str, revision: str | None) -> Fetched:
+def _fetch_folder(key: str, name: str, revision: str | None, *, code: bool = False) -> Fetched:
     if (folder := Path(name).expanduser()).is_dir():
         return Fetched(folder, None)
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise ModelError(f"{key}: there is no folder {folder}. Give a model's folder, or its hub name as OWNER/MODEL")
     with _downloading(key, name):
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=WANTED, ignore_patterns=UNWANTED))
+        wanted = WANTED + ["*.py"] * code
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=UNWANTED))
     return Fetched(folder, folder.name)
 
 

@@ -14,14 +14,19 @@ Weights = dict[str, torch.Tensor]
 
 
 def load_policy(
-    folder: Path, device: str, dtype: torch.dtype = torch.float32, key: str = "model.name"
+    folder: Path, device: str, dtype: torch.dtype = torch.float32, key: str = "model.name", *, trust: bool = False
 ) -> PreTrainedModel:
-    """The causal LM in a folder, in evaluation mode: dropout would set the learner apart from the sampler."""
+    """The causal LM in a folder, in evaluation mode: dropout would set the learner apart from the sampler.
+
+    `trust` is `model.trust_remote_code`. Left unset, transformers would ask on the terminal, and wait.
+    """
     with loading(key, folder):
         # torch's fused attention cannot cap its logits, and transformers would leave the cap out without a word.
-        capped = getattr(AutoConfig.from_pretrained(folder).get_text_config(), "attn_logit_softcapping", None)
-        attention = {"attn_implementation": "eager"} if capped else {}
-        model, report = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, output_loading_info=True, **attention)
+        shape = AutoConfig.from_pretrained(folder, trust_remote_code=trust).get_text_config()
+        attention = {"attn_implementation": "eager"} if getattr(shape, "attn_logit_softcapping", None) else {}
+        model, report = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, output_loading_info=True, trust_remote_code=trust, **attention
+        )
     if missing := sorted(report["missing_keys"]):
         raise ModelError(
             f"{key}: {folder} lacks {len(missing)} weights of a causal LM, such as {missing[0]}. "

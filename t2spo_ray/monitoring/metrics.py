@@ -30,6 +30,9 @@ def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
     means["uneven_starts"] = [count > 1 for count in Counter(group for group, _ in starts).values()]
     for kind in sorted({episode.task_type for episode in episodes} - {""}):
         means[f"success_{kind}"] = [episode.success for episode in episodes if episode.task_type == kind]
+    if phase == "eval" and any(episode.assignment.member for episode in episodes):
+        solved = {episode.assignment.task for episode in episodes if episode.success}
+        means["pass_at_k"] = [task in solved for task in {episode.assignment.task for episode in episodes}]
     for name in sorted({name for episode in episodes for name in episode.info}):
         means[f"info_{name}"] = [episode.info[name] for episode in episodes if name in episode.info]
     return {f"{phase}/episodes": len(episodes)} | {

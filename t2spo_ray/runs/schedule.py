@@ -32,9 +32,13 @@ def training_round(tasks: Sequence[str], round: int, config: Config) -> list[Ass
 
 
 def evaluation_round(tasks: Sequence[str], round: int, config: Config) -> list[Assignment]:
-    """An evaluation's assignments: every held-out task once, by sorted id."""
-    seed, temperature = config.run.seed, config.eval.temperature
+    """An evaluation's assignments: `eval.samples` on every held-out task, by sorted id.
+
+    Their seeds leave out the round, so that the same weights give the same episodes wherever they are evaluated.
+    """
+    seed, settings = config.run.seed, config.eval
     return [
-        Assignment(task, round, group, 0, derive_seed(seed, "eval", round, task), temperature, held_out=True)
+        Assignment(task, round, group, member, derive_seed(seed, "eval", member, task), settings.temperature, True)
         for group, task in enumerate(sorted(tasks))
+        for member in range(settings.samples)
     ]

@@ -11,7 +11,7 @@ import numpy as np
 from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.runs.resume import flatten
-from t2spo_ray.studies.intervals import Estimate, over_seeds
+from t2spo_ray.studies.intervals import over_seeds
 from t2spo_ray.studies.tables import table
 from t2spo_ray.types import Floats
 
@@ -72,9 +72,9 @@ def summary(found: Sequence[Arm], level: float | None = None) -> str:
         needed, shared = arm.needed(level), [seed for seed in arm.seeds if seed in base.seeds]
         lead = [arm.area[arm.seeds.index(seed)] - base.area[base.seeds.index(seed)] for seed in shared]
         reached = (
-            f"{_clipped(over_seeds(needed), np.inf):.0f}, by {len(needed)} of {len(arm.seeds)}" if needed else "never"
+            f"{over_seeds(needed).clipped(0, np.inf):.0f}, by {len(needed)} of {len(arm.seeds)}" if needed else "never"
         )
-        means = [f"{_clipped(over_seeds(values), 1):.1%}" for values in (arm.success[:, -1], arm.area)]
+        means = [f"{over_seeds(values).clipped(0, 1):.1%}" for values in (arm.success[:, -1], arm.area)]
         ahead = f"{over_seeds(100 * np.array(lead)):+.1f}" if lead and arm is not base else ""
         rows.append([arm.name, len(arm.seeds), f"{arm.episodes[-1]:.0f}", *means, ahead, reached])
     header = ["arm", "seeds", "episodes", "final success", "area under the curve"]
@@ -89,7 +89,7 @@ def plot(found: Sequence[Arm], file: Path) -> None:
     with rc_context({"text.parse_math": False, "svg.hashsalt": "t2spo"}):
         axes = (figure := Figure((7, 4), layout="constrained")).subplots()
         for arm in found:
-            points = [_clipped(over_seeds(column), 1) for column in arm.success.T]
+            points = [over_seeds(column).clipped(0, 1) for column in arm.success.T]
             axes.plot(arm.episodes, [100 * point.value for point in points], marker=".", label=arm.name)
             if len(arm.seeds) > 1:
                 low, high = 100 * np.array([(point.low, point.high) for point in points]).T
@@ -101,6 +101,11 @@ def plot(found: Sequence[Arm], file: Path) -> None:
             figure.savefig(file, metadata={"Date": None} if file.suffix == ".svg" else None)
         except (OSError, ValueError) as error:
             raise ConfigError(f"cannot write the plot {file}: {error}") from error
+
+
+def is_incidental(key: str) -> bool:
+    """Whether runs that differ in this key can be one arm: it sets their length, their hardware or their logging."""
+    return key.startswith(INCIDENTAL) or key.endswith(INCIDENTAL_ENDINGS)
 
 
 def _settings(run: RunFolder) -> tuple[tuple[str, str], ...]:
@@ -116,7 +121,7 @@ def _settings(run: RunFolder) -> tuple[tuple[str, str], ...]:
             key: value for key, value in flatten(source.model_dump(mode="json")) if key.startswith("warmstart.")
         }
         settings["model.name"] = source.model.name
-    kept = (key for key in settings if not (key.startswith(INCIDENTAL) or key.endswith(INCIDENTAL_ENDINGS)))
+    kept = (key for key in settings if not is_incidental(key))
     return tuple((key, str(settings[key])) for key in kept)
 
 
@@ -132,9 +137,3 @@ def _arm(name: str, by_seed: dict[int, RunFolder]) -> Arm:
     if len(common := sorted(set.intersection(*map(set, curves)))) < 2:
         raise DataError(f"{', '.join(map(str, by_seed.values()))}: a curve needs two evaluations that every seed has")
     return Arm(name, [*by_seed], np.array(common, float), np.array([[curve[at] for at in common] for curve in curves]))
-
-
-def _clipped(estimate: Estimate, most: float) -> Estimate:
-    if estimate.low is None or estimate.high is None:
-        return estimate
-    return Estimate(estimate.value, max(estimate.low, 0), min(estimate.high, most))

@@ -15,6 +15,12 @@ class Estimate:
     low: float | None = None
     high: float | None = None
 
+    def clipped(self, least: float, most: float) -> "Estimate":
+        """The estimate, with its interval cut to the values that are possible."""
+        if self.low is None or self.high is None:
+            return self
+        return Estimate(self.value, max(self.low, least), min(self.high, most))
+
     def __format__(self, form: str) -> str:
         interval = "" if self.low is None else f" [{self.low:{form}}, {self.high:{form}}]"
         return f"{self.value:{form}}{interval}"

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from peft import PeftModel
 
 from learner.loss import k3, surrogate
+from learner.optimizer import rate_share
 from learner.update import Learner
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.method.estimator.memory import Memory
@@ -207,3 +208,43 @@ def test_lora_broadcasts_what_peft_would_merge(policy, played, tmp_path):
     merged = PeftModel.from_pretrained(load_policy(policy, "cpu"), tmp_path).merge_and_unload()
     torch.testing.assert_close(dict(learner.weights()), dict(merged.named_parameters()))
     assert not torch.equal(flat(learner), flat(Learner(policy, small())))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "shares"),
+    [
+        ("constant", [0.5, 1, 1, 1, 1, 1]),
+        ("linear", [0.5, 1, 1, 0.75, 0.5, 0.25]),
+        ("cosine", [0.5, 1, 1, 0.854, 0.5, 0.146]),
+    ],
+)
+def test_the_learning_rate_by_hand(schedule, shares):
+    config = small("run.rounds=6", "learner.warmup_rounds=2", f"learner.schedule={schedule}")
+    assert [rate_share(config, round) for round in range(1, 7)] == pytest.approx(shares, abs=1e-3)
+
+
+def test_a_round_of_warm_up_steps_as_with_a_lower_rate(policy, played):
+    warming, lower = (
+        Learner(policy, small(*each)) for each in (["learner.lr=4e-4", "learner.warmup_rounds=4"], ["learner.lr=1e-4"])
+    )
+    assert {each.update(played, noise(len(steps(played))))["policy/lr"] for each in (warming, lower)} == {1e-4}
+    assert torch.equal(flat(warming), flat(lower))
+
+
+@pytest.mark.parametrize("mean", ["tokens", "steps", "episodes", "constant"])
+def test_each_way_to_average_the_loss_by_hand(policy, played, mean):
+    """In the first mini-batch the ratio is 1, so a token's loss is minus its step's advantage."""
+    config = small(
+        f"algorithm.loss_mean={mean}", "algorithm.entropy=0", "learner.minibatch=1000", "learner.microbatch_tokens=300"
+    )
+    loss = (learner := Learner(policy, config)).update(played, noise(len(steps(played))))["policy/loss"]
+    advantage, lengths = learner.advantages.per_step, np.array([len(step.reply.ids) for step in steps(played)])
+    episodes = np.split(np.arange(len(lengths)), np.cumsum([len(episode.steps) for episode in played])[:-1])
+    expected = {
+        "tokens": np.average(advantage, weights=lengths),
+        "steps": advantage.mean(),
+        "episodes": np.mean([np.average(advantage[each], weights=lengths[each]) for each in episodes]),
+        "constant": (advantage * lengths).mean() / config.rollout.max_reply_tokens,
+    }
+    assert -loss == pytest.approx(expected.pop(mean), abs=1e-5)
+    assert all(abs(loss + other) > 1e-4 for other in expected.values())

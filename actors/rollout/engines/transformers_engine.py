@@ -125,7 +125,9 @@ class TransformersEngine:
 
     def __init__(self, folder: Path, stop_ids: Collection[int], config: Config) -> None:
         device = "cuda" if config.rollout.gpus else "cpu"
-        self._model = load_policy(folder, device, getattr(torch, config.model.dtype))
+        self._model = load_policy(
+            folder, device, getattr(torch, config.model.dtype), trust=config.model.trust_remote_code
+        )
         if any(type(layer) is not DynamicLayer for layer in DynamicCache(config=self._model.config).layers):
             raise ModelError(
                 "model.name: the transformers engine needs full attention in every layer, and this model has "

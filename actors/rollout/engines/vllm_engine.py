@@ -59,6 +59,7 @@ class VllmEngine:
         arguments = AsyncEngineArgs(
             model=str(folder),
             dtype=config.model.dtype,
+            trust_remote_code=config.model.trust_remote_code,
             max_model_len=rollout.max_prompt_tokens + rollout.max_reply_tokens,
             max_num_seqs=rollout.concurrency,
             skip_tokenizer_init=True,

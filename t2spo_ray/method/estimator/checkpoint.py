@@ -1,8 +1,10 @@
 """Finds a TabPFN checkpoint and verifies it. The `tabpfn` package is never left to download one."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from t2spo_ray.config import EstimatorConfig
 from t2spo_ray.errors import ConfigError, ModelError
@@ -23,6 +25,11 @@ MAKERS = {
     NAMED["tabpfn-v2"][1]: "Prior Labs",
     NAMED["mini-pfn"][1]: "t2spo-ray (mini-pfn; not a Prior Labs model)",
 }
+PRIOR_LABS_NOTICE = (
+    "section 10 of Prior Labs' licence says that a model which is trained with TabPFN's outputs, and then made "
+    'available to others, must have a name that begins with "TabPFN": '
+    "https://huggingface.co/Prior-Labs/TabPFN-v2-reg/blob/main/LICENSE.txt"
+)
 ON_HUB = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)@(?P<revision>[0-9a-f]{40})/(?P<file>.+)")
 
 
@@ -68,3 +75,8 @@ def describe_estimator(config: EstimatorConfig) -> dict[str, str | None]:
         return {"name": "knn"}
     found = fetch_checkpoint(config)
     return {"name": config.checkpoint, "maker": found.maker, "revision": found.revision, "sha256": found.sha256}
+
+
+def licence_notice(manifests: Iterable[Mapping[str, Any]]) -> str:
+    """What users must know about the licence, if any of these jobs had Prior Labs' checkpoint. Else empty."""
+    return PRIOR_LABS_NOTICE * any(each.get("estimator", {}).get("maker") == "Prior Labs" for each in manifests)

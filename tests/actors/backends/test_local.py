@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ from learner.update import Learner
 from t2spo_ray import Trajectory, make_algorithm
 from t2spo_ray.cli.commands import app
 from t2spo_ray.config.loading import bundled, dump_config, override
-from t2spo_ray.errors import ConfigError
+from t2spo_ray.errors import ConfigError, ModelError
+from t2spo_ray.method.estimator.checkpoint import MAKERS, NAMED
 from t2spo_ray.method.gigpo import anchor_advantage
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.registry import ALGORITHMS
@@ -178,3 +180,38 @@ def test_the_doctor_passes_a_sound_config_and_lists_every_fault_of_another(polic
 
 def test_configs_lists_every_recipe():
     assert [line.split()[0] for line in command("configs").splitlines()] == [*bundled()]
+
+
+def test_a_run_and_its_export_give_the_same_episodes_and_several_samples_are_reported(lora, tmp_path):
+    command("export", lora, tmp_path / "export", "--merge")
+    sampling = ["eval.samples=4", "eval.temperature=1.5"]
+    ours = command("eval", lora, *sampling, "--json")
+    assert command("eval", tmp_path / "export", f"{lora}/config.yaml", *sampling, "--json") == ours
+    assert command("eval", lora, *sampling, "run.seed=1", "--json") != ours
+    assert json.loads(ours)["all"]["success"]["value"] < json.loads(ours)["all"]["pass_at_k"]["value"]
+    assert re.search(r"avg@4 .* pass@4", command("eval", lora, *sampling))
+
+
+def test_an_export_names_prior_labs_licence_only_if_their_checkpoint_was_used(lora, tmp_path):
+    assert "licence" not in command("export", lora, tmp_path / "ours")
+    manifest = json.loads((file := Path(shutil.copytree(lora, tmp_path / "run"), "manifest.json")).read_text())
+    file.write_text(json.dumps(manifest | {"estimator": {"maker": MAKERS[NAMED["tabpfn-v2"][1]]}}))
+    assert 'begins with "TabPFN"' in command("export", tmp_path / "run", tmp_path / "theirs")
+
+
+def test_a_models_own_code_runs_only_when_trusted_and_is_saved_with_it(policy, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    shutil.copytree(policy, own := tmp_path / "own")
+    (own / "mine.py").write_text(
+        "from transformers import LlamaConfig, LlamaForCausalLM\n"
+        "class MyConfig(LlamaConfig): model_type = 'mine'\n"
+        "class MyModel(LlamaForCausalLM): config_class = MyConfig\n"
+    )
+    classes = {"AutoConfig": "mine.MyConfig", "AutoModelForCausalLM": "mine.MyModel"}
+    shape = json.loads((own / "config.json").read_text()) | {"model_type": "mine", "auto_map": classes}
+    (own / "config.json").write_text(json.dumps(shape))
+    with pytest.raises(ModelError, match=r"set model.trust_remote_code=true"):
+        train(own, tmp_path / "refused", "algorithm.name=grpo")
+    train(own, tmp_path / "run", "algorithm.name=grpo", "model.trust_remote_code=true", "run.rounds=1", "eval.every=0")
+    command("export", tmp_path / "run", tmp_path / "export")
+    assert (tmp_path / "export/mine.py").exists()

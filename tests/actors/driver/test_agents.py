@@ -9,12 +9,21 @@ from tests.commands import ROOT, metrics, t2spo
 
 TOOLS = [f"env.name={ROOT}/examples/calculator.py", "env.context=conversation", "env.reply=tools"]
 SMALL = ["env.options.largest=9", "rollout.max_prompt_tokens=1000", "env.max_steps=3", "wandb.mode=disabled"]
-RUN = [*SMALL, "run.rounds=2", "eval.every=0", "rollout.group_size=4", "estimator.min_support=4", "warmstart.steps=0"]
+RUN = [
+    *SMALL,
+    "rollout.tasks=4",
+    "rollout.temperature=1",
+    "run.rounds=2",
+    "eval.every=0",
+    "rollout.group_size=4",
+    "estimator.min_support=4",
+    "warmstart.steps=0",
+]
 
 
 @pytest.fixture(scope="module")
 def caller(tmp_path_factory):
-    """A tiny policy that has learned to call `add`. The agent's SDK words that tool more fully than we do."""
+    """A tiny policy that calls `add`, and often errs. The agent's SDK words that tool more fully than we do."""
     folder = tmp_path_factory.mktemp("caller")
     (folder / "both.py").write_text("""
 import dataclasses
@@ -26,7 +35,7 @@ class Both(calculator.Calculator):
         ours = Tool.of(self.add)
         return [ours if self.a % 2 else dataclasses.replace(ours, parameters=calculator_agent.add.params_json_schema)]
 """)
-    tiny = ["model.name=tiny", "warmstart={steps: 250, episodes: 76, batch: 16, noise: 0, mistakes: 0, lr: 3e-3}"]
+    tiny = ["model.name=tiny", "warmstart={steps: 120, episodes: 76, batch: 16, noise: 0, mistakes: 0, lr: 3e-3}"]
     result = t2spo("warmstart", "agent", *TOOLS, f"env.name={folder}/both.py", *SMALL, *tiny, f"run.dir={folder}/run")
     assert result.returncode == 0, result.stderr
     return folder / "run/warmstart"

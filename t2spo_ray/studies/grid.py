@@ -1,0 +1,64 @@
+"""The runs of a sweep: every combination of some overrides' values."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from t2spo_ray.config import Config
+from t2spo_ray.config.loading import load_config
+from t2spo_ray.errors import ConfigError
+
+MAX_RUNS = 1000
+MAX_NAME = 120
+
+
+@dataclass(frozen=True)
+class Point:
+    """One run of a sweep."""
+
+    name: str
+    """Its folder's name: the values that tell it from the others."""
+    overrides: tuple[str, ...]
+    config: Config
+
+
+def grid(recipe: str, overrides: Sequence[str]) -> list[Point]:
+    """The runs, each with its config checked. Seeds vary slowest, so that every arm has one before any has two."""
+    axes = {key.strip(): _values(text) if equals else [] for key, equals, text in (o.partition("=") for o in overrides)}
+    if bad := [key for key, values in axes.items() if not values]:
+        raise ConfigError(f"{bad[0]!r} is not of the form key=value or key=value,value")
+    if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
+        raise ConfigError(f"this sweep has {count:,} runs, and the most is {MAX_RUNS:,}")
+    keys, points = sorted(axes, key=lambda key: key != "run.seed"), []
+    for values in itertools.product(*map(axes.__getitem__, keys)):
+        chosen = dict(zip(keys, values, strict=True))
+        given = tuple(f"{key}={chosen[key]}" for key in axes)
+        # The seed and the algorithm are always named, so that more of either can be added to a finished sweep.
+        named = [f"{key}={chosen[key]}" for key in axes if len(axes[key]) > 1 or key in ("run.seed", "algorithm.name")]
+        points.append(Point(_folder_name(sorted(named)), given, load_config(recipe, given)))
+    if len({point.config.model_dump_json() for point in points}) < len(points):
+        raise ConfigError("two runs of this sweep have the same settings. Give each value once")
+    return points
+
+
+def _values(text: str) -> list[str]:
+    """The text, split at the commas that are outside brackets and have no backslash before them."""
+    values, depth = [""], 0
+    for piece in re.findall(r"\\,|.", text, re.DOTALL):
+        depth += (piece in "[{") - (piece in "]}")
+        if piece == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += piece[-1]
+    return [value.strip() for value in values]
+
+
+def _folder_name(settings: list[str]) -> str:
+    name = "_".join(settings).replace("=", "-") or "run"
+    if re.fullmatch(rf"[\w.-]{{1,{MAX_NAME}}}", name, re.ASCII):
+        return name
+    readable = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)[:MAX_NAME]
+    return f"{readable}-{hashlib.sha256(ascii(settings).encode()).hexdigest()[:8]}"
