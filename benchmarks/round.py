@@ -1,8 +1,10 @@
 """One fixed round, by verl-agent's procedure and by ours.
 
-    python -m benchmarks.round [--size cpu|gpu] [--old sampler] [--compile] [--credit] [--tenfold]
+    python -m benchmarks.round [--size cpu|gpu] [--games FOLDER] [--trl] [--old learner] [--compile] ...
 
-The model has random weights. It needs torch, transformers and pydantic; only --credit needs the rest of the project.
+The model has random weights. With --games the prompts are those of real ALFWorld games, and replies vary in length.
+We then run twice: with the peers' prompt, and with env.prompt=shared. Without --games, --trl and --credit it needs only
+torch, transformers and pydantic.
 Each way has a process of its own. Memory is torch's peak on a GPU, and else the peak resident set on Linux.
 """
 
@@ -11,10 +13,11 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -81,10 +84,18 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
             learner.update(episodes)
     model = learner.policy.model if isinstance(learner, Learner) else learner.model
     body = model.num_parameters() - model.get_input_embeddings().weight.numel()
-    phases["rollout"]["tokens_per_second"] = len(steps) * work.reply / phases["rollout"]["seconds"]
-    tokens, seconds = sum(len(step.prompt) + work.reply for step in steps), phases["learner"]["seconds"]
+    phases["rollout"]["tokens_per_second"] = sum(len(step.reply.ids) for step in steps) / phases["rollout"]["seconds"]
+    tokens, seconds = sum(len(step.prompt) + len(step.reply.ids) for step in steps), phases["learner"]["seconds"]
     phases["learner"] |= {"tokens_per_second": tokens / seconds, "passes": sum(passes) / tokens}
     phases["learner"]["tflops"] = 2 * body * sum(passes) / seconds / 1e12
+    return phases
+
+
+def one_round_by_trl(folder: Path, work: Workload, config: Config) -> Phases:
+    from benchmarks.trl_round import trl_round
+
+    phases: Phases = {}
+    trl_round(folder, work, config, partial(measured, phases, device=work.device))
     return phases
 
 
@@ -103,32 +114,53 @@ def counting(passes: list[int]) -> Iterator[None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--size", choices=SIZES, default="cpu")
-    parser.add_argument("--old", choices=["learner", "sampler"], default="learner", help="learner.old_logprobs")
+    parser.add_argument("--games", help="a folder of ALFWorld's games, or `generated`")
+    parser.add_argument("--trl", action="store_true", help="also run TRL's GRPOTrainer")
+    parser.add_argument("--old", choices=["auto", "learner", "sampler"], default="auto", help="learner.old_logprobs")
+    parser.add_argument("--shuffle", choices=["steps", "groups"], default="steps", help="learner.shuffle")
     parser.add_argument("--compile", action="store_true", help="learner.compile; compiling counts in the time")
     parser.add_argument("--credit", action="store_true", help="also score a paper-scale batch, as benchmarks.credit")
     parser.add_argument("--tenfold", action="store_true", help="in place of the baseline, ten times the episodes")
     args = parser.parse_args()
+    if args.games and args.tenfold:
+        parser.error("--tenfold is for the fixed prompts; leave out --games")
     work = (
         replace(SIZES[args.size], tasks=1, max_steps=6, minibatch=16)
         if args.tenfold and args.size == "cpu"
         else SIZES[args.size]
     )
-    ways = {"ours": work} | ({"tenfold": replace(work, tasks=10 * work.tasks)} if args.tenfold else {"baseline": work})
+    own: dict[str, Workload] = {}
+    if args.games:
+        from benchmarks.real_work import RealWorkload
+
+        work, own = RealWorkload.of(work, args.games, "full"), {"shared": RealWorkload.of(work, args.games, "shared")}
+    ours, theirs = partial(one_round, ours=True), partial(one_round, ours=False)
+    ways: dict[str, tuple[Callable[..., Phases], Workload]] = {
+        name: (ours, load) for name, load in ({"ours": work} | own).items()
+    }
+    ways |= {"tenfold": (ours, replace(work, tasks=10 * work.tasks))} if args.tenfold else {"baseline": (theirs, work)}
+    ways |= {"trl": (one_round_by_trl, work)} if args.trl else {}
     found = {}
     with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         pool.submit(work.write_model, Path(folder)).result()
-        for way, load in ways.items():
-            config = load.config(old_logprobs=args.old, compile=args.compile)
-            found[way] = pool.submit(one_round, Path(folder), load, config, ours=way != "baseline").result()
+        for way, (run, load) in ways.items():
+            config = load.config(old_logprobs=args.old, compile=args.compile, shuffle=args.shuffle)
+            found[way] = pool.submit(run, Path(folder), load, config).result()
             for phase, figures in found[way].items():
                 print(
                     f"{way:9}{phase:9}", "  ".join(f"{key} {value:.5g}" for key, value in figures.items()), flush=True
                 )
-    ours, other = found.values()
-    total, theirs = (sum(phase["seconds"] for phase in each.values()) for each in (ours, other))
-    ratios = {"time_ratio" if args.tenfold else "speedup": theirs / total}
-    ratios |= {phase: other[phase]["seconds"] / ours[phase]["seconds"] for phase in ours}
-    ratios["learner_memory"] = other["learner"]["peak_gb"] / ours["learner"]["peak_gb"]
+    totals = {way: sum(phase["seconds"] for phase in phases.values()) for way, phases in found.items()}
+    other, total = "tenfold" if args.tenfold else "baseline", totals["ours"]
+    ratios = {"time_ratio" if args.tenfold else "speedup": totals[other] / total}
+    ratios |= {phase: found[other][phase]["seconds"] / found["ours"][phase]["seconds"] for phase in found["ours"]}
+    ratios["learner_memory"] = found[other]["learner"]["peak_gb"] / found["ours"]["learner"]["peak_gb"]
+    pairs = {
+        "speedup_own_prompt": ("baseline", "shared"),
+        "over_trl": ("trl", "ours"),
+        "over_trl_own_prompt": ("trl", "shared"),
+    }
+    ratios |= {name: totals[peer] / totals[we] for name, (peer, we) in pairs.items() if {peer, we} <= {*totals}}
     if args.credit:
         from benchmarks.credit import seconds
 

@@ -12,4 +12,5 @@ estimator:
   gpus: 0.25
 learner:
   gpus: 0.75
+  old_logprobs: auto
   microbatch_tokens: 4096

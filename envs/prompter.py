@@ -19,6 +19,8 @@ class Prompter:
     role = "You are an agent in a text environment, and you act by typing commands."
     max_action_chars = 200
     """A rambling action is cut where it is shown again, so that it cannot fill the prompt."""
+    scene_first = False
+    """Whether the `shared` prompt shows the observation before the history. That suits long ones that stay the same."""
     tags = True
     """Whether the policy is asked to put its action in tags."""
     _has_own_template = False
@@ -39,13 +41,15 @@ class Prompter:
             steps=len(past),
             recent=self.recent(past, now),
             actions=self.shown_actions(now),
+            standing=self.standing_actions(past, now),
+            scene_first=self.scene_first,
             think=self.think,
             tags=self.tags,
         )
 
     def message(self, past: Sequence[Turn], now: Observation) -> str:
         """The user's message for this step of a conversation, in which the earlier steps are still in view."""
-        if self._has_own_template or self.style != "full" or (self.tags and not past):
+        if self._has_own_template or self.style == "compact" or (self.tags and not past):
             return self.prompt(past, now)
         text, actions = self.scene(now.text) if past else now.text, self.shown_actions(now)
         return "\n".join([text, "", "Admissible actions:", *actions]) if actions else text
@@ -84,6 +88,10 @@ class Prompter:
     def shown_actions(self, now: Observation) -> list[str]:
         """The admissible commands that the prompt lists."""
         return now.actions
+
+    def standing_actions(self, past: Sequence[Turn], now: Observation) -> list[str]:
+        """Commands that are admissible at nearly every step of this episode. The `shared` prompt lists them first."""
+        return []
 
     def choices(self, past: Sequence[Turn], now: Observation) -> list[str]:
         """Whole commands to choose from: for constrained replies, and for a warm start's random steps."""

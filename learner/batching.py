@@ -42,11 +42,13 @@ def token_weights(episodes: Sequence[Episode], loss_mean: str) -> Floats | None:
     return np.concatenate([np.full(len(each), 1 / each.sum()) for each in lengths]) if loss_mean == "episodes" else None
 
 
-def plan_minibatches(episodes: Sequence[Episode], size: int, seed: int, *, whole: bool) -> list[list[int]]:
+def plan_minibatches(
+    episodes: Sequence[Episode], size: int, seed: int, *, whole: bool, by_group: bool = False
+) -> list[list[int]]:
     """The steps' numbers, shuffled and split into mini-batches of at most `size`.
 
     Steps that can share a pass stay next to each other: those of an episode with `whole`, and else those whose prompt
-    goes on from the step before.
+    goes on from the step before. `by_group` keeps each group's steps together too.
     """
     runs: list[list[int]] = []
     steps = ((episode, at, step) for episode in episodes for at, step in enumerate(episode.steps))
@@ -55,7 +57,11 @@ def plan_minibatches(episodes: Sequence[Episode], size: int, seed: int, *, whole
         if not (at and (whole or shared_length(before, step.prompt) == len(before) < len(step.prompt))):
             runs.append([])
         runs[-1].append(number)
-    order = np.concatenate([runs[at] for at in np.random.default_rng(seed).permutation(len(runs))])
+    rng = np.random.default_rng(seed)
+    order = np.concatenate([runs[at] for at in rng.permutation(len(runs))])
+    if by_group:
+        group = np.array([episode.assignment.group for episode in episodes for _ in episode.steps])
+        order = order[np.argsort(rng.permutation(group.max() + 1)[group[order]], kind="stable")]
     return [part.tolist() for part in np.array_split(order, math.ceil(len(order) / size))]
 
 

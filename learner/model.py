@@ -15,7 +15,8 @@ from transformers.pytorch_utils import Conv1D
 from learner.batching import Row, plan_microbatches
 from learner.footprint import Footprint
 from learner.logprobs import ForwardPass
-from learner.ranks import Ranks, full_tensor
+from learner.precision import MasterWeights, cast_parameters
+from learner.ranks import Ranks, full_tensor, reduce_in_next_backward, reshard_now
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.modeling.packing import enable_packing
@@ -46,10 +47,11 @@ class TrainableModel:
         self._lora, self._ranks, self.device = config.lora.rank > 0, ranks, ranks.device
         self._budget, self._trust = config.microbatch_tokens, settings.model.trust_remote_code
         self.forward = ForwardPass(ranks.device, dtype, settings.model.packing and enable_packing(model))
-        recompute = ranks.broadcast(_needs_recompute(model, settings, ranks.device, has_critic))
-        self._frozen = None
+        recompute, self._reshards = ranks.broadcast(_savings_needed(model, settings, ranks.device, has_critic))
+        self._frozen, self._masters = None, None
         if keep_reference and not self._lora:
-            self._frozen = ranks.shard(copy.deepcopy(model).requires_grad_(False))
+            cast_parameters(frozen := copy.deepcopy(model).requires_grad_(False), dtype)
+            self._frozen = ranks.shard(frozen, dtype, reshard=self._reshards)
         self._base = model
         if self._lora:
             from peft import LoraConfig, get_peft_model
@@ -69,12 +71,15 @@ class TrainableModel:
             for layer in model.modules():
                 # A block recomputes only in training mode. Its children stay out of it, and so does their dropout.
                 layer.training = isinstance(layer, GradientCheckpointingLayer)
-        ranks.shard(model)
+        ranks.shard(model, dtype, reshard=self._reshards)
+        if dtype != torch.float32 and ranks.size == 1 and not self._lora:
+            self._masters = MasterWeights(model, dtype)
         for each in (model, self._frozen) if config.compile else ():
             for layer in each.modules() if each else ():
                 if isinstance(layer, GradientCheckpointingLayer):
                     layer.forward = torch.compile(layer.forward, dynamic=True)
         self.named = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        self.named = self._masters.named if self._masters else self.named
         self.parameters = [*self.named.values()]
 
     def microbatches(self, rows: Sequence[Row], chosen: Sequence[int]) -> Iterator[tuple[list[int], bool]]:
@@ -85,8 +90,16 @@ class TrainableModel:
         """
         parts = plan_microbatches(rows, chosen, self._budget, self._ranks.size, self.forward.packed)
         mine = parts[self._ranks.rank]
-        for turn in range(max(1, *map(len, parts))):
+        for turn in range(turns := max(1, *map(len, parts))):
+            reduce_in_next_backward(self.model, self._reshards or turn == turns - 1)
             yield (mine[turn], True) if turn < len(mine) else ([0], False)
+        for each in [self.model] if self._frozen is None else [self.model, self._frozen]:
+            reshard_now(each)
+
+    def refresh(self) -> None:
+        """Let the next pass see a change to `parameters`."""
+        if self._masters:
+            self._masters.refresh()
 
     @contextmanager
     def reference(self) -> Iterator[nn.Module]:
@@ -110,7 +123,7 @@ class TrainableModel:
     def weights(self, dtype: torch.dtype) -> Iterator[tuple[str, Tensor]]:
         """The whole weights, one at a time. Adapters are merged into a copy, so that the base never drifts."""
         for name, parameter, layer in self._served():
-            weight = full_tensor(parameter)
+            weight = full_tensor(self._masters.named[name] if self._masters and dtype != parameter.dtype else parameter)
             if layer is not None:
                 delta = full_tensor(layer.lora_B[ADAPTER].weight) @ full_tensor(layer.lora_A[ADAPTER].weight)
                 weight = weight + (delta.T if layer.fan_in_fan_out else delta) * layer.scaling[ADAPTER]
@@ -126,6 +139,8 @@ class TrainableModel:
             kept = self.model.state_dict()
             buffers = {name: buffer.cpu() for name, buffer in self.model.named_buffers() if name in kept}
             self.model.save_pretrained(folder, state_dict=state | buffers)
+            self.model.config.dtype = torch.float32  # transformers notes the working weights' type
+            self.model.config.save_pretrained(folder)
 
     def trained(self) -> Weights:
         """The weights that training changes, on rank 0's CPU. Other ranks get nothing."""
@@ -137,6 +152,7 @@ class TrainableModel:
         """Set the trained weights to the main rank's `saved`."""
         for name, parameter in self.named.items():
             parameter.copy_(self._ranks.shard_like(parameter, saved[name] if self._ranks.is_main else None))
+        self.refresh()
 
     def restore(self, folder: Path | None) -> None:
         """Read what `save` wrote. Only the main rank gives a folder."""
@@ -153,7 +169,10 @@ class TrainableModel:
 
     def save_merged(self, folder: Path) -> None:
         """Write a whole Hugging Face model, from one rank. With LoRA, training cannot go on afterwards."""
-        (self.model.merge_and_unload() if self._lora else self.model).save_pretrained(folder)
+        if self._lora:
+            self.model.merge_and_unload().save_pretrained(folder)
+        else:
+            self.save(folder)
 
     def _served(self) -> Iterator[tuple[str, Tensor, Any]]:
         for name, parameter in self._base.named_parameters():
@@ -172,8 +191,15 @@ def _linear_layers(model: PreTrainedModel) -> str:
     return "|".join(sorted({re.sub(r"\b\d+\b", r"\\d+", re.escape(name)) for name in names}))
 
 
-def _needs_recompute(model: PreTrainedModel, config: Config, device: torch.device, has_critic: bool) -> bool:
-    if config.learner.recompute is not None or device.type != "cuda":
-        return bool(config.learner.recompute)
+def _savings_needed(
+    model: PreTrainedModel, config: Config, device: torch.device, has_critic: bool
+) -> tuple[bool, bool]:
+    """Whether to recompute activations, and whether to reshard weights: as configured, or else as memory requires."""
+    recompute, reshard = config.learner.recompute, config.learner.reshard
+    if device.type != "cuda":
+        return bool(recompute), bool(reshard)
     needs = Footprint.of(model.num_parameters(), model.config, config, has_critic=has_critic)
-    return needs.state + needs.activations > USABLE_MEMORY * torch.cuda.get_device_properties(device).total_memory
+    free = USABLE_MEMORY * torch.cuda.get_device_properties(device).total_memory - needs.state
+    recompute = needs.activations > free if recompute is None else recompute
+    free -= needs.recomputed if recompute else needs.activations
+    return recompute, needs.gathered > free if reshard is None else reshard

@@ -26,7 +26,7 @@ class Optimizer:
     """AdamW with gradient clipping, over a model's trained weights."""
 
     def __init__(self, model: TrainableModel, config: LearnerConfig, ranks: Ranks) -> None:
-        self._named, self._config, self._ranks = model.named, config, ranks
+        self._model, self._named, self._config, self._ranks = model, model.named, config, ranks
         self._adam = torch.optim.AdamW(model.parameters, config.lr, weight_decay=config.weight_decay, fused=True)
         self._skipped_in_a_row = 0
         self.steps = 0
@@ -42,6 +42,7 @@ class Optimizer:
         if finite := math.isfinite(norm) and math.isfinite(loss):
             self.steps += 1
             self._adam.step()
+            self._model.refresh()
         self._adam.zero_grad()
         self._skipped_in_a_row = 0 if finite else self._skipped_in_a_row + 1
         if self._skipped_in_a_row > self._config.max_skips:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import GradientCheckpointingLayer
 
@@ -22,13 +22,17 @@ class Ranks:
         self.is_main = self.rank == 0
         """Whether this is rank 0, which alone reads and writes checkpoints, and sends the weights."""
 
-    def shard(self, model: nn.Module) -> nn.Module:
-        """Put a model on the device: with several ranks, a slice of every weight, by FSDP2."""
+    def shard(self, model: nn.Module, dtype: torch.dtype = torch.float32, *, reshard: bool = True) -> nn.Module:
+        """Put a model on the device: with several ranks, a slice of every weight, by FSDP2.
+
+        Weights are gathered in `dtype`, and gradients are reduced in float32. Without `reshard`, gathered weights stay
+        until `reshard_now`.
+        """
         if self.size == 1:
             return model.to(self.device)
-        mesh = init_device_mesh(self.device.type, (self.size,))
+        mesh, precision = init_device_mesh(self.device.type, (self.size,)), MixedPrecisionPolicy(dtype, torch.float32)
         for module in [*(part for part in model.modules() if isinstance(part, GradientCheckpointingLayer)), model]:
-            fully_shard(module, mesh=mesh, reshard_after_forward=True)
+            fully_shard(module, mesh=mesh, reshard_after_forward=reshard, mp_policy=precision)
         return model
 
     def sum(self, tensor: Tensor) -> Tensor:
@@ -55,3 +59,17 @@ class Ranks:
 def full_tensor(tensor: Tensor) -> Tensor:
     """A tensor with all its shards gathered, on every rank."""
     return (tensor.full_tensor() if isinstance(tensor, DTensor) else tensor).detach()
+
+
+def reshard_now(model: nn.Module) -> None:
+    """Free the weights that FSDP2 has gathered, so that the next pass gathers them again."""
+    for module in model.modules():
+        if isinstance(module, FSDPModule):
+            module.reshard()
+
+
+def reduce_in_next_backward(model: nn.Module, reduce: bool) -> None:
+    """Say whether the next backward pass reduces gradients over the ranks, or adds to this rank's whole ones."""
+    if isinstance(model, FSDPModule):
+        model.set_requires_gradient_sync(reduce)
+        model.set_reshard_after_backward(reduce)

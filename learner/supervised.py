@@ -38,5 +38,6 @@ def fine_tune(model: TrainableModel, rows: list[Row], config: Config) -> Iterato
         rise, fall = (step + 1) / (WARMUP * settings.steps), 2 * (1 - step / settings.steps)
         optimizer.param_groups[0]["lr"] = settings.lr * min(rise, 1.0, fall)
         optimizer.step()
+        model.refresh()
         optimizer.zero_grad()
         yield loss

@@ -1,5 +1,6 @@
 """One round's update: a pass of the clipped surrogate over the batch."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +23,9 @@ from t2spo_ray.method.registry import checked_advantages, load_algorithm
 from t2spo_ray.modeling.policy import Weights, in_buckets, load_policy
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Advantages, Episode, Estimates, Floats, Metrics
+
+MAX_SAMPLER_GAP = 0.02
+"""In nats. Up to this mean gap, a tenth of the default clip range, `auto` takes the sampler for the old policy."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,9 @@ class Learner:
         versions = sorted({step.version for step in steps})
         if not 0 <= self.version - versions[-1] <= self.version - versions[0] <= self._config.rollout.staleness:
             raise RuntimeError(f"steps sampled by weights {versions} reached the learner at {self.version}")
-        seed, whole = derive_seed(self._config.run.seed, "order", self.version), self._config.env.context != "window"
-        minibatches = plan_minibatches(episodes, self._config.learner.minibatch, seed, whole=whole)
+        config, seed = self._config, derive_seed(self._config.run.seed, "order", self.version)
+        whole, by_group = config.env.context != "window", config.learner.shuffle == "groups"
+        minibatches = plan_minibatches(episodes, config.learner.minibatch, seed, whole=whole, by_group=by_group)
         share = rate_share(self._config, self.version + 1)
         for optimizer in self.optimizers.values():
             optimizer.scale_rate(share)
@@ -85,36 +90,36 @@ class Learner:
         rows = [Row(step.prompt, step.reply.ids, step.reply.allowed) for step in steps]
         flat = torch.tensor(np.concatenate([step.reply.logprobs for step in steps]), device=self.policy.device)
         sampled, staleness = [*flat.split([len(row.reply) for row in rows])], self.version - versions[0]
-        from_sampler, with_gradient = (
-            self._config.learner.old_logprobs == "sampler",
-            self._with_gradient(rows, advantage, range(len(rows))),
-        )
-        first = sorted(
-            {*with_gradient} & {*minibatches[0]}
-        )  # these need no old-policy pass: their training pass is one
-        old = (
-            [each.clone() for each in sampled]
-            if from_sampler
-            else self.logprobs(rows, sorted({*with_gradient} - {*first}))
-        )
-        stale, weight = (
-            sampled if staleness and not from_sampler else None,
-            token_weights(episodes, self._config.algorithm.loss_mean),
-        )
+        # Older weights' log-probabilities weigh the loss, unless they are themselves the old policy's.
+        stale = sampled if staleness and config.learner.old_logprobs != "sampler" else None
+        old, weight = [each.clone() for each in sampled], token_weights(episodes, config.algorithm.loss_mean)
         batch = PreparedBatch(rows, advantage, old, self._reference(rows), stale, weight)
-        reports, first_pass = [], [torch.zeros_like(each) for each in sampled]
+
+        # The first mini-batch needs no old-policy pass, as its training pass is one. It also measures the gap.
+        first_pass = [torch.zeros_like(each) for each in sampled]
+        report = self.accumulate(batch, minibatches[0], first_pass)
+        if first := self._with_gradient(rows, advantage, sorted(minibatches[0])):
+            ours = self.ranks.sum(torch.cat([first_pass[index] for index in first]))
+            gap, name = (
+                (ours - torch.cat([sampled[index] for index in first])).abs(),
+                "stale" if staleness else "sampler",
+            )
+            metrics |= {f"{name}_gap": gap.mean().item(), f"{name}_gap_max": gap.max().item()}
+        is_close = metrics.get("sampler_gap", math.inf) <= MAX_SAMPLER_GAP
+        if not {"learner": False, "sampler": True, "auto": is_close}[config.learner.old_logprobs]:
+            later = [index for part in minibatches[1:] for index in part if advantage[index]]  # else no ratio counts
+            found = self.logprobs(rows, later)
+            for index in later:
+                old[index] = found[index]
+
+        reports = []
         for chosen in minibatches:
-            report = self.accumulate(batch, chosen, first_pass if chosen is minibatches[0] else None)
+            report = report if chosen is minibatches[0] else self.accumulate(batch, chosen)
             if (norm := self._optimizer.step(report["loss"])) is not None:
                 reports.append(report | {"grad_norm": norm})
         self.version, self._steps_at_version = self.version + 1, self._optimizer_steps()
 
         metrics |= {key: fmean([report[key] for report in reports]) for key in (reports[0] if reports else ())}
-        if first:
-            ours = self.ranks.sum(torch.cat([first_pass[index] for index in first]))
-            gap = (ours - torch.cat([sampled[index] for index in first])).abs()
-            name = "stale" if staleness else "sampler"
-            metrics |= {f"{name}_gap": gap.mean().item(), f"{name}_gap_max": gap.max().item()}
         named = {f"policy/{key}": value for key, value in metrics.items()}
         named |= {f"algorithm/{key}": value for key, value in advantages.metrics.items()}
         return {key: float(value) for key, value in named.items() if np.isfinite(value)} | {

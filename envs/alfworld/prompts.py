@@ -39,6 +39,10 @@ class AlfWorldPrompter(Prompter):
     def shown_actions(self, now: Observation) -> list[str]:
         return [action for action in now.actions if action != "help"]
 
+    def standing_actions(self, past: Sequence[Turn], now: Observation) -> list[str]:
+        first = past[0].actions if past else now.actions
+        return [action for action in first if action.startswith("go to ") or action in ("inventory", "look")]
+
     def command(self, action: str) -> str:
         return action.lower()
 

@@ -16,9 +16,10 @@ class WebShopPrompter(Prompter):
     """The prompter for WebShop."""
 
     role = "You are an agent shopping in an online store, and you act by typing commands."
+    scene_first = True
 
     def prompt(self, past: Sequence[Turn], now: Observation) -> str:
-        if self.style == "full":
+        if self.style != "compact":
             return super().prompt(past, now)
         trail, task = Trail.of(past), self._asked(past, now)
         if (listed := pages.results(now)) is not None:
@@ -55,10 +56,11 @@ class WebShopPrompter(Prompter):
         """The last turns, with no page shown twice, since one can list hundreds of options."""
         later, turns = self.scene(now.text), []
         room = MAX_HISTORY_CHARS - len(later) - sum(map(len, now.actions))
+        again = "(the same page as after this action)" if self.style == "shared" else "(the same page as next)"
         for turn in reversed(super().recent(past, now)):
             same = turn.observation == later
             room -= 0 if same else len(turn.observation)
-            shown = "(the same page as next)" if same else turn.observation if room >= 0 else "(a long page)"
+            shown = again if same else turn.observation if room >= 0 else "(a long page)"
             turns.append(Turn(shown, turn.action))
             later = turn.observation
         return turns[::-1]
@@ -71,7 +73,7 @@ class WebShopPrompter(Prompter):
         task, actions = self._asked(past, now), self.shown_actions(now)
         if SEARCH in now.actions:
             return pages.queries(task)
-        if self.style == "full":
+        if self.style != "compact":
             return actions
         trail = Trail.of(past)
         if (listed := pages.results(now)) is not None:

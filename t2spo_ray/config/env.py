@@ -74,7 +74,8 @@ class EnvConfig(Section):
     template_args: dict[str, Any] = Field({})
     """Arguments for the model's chat template, such as `enable_thinking`."""
     prompt: str = "full"
-    """`full` gives instructions and commands, `compact` is for a warm-started policy, and `FILE.jinja` is your own."""
+    """`full` gives instructions and commands. `shared` says the same, with what stays the same first, which is cheaper
+    to train on. `compact` is for a warm-started policy, and `FILE.jinja` is your own."""
     window: int = Field(2, ge=0)
     """Earlier steps shown in the prompt."""
     generator: GeneratorConfig = GeneratorConfig()
@@ -92,8 +93,8 @@ class EnvConfig(Section):
     @field_validator("prompt")
     @classmethod
     def _check_prompt(cls, prompt: str) -> str:
-        if prompt not in ("full", "compact") and not prompt.endswith(".jinja"):
-            raise ValueError("use full, compact, or the path of a .jinja file")
+        if prompt not in ("full", "shared", "compact") and not prompt.endswith(".jinja"):
+            raise ValueError("use full, shared, compact, or the path of a .jinja file")
         return prompt
 
     @property

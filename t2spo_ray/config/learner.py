@@ -33,14 +33,19 @@ class LearnerConfig(Resources):
     """Gradients are clipped to this norm."""
     minibatch: int = Field(256, ge=1)
     """The most environment steps in one optimizer step. A round makes one pass."""
+    shuffle: Literal["steps", "groups"] = "steps"
+    """What is shuffled into mini-batches. With `groups`, more prefixes are shared, and each has fewer tasks."""
     microbatch_tokens: int = Field(8192, ge=1)
     """Tokens in one forward pass. It bounds memory and does not change the gradient."""
     recompute: bool | None = None
     """Recompute activations in the backward pass, to save memory. Unset: if they would not fit the GPU."""
     compile: bool = False
     """Compile each block with `torch.compile`."""
-    old_logprobs: Literal["learner", "sampler"] = "learner"
-    """What the ratio is against. `sampler` saves a forward pass, and lets the engine's rounding into the ratio."""
+    reshard: bool | None = None
+    """With several ranks: gather the weights anew for each pass, to save memory. Unset: if they would not fit."""
+    old_logprobs: Literal["learner", "sampler", "auto"] = "learner"
+    """What the ratio is against. `sampler` saves a forward pass, and lets the engine's rounding into the ratio. `auto`
+    is `sampler` in each round whose `policy/sampler_gap` is at most 0.02."""
     max_skips: int = Field(3, ge=0)
     """Optimizer steps in a row that may be skipped as their loss or gradient is not finite. One more stops the run."""
     bucket_mib: int = Field(256, ge=1)

@@ -14,7 +14,11 @@ class VllmConfig(Section):
     """Settings that are passed to vLLM."""
 
     gpu_memory_utilization: float = Field(0.8, gt=0, le=1)
-    """The share of its GPU's memory that an engine takes."""
+    """The share of its GPU's memory that an engine takes. If several may share one, at most 0.9 of `rollout.gpus`."""
+    max_num_batched_tokens: int = Field(8192, ge=1)
+    """On a GPU, the most tokens in one of vLLM's steps. It is raised to `rollout.concurrency`."""
+    max_cudagraph_capture_size: int = Field(2048, ge=1)
+    """Steps of up to this many tokens run as CUDA graphs. Most steps take in a new prompt, so they need hundreds."""
     cpu_cache_gib: int = Field(1, ge=1)
     """The size of the KV cache on a CPU."""
     enforce_eager: bool = False
@@ -66,6 +70,12 @@ class RolloutConfig(Resources):
     def worker_range(self) -> tuple[int, int]:
         """The fewest and the most rollout workers."""
         return (self.min_workers or 1, self.max_workers) if self.max_workers else (self.workers, self.workers)
+
+    @property
+    def gpu_memory_share(self) -> float:
+        """The share of its GPU's memory that a vLLM engine takes."""
+        asked = self.vllm.gpu_memory_utilization
+        return min(asked, 0.9 * self.gpus) if self.gpus < 1 < self.worker_range[1] else asked
 
     @model_validator(mode="after")
     def _a_round_is_bounded(self) -> Self:

@@ -57,7 +57,8 @@ class Config(Section):
         on_gpus = self.rollout.engine == "vllm" and self.rollout.gpus and self.learner.gpus and self.run.ray
         if on_gpus and self.run.shared_gpu:
             return ["ipc", "objects"]
-        return ["nccl", "objects"] if on_gpus and max(self.rollout.gpus, self.learner.gpus) >= 1 else ["objects"]
+        apart = self.rollout.gpus >= 1 or (self.learner.gpus >= 1 and self.rollout.worker_range[1] == 1)
+        return ["nccl", "objects"] if on_gpus and apart else ["objects"]
 
     @model_validator(mode="after")
     def _hardware_agrees(self) -> Self:

@@ -32,6 +32,8 @@ def load_policy(
             f"{key}: {folder} lacks {len(missing)} weights of a causal LM, such as {missing[0]}. "
             "Fetch it again, or choose a causal LM"
         )
+    # On an H100 torch prefers cuDNN's attention, which builds a plan for each shape, and a round has hundreds.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     model.generation_config = _plain_sampling(model.generation_config)
     return model.to(device).eval()
 

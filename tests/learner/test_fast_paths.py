@@ -85,7 +85,7 @@ def test_dealing_loses_no_row_and_keeps_the_budget(sequences, budget, ranks, pac
     assert sorted(index for group in groups for index in group) == [*range(len(batch))]
     for group in groups:
         pack = Pack.of([batch[index].inputs for index in group], CPU)
-        tokens = pack.tokens.numel() if packed else len(group) * pack.paths.shape[1]
+        tokens = pack.tokens.numel() if packed else pack.paths.numel()
         assert tokens <= budget or len(pack.paths) == 1
 
 
@@ -219,3 +219,34 @@ def test_several_threads_give_the_same_gradient_every_time(packed):
     finally:
         torch.set_num_threads(threads)
     assert len(found) == 1
+
+
+def test_steps_too_small_for_bfloat16_add_up_in_the_master_weights_and_are_saved(policy, played, tmp_path):
+    config = small("model.dtype=bfloat16", "learner.lr=1e-6", "learner.weight_decay=0")
+    learner, start = Learner(policy, config), flat(Learner(policy, small()))
+    learner.update(played[:4], noise(len(steps(played[:4]))))
+    assert {each.dtype for each in learner.policy.model.parameters()} == {torch.bfloat16}
+    learner.save(tmp_path)
+    saved = torch.cat([each.ravel() for each in AutoModelForCausalLM.from_pretrained(tmp_path).parameters()])
+    assert saved.dtype == torch.float32 and (saved != start).float().mean() > 0.9 and (saved - start).abs().max() < 1e-5
+    (restored := Learner(policy, config)).restore(tmp_path, 1)
+    assert torch.equal(flat(restored), flat(learner)) and torch.equal(flat(learner), saved.bfloat16())
+
+
+@pytest.mark.parametrize(("error", "like"), [(0.01, "sampler"), (0.1, "learner")])
+def test_auto_trusts_the_sampler_only_while_its_gap_is_small(policy, played, error, like):
+    def off(step):
+        return replace(step, reply=replace(step.reply, logprobs=step.reply.logprobs - np.float32(error)))
+
+    episodes, found = [replace(each, steps=[*map(off, each.steps)]) for each in played], {}
+    for old in ("auto", "learner", "sampler"):
+        (learner := Learner(policy, small(f"learner.old_logprobs={old}"))).update(episodes, noise(len(steps(played))))
+        found[old] = flat(learner)
+    assert (found["auto"] - found[like]).norm() < 0.5 * (found["learner"] - found["sampler"]).norm()
+
+
+def test_shuffling_by_group_gives_each_minibatch_few_tasks_and_every_step_once():
+    episodes = [helpers.episode(4, group=group, member=member) for group in range(6) for member in range(2)]
+    plans = [plan_minibatches(episodes, 16, seed, whole=False, by_group=True) for seed in range(2)]
+    assert [[len({step // 8 for step in part}) for part in plan] for plan in plans] == [[2, 2, 2]] * 2
+    assert sorted(np.ravel(plans[0])) == [*range(48)] and plans[0] != plans[1]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import distributed as dist
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from learner import logprobs
 from learner.ranks import full_tensor
@@ -17,6 +18,7 @@ from tests.helpers import rows, small, steps
 
 COMMON = ["algorithm.kl=0.1", "learner.microbatch_tokens=300", "learner.minibatch=1000"]
 KINDS = {"full": [], "lora": ["learner.lora.rank=3"], "recompute": ["learner.recompute=true"]}
+KINDS["reshard"] = ["learner.reshard=true"]
 KINDS["ppo"] = ["algorithm.name=ppo", "algorithm.ppo.critic_lr=1e-4"]
 CHOSEN = {"many": range(31), "unequal": range(3), "one row": range(1)}
 
@@ -47,7 +49,27 @@ def measure(policy, played, folder, device="cpu"):
             learner.policy.model.zero_grad()
         train(learner, played)
         found[kind, "resumed"] = {name: weight.cpu().clone() for name, weight in learner.weights()}
+    for kind, options in {"plain": ["learner.reshard=true"], "bfloat16": ["model.dtype=bfloat16"]}.items():
+        learner = Learner(policy, small(*COMMON, "algorithm.kl=0", *options), device)
+        batch = learner.prepare(rows(played)[:62], np.linspace(-1, 2, 62))
+        with Exchanged() as exchanged:
+            learner.accumulate(batch, range(62))
+        found[kind, "bytes"] = exchanged.bytes
+        found[kind, "gradient"] = torch.cat(
+            [full_tensor(each.grad).ravel().cpu() for each in learner.policy.parameters]
+        )
     return found
+
+
+class Exchanged(TorchDispatchMode):
+    """Counts the bytes of whole weights and gradients that pass between the ranks."""
+
+    bytes = 0
+
+    def __torch_dispatch__(self, operation, types, given=(), options=None):
+        if "allgather" in operation.__name__ or "reduce_scatter" in operation.__name__:
+            self.bytes += max(given[0].nbytes, given[1].nbytes)
+        return operation(*given, **options or {})
 
 
 def as_rank(rank, policy, played, folder, device):
@@ -106,3 +128,12 @@ def test_a_restored_learner_equals_one_that_never_stopped(policy, played, tmp_pa
     restored.restore(tmp_path, 1)
     assert train(restored, played) == train(steady, played)
     torch.testing.assert_close(dict(restored.weights()), dict(steady.weights()), atol=0, rtol=0)
+
+
+def test_in_bfloat16_a_minibatch_gathers_and_reduces_once_and_keeps_its_gradient(both):
+    one, two, _ = both
+    parameters = len(one["plain", "gradient"])
+    assert two["bfloat16", "bytes"] == pytest.approx((2 + 4) * parameters, rel=0.01)
+    assert two["plain", "bytes"] >= 4 * two["bfloat16", "bytes"]
+    for found in (one, two):
+        assert (found["bfloat16", "gradient"] - one["plain", "gradient"]).norm() < 0.1 * one["plain", "gradient"].norm()

@@ -44,6 +44,7 @@ class RayBackend:
         self._job, self._config, self._stop, self._say = job, job.config, stop, say
         self._needs = {section: each for section, (_, each) in required_actors(job.config).items()}
         self._placement = self._one_gpu() if job.config.run.shared_gpu else {}
+        self._learner_placement = self._placement or self._ranks_together()
         self._pool = WorkerPool(job.config.rollout, self._spawn_worker, self._workers_asked_for, say)
         self._memory_actor: Handle[MemoryActor] | None = None
         self._ranks: list[Handle[LearnerActor]] = []
@@ -64,12 +65,13 @@ class RayBackend:
         first, checkpoint = self._memory_actor is None, self._job.run.checkpoint(round) if round else None
         self._prefetched = None
         self._replace_the_dead()
+        if self._config.run.shared_gpu and first:  # vLLM would count what the learner loads meanwhile as its own
+            self._await_workers()
         restoring = [remote(rank, LearnerActor.restore)(checkpoint, round) for rank in self._ranks]
         self._get([*restoring, remote(self._memory, MemoryActor.restore)(checkpoint)], interruptible=True)
-        while first and self.workers < self._pool.least:
-            self._stop.raise_if_requested()
-            self._pool.wait()
-        if round or self._weights.number:
+        if first:
+            self._await_workers()
+        if round or not first:  # new weights also wake an engine that sleeps
             self.broadcast(round)
 
     def collect(self, assignments: list[Assignment]) -> None:
@@ -184,7 +186,9 @@ class RayBackend:
             self._memory_actor = None
         self._memory_actor = self._memory_actor or spawn(job, MemoryActor, self._needs["estimator"], **self._placement)
         if new := not self._ranks:
-            self._ranks = [spawn(job, LearnerActor, job.config.learner, size, **self._placement) for _ in range(size)]
+            self._ranks = [
+                spawn(job, LearnerActor, job.config.learner, size, **self._learner_placement) for _ in range(size)
+            ]
         try:
             self._await_nodes()
             if new and size > 1:
@@ -193,6 +197,11 @@ class RayBackend:
         except StateLost:
             self._kill_ranks()
             raise
+
+    def _await_workers(self) -> None:
+        while self.workers < self._pool.least:
+            self._stop.raise_if_requested()
+            self._pool.wait()
 
     def _await_nodes(self) -> None:
         self._pool.may_spawn = False
@@ -252,6 +261,14 @@ class RayBackend:
             with suppress(T2spoError):  # the next write reports a run folder that stays out of reach
                 return self._job.run.workers_asked_for()
         return None
+
+    def _ranks_together(self) -> dict[str, Any]:
+        """Scheduling options that put the learner's ranks on as few nodes as have room, since they exchange weights."""
+        learner = self._config.learner
+        if learner.ranks == 1 or not learner.demand:
+            return {}
+        together = placement_group([learner.demand] * learner.ranks, strategy="PACK")
+        return {"scheduling_strategy": PlacementGroupSchedulingStrategy(together)}
 
     def _one_gpu(self) -> dict[str, Any]:
         """Scheduling options that put all actors on one GPU. Left to itself, Ray may use several."""

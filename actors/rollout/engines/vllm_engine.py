@@ -25,6 +25,22 @@ from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Reply
 
 
+def gpu_arguments(config: Config) -> dict[str, object]:
+    """vLLM's arguments that are only for a GPU."""
+    rollout, vllm = config.rollout, config.rollout.vllm
+    batch = max(vllm.max_num_batched_tokens, rollout.concurrency)
+    largest = min(vllm.max_cudagraph_capture_size, batch)
+    # vLLM's own sizes go up in steps of 16, which would be over a hundred graphs. A step is padded to the next size.
+    sizes = [1, 2, 4, *range(8, 128, 8), *range(128, 512, 32), *range(512, largest, 128)]
+    graphs = {"cudagraph_capture_sizes": [*(size for size in sizes if size < largest), largest]}
+    return ({} if vllm.enforce_eager else graphs) | {
+        "enforce_eager": vllm.enforce_eager,
+        "gpu_memory_utilization": rollout.gpu_memory_share,
+        "max_num_batched_tokens": batch,
+        "enable_sleep_mode": config.run.shared_gpu,
+    }
+
+
 class VllmEngine:
     """An `UpdatableEngine` and a `WeightReceiver` on vLLM."""
 
@@ -52,8 +68,7 @@ class VllmEngine:
             # request's generator with a call that only CUDA's has.
             hardware: dict[str, object] = {"enforce_eager": True, "enable_chunked_prefill": False}
         else:
-            hardware = rollout.vllm.model_dump(include={"enforce_eager", "gpu_memory_utilization"})
-            hardware["enable_sleep_mode"] = config.run.shared_gpu
+            hardware = gpu_arguments(config)
         gpus = max(1, int(rollout.gpus))
         backend = vllm_files.BACKEND if config.transfer == "objects" else config.transfer
         arguments = AsyncEngineArgs(

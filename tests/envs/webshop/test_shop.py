@@ -180,6 +180,15 @@ def test_the_state_knows_the_options_that_a_purchase_would_have(env_spec, style,
         assert sorted(deeds) == sorted(f"{name}: {value}" for name, value in bought.items())
 
 
+def test_the_shared_prompt_has_the_page_and_its_commands_before_the_history(env_spec):
+    actions = iter(["search[Shirt]", "click[nothing]"])
+    *_, (past, now) = visit(env_spec, "0", lambda *_: next(actions), steps=2)
+    prompter = type(env_spec.prompter(think=True))("shared", 2, think=True)
+    page, history = prompter.prompt(past, now).split("Your latest steps")
+    assert prompter.scene(now.text) in page and all(action in page for action in prompter.shown_actions(now))
+    assert "Observation: (the same page as after this action)\nAction: click[nothing]" in history
+
+
 def test_the_full_prompt(env_spec):
     actions = iter(["search[Shirt]", "click[nothing]", "click[next >]"])
     *_, (past, now) = visit(env_spec, "0", lambda *_: next(actions), steps=3)
