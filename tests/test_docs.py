@@ -1,9 +1,15 @@
 import re
+import shlex
+import shutil
 
 import pytest
+from typer.testing import CliRunner
 
+from t2spo_ray.cli.commands import app
+from t2spo_ray.config.loading import load_config
 from tests.chats import play
 from tests.commands import ROOT
+from tests.helpers import SMALL
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -35,3 +41,55 @@ def test_the_manuals_agent_is_ten_lines_and_plays(tmp_path):
     episodes, _ = play(tmp_path / "agent.py", ["11", "12"], "rollout.concurrency=1", count=2)
     assert [episode.success for episode in episodes] == [True, False]
     assert len([line for line in shown.splitlines() if line]) <= 10
+
+
+def commands(*pages):
+    text = "".join(page.read_text() for page in pages)
+    return [shlex.split(line, comments=True) for line in re.findall(r"^    t2spo (?!.*\[)(.*)", text, re.M)]
+
+
+NEEDS_MORE = {"data", "dashboard", "scale", "webshop", "webshop-laptop", "laptop", "agent", "chat"}
+"""Commands and recipes that need a download, an account or a running job."""
+SHRUNK = [*SMALL[:-2], "run.ray=false", "run.rounds=2", "wandb.mode=disabled", "estimator.name=knn", "rollout.tasks=6"]
+
+
+@pytest.mark.parametrize("arguments", [each for each in commands(*PAGES) if each[0] == "train"], ids=" ".join)
+def test_every_training_command_is_a_valid_config(arguments):
+    assert load_config(arguments[1], arguments[2:]).run.rounds
+
+
+def test_every_command_that_needs_no_download_runs(tmp_path, monkeypatch):
+    """Each is made smaller by arguments after its own. The first run's page goes first, since others read that run."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    (tmp_path / "my_rule.py").write_text((ROOT / "examples/step_cost.py").read_text().replace("StepCost", "MyRule"))
+    brief = ["warmstart.steps=2", "run.rounds=1"]
+    smaller = {
+        "rules": ["--seeds=1", "--jobs=1", "run.rounds=2", "eval.every=2", "env.generator.eval_games=4"],
+        "estimator": ["--sizes=4", "--seeds=1", "estimator.features=words"],
+        "sweep": [*SHRUNK, *brief, "run.seed=0"],
+        "doctor": SHRUNK,
+        "warmstart": [*SHRUNK, *brief],
+    }
+    first = commands(ROOT / "docs/running.md")
+    second = ["train", "quickstart", "run.dir=runs/second", "algorithm.name=grpo", "run.warmstart_from=runs/first"]
+    listed = [*first, second, *(each for each in commands(*PAGES) if each not in first)]
+    for number, arguments in enumerate(dict.fromkeys(tuple(each) for each in listed if not NEEDS_MORE & {*each})):
+        more = smaller.get(arguments[arguments[0] == "study"], [])
+        if arguments[0] == "train":
+            has_folder = any(each.startswith("run.dir=") for each in arguments)
+            more = SHRUNK if has_folder else [*SHRUNK, *brief, f"run.dir=runs/{number}"]
+            more = [*more, *(each for each in arguments if each.startswith("warmstart."))]
+        result = CliRunner().invoke(app, [*arguments, *more], input="#1\n", catch_exceptions=False)
+        assert result.exit_code == 0, (arguments, result.output)
+    assert number > 14 and (tmp_path / "my-agent/model.safetensors").exists()
+
+
+def test_the_manuals_environments_play():
+    (shown,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/alfworld.md").read_text(), re.S)
+    exec(shown, names := {})
+    assert names["observation"].text.startswith("You arrive")
+    guess, _ = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-environment.md").read_text(), re.S)
+    exec(guess, names)
+    (env := names["Guess"]()).reset("2")
+    assert [env.step(each).success for each in "12"] == [False, True]

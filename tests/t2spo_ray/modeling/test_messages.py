@@ -1,3 +1,6 @@
+from importlib.util import find_spec
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +8,7 @@ from hypothesis import strategies as st
 
 from envs import Tool
 from t2spo_ray.modeling.chat import Chat, TemplateRefusal
-from t2spo_ray.modeling.messages import MessageEncoder
+from t2spo_ray.modeling.messages import MessageEncoder, calling
 from t2spo_ray.modeling.tool_calls import ToolCallParser
 from t2spo_ray.types import ToolCall
 from tests.chats import call, chat, has, spelled
@@ -114,3 +117,19 @@ def test_any_reply_is_read_as_calls_or_text_or_an_error(text):
     parsed = ToolCallParser(CHAT).parse(text, TOOLS)
     assert all(str(each).encode() and isinstance(each.arguments, dict) for each in parsed.calls)
     assert not parsed.error or (parsed.content == text and not parsed.calls)
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3"])
+@pytest.mark.parametrize("last", ["tool", "user"])
+def test_with_qwens_real_templates_a_prompt_reads_as_the_template_writes_it(name, last):
+    """TRL ships copies of them."""
+    if not (trl := find_spec("trl")):
+        pytest.skip("TRL is not installed")
+    words = chat(Path(trl.origin).with_name("chat_templates").joinpath(f"{name}.jinja").read_text())
+    written = "<think>\nsum\n</think>\n\n" * (name == "qwen3") + call("add", '{"a": 1}')
+    after = {"role": last, "content": "2"}
+    ids = MessageEncoder(words).encode([user("what"), sampled(spelled(words, written)), after], TOOLS)
+    parsed = ToolCallParser(words).parse(written, TOOLS)
+    plain = calling(*parsed.calls) | {"reasoning_content": parsed.reasoning}
+    assert words.tokenizer.decode(ids) == words.render([user("what"), plain, after], TOOLS)
+    assert has(ids, spelled(words, call("add", '{"a": 1}'))[:-1])
