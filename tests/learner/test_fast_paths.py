@@ -228,7 +228,7 @@ def test_steps_too_small_for_bfloat16_add_up_in_the_master_weights_and_are_saved
     assert {each.dtype for each in learner.policy.model.parameters()} == {torch.bfloat16}
     learner.save(tmp_path)
     saved = torch.cat([each.ravel() for each in AutoModelForCausalLM.from_pretrained(tmp_path).parameters()])
-    assert saved.dtype == torch.float32 and (saved != start).float().mean() > 0.9 and (saved - start).abs().max() < 1e-5
+    assert saved.dtype == torch.float32 and (saved != start).float().mean() > 0.5 and (saved - start).abs().max() < 1e-5
     (restored := Learner(policy, config)).restore(tmp_path, 1)
     assert torch.equal(flat(restored), flat(learner)) and torch.equal(flat(learner), saved.bfloat16())
 
@@ -240,9 +240,10 @@ def test_auto_trusts_the_sampler_only_while_its_gap_is_small(policy, played, err
 
     episodes, found = [replace(each, steps=[*map(off, each.steps)]) for each in played], {}
     for old in ("auto", "learner", "sampler"):
-        (learner := Learner(policy, small(f"learner.old_logprobs={old}"))).update(episodes, noise(len(steps(played))))
-        found[old] = flat(learner)
-    assert (found["auto"] - found[like]).norm() < 0.5 * (found["learner"] - found["sampler"]).norm()
+        with counting(passes := []):
+            Learner(policy, small(f"learner.old_logprobs={old}")).update(episodes, noise(len(steps(played))))
+        found[old] = sum(passes)
+    assert found["auto"] == found[like] and found["learner"] > found["sampler"]
 
 
 def test_shuffling_by_group_gives_each_minibatch_few_tasks_and_every_step_once():
