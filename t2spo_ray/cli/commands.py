@@ -138,12 +138,17 @@ def doctor(arguments: Arguments = None) -> None:
 
 @app.command()
 def report(
-    runs: Runs, out: Annotated[Path | None, typer.Option(help="Default: report.html in the first run folder.")] = None
+    runs: Runs,
+    out: Annotated[Path | None, typer.Option(help="Default: report.html in the first run folder.")] = None,
+    rounds: Annotated[
+        list[int] | None,
+        typer.Option("--round", min=1, help="Show all of this round's episodes, in place of a sample. Repeatable."),
+    ] = None,
 ) -> None:
     """Write a page of learning curves and episodes with their credit, which needs no network."""
     from t2spo_ray.monitoring.report import write_report
 
-    typer.echo(write_report(runs, out))
+    typer.echo(write_report(runs, out, rounds or ()))
 
 
 @app.command()

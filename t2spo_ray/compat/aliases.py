@@ -94,6 +94,10 @@ NAMES = {
     "t2spo_ray.estimator.regressor": {"Regressor": "TabPFN"},
     "t2spo_ray.estimator.simple": {"Conditionable": "Regressor"},
     "t2spo_ray.own_episodes": _in("t2spo_ray.method.trajectory", "DEEDS"),
+    "t2spo_ray.report.data": {
+        **_in("t2spo_ray.monitoring.report.sampling", "STEP_OVERHEAD"),
+        **_in("t2spo_ray.monitoring.report.stored", "COLUMNS", "TEXTS"),
+    },
     "t2spo_ray.resume": {"flat": "flatten"},
     "actors.cluster": {"needs": "actors.workers:required_actors"},
     "actors.dispatch": {"Dispatch": "Dispatcher", "SUSPICION": "DEATHS_BEFORE_ISOLATION", "Share": "Chunk"},

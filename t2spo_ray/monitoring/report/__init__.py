@@ -1,4 +1,4 @@
-"""`t2spo report`: one HTML file with learning curves, and episodes with their credit."""
+"""`t2spo report`: one HTML file with learning curves, and episodes with the reasons for their credit."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader
 
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.monitoring.report.arms import arm_names
 from t2spo_ray.monitoring.report.data import describe
+from t2spo_ray.monitoring.report.encoding import to_json
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import NOTES
 
@@ -15,20 +17,28 @@ TEXT_BUDGET = 12_000_000
 """Characters of episodes in a page, over all its runs. A browser reads that much in a fraction of a second."""
 
 
-def write_report(locations: Sequence[str], out: Path | None = None) -> str:
-    """Write the report of these runs, and return its path or URL."""
-    runs = [RunFolder(location) for location in locations]
-    names = [run.name for run in runs]
+def write_report(locations: Sequence[str], out: Path | None = None, rounds: Sequence[int] = ()) -> str:
+    """Write the report of these runs, and return its path or URL.
+
+    It has a sample of the training episodes, or with `rounds` all the episodes of those rounds, whatever their size.
+    """
+    runs = [*{str(run): run for run in map(RunFolder, locations)}.values()]
+    names, arms = [run.name for run in runs], arm_names(runs)
+    if rounds and (missing := {*rounds}.difference(*(run.played("train") for run in runs))):
+        raise ConfigError(f"--round: there are no training episodes of round {min(missing)} in {', '.join(names)}")
     described = [
-        describe(run, run.name if names.count(run.name) == 1 else str(run), TEXT_BUDGET // len(runs)) for run in runs
+        describe(run, run.name if names.count(run.name) == 1 else str(run), TEXT_BUDGET // len(runs), rounds)
+        | {"arm": arm}
+        for run, arm in zip(runs, arms, strict=True)
     ]
-    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
-    page = templates.get_template("page.html").render(title=", ".join(names), data={"runs": described, "notes": NOTES})
+    templates = Environment(loader=FileSystemLoader(Path(__file__).parent / "page"), autoescape=True)
+    data = to_json({"runs": described, "notes": NOTES})
+    page = templates.get_template("page.html").render(title=", ".join(names), data=data).encode(errors="replace")
     if out is None:
-        runs[0].store.write(REPORT, page.encode())
+        runs[0].store.write(REPORT, page)
         return f"{runs[0]}/{REPORT}"
     try:
-        out.expanduser().write_bytes(page.encode())
+        out.expanduser().write_bytes(page)
     except OSError as error:
         raise ConfigError(f"--out: cannot write {out}: {error.strerror}") from error
     return str(out)

@@ -1,89 +1,76 @@
 """What the page shows of a run."""
 
-import math
+import shlex
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from t2spo_ray.runs.episode_file import read_steps
+from t2spo_ray.monitoring.report.advantages import rule_of
+from t2spo_ray.monitoring.report.encoding import Json, rounded
+from t2spo_ray.monitoring.report.sampling import sampled_rounds, whole_rounds
+from t2spo_ray.monitoring.report.stored import StoredRound, StoredRun
 from t2spo_ray.runs.folder import RunFolder
 
-TEXTS = ["observation", "reply", "action"]
-COLUMNS = [
-    "task",
-    "task_type",
-    "group",
-    "member",
-    "ending",
-    "score",
-    "next_observation",
-    *TEXTS,
-    "distance",
-    "credit",
-    "note",
+METRICS = [
+    *("eval/success", "eval/score", "train/success", "train/score", "train/episode_steps"),
+    *("train/malformed", "train/inadmissible", "credit/mean_abs", "credit/share"),
+    *("policy/outcome_mean_abs", "policy/entropy", "policy/explained_variance"),
+    *("estimator/error", "estimator/error_step_only", "estimator/skill", "estimator/skill_labels", "estimator/gate"),
+    *("estimator/trust", "estimator/correlation", "estimator/correlation_groups", "estimator/history_rows"),
 ]
-STEP_OVERHEAD = 40
-
-Json = dict[str, Any]
+"""The metrics that the page draws, or quotes as the cause of a step's credit."""
 
 
-def describe(run: RunFolder, name: str, budget: int) -> Json:
-    """A run's data for the page, with about `budget` characters of episodes."""
-    config, played = run.required_config(), run.played("train")
-    rounds, each = _sample(run, played, tasks := config.rollout.tasks, budget)
-    groups, predictions = [], defaultdict(list)
-    for round in rounds:
-        steps = read_steps(*run.episode_file("train", round), COLUMNS)
-        shown = steps.filter(pc.less(steps["group"], each)).to_pylist()
-        groups += [_group(round, [*rows]) for _, rows in groupby(shown, key=lambda row: row["group"])]
-        won = steps.filter(pc.equal(steps["ending"], "success")).select(["group", "member", "distance"]).to_pylist()
-        for _, rows in groupby(won, key=lambda row: (row["group"], row["member"])):
-            for left, row in enumerate(reversed([*rows]), 1):
-                if not math.isnan(row["distance"]):
-                    predictions[left].append(row["distance"])
-    which = "every round" if rounds == played else f"{len(rounds)} evenly spaced rounds out of {len(played)}"
+def describe(run: RunFolder, name: str, budget: int, rounds: Sequence[int] = ()) -> Json:
+    """A run's data for the page, with about `budget` characters of episodes, or else with all those of `rounds`."""
+    stored = StoredRun(run)
+    shown, predictions = [], defaultdict(list)
+    for round, groups in whole_rounds(stored, rounds) if rounds else sampled_rounds(stored, budget):
+        shown.append({"number": round.number, "tasks": round.tasks(), "groups": groups} | _settings(round))
+        for left, distance in _distances_in_successes(round):
+            predictions[left].append(distance)
+    config, lines = stored.config, stored.metrics.values()
     return {
         "name": name,
-        "about": f"{config.algorithm.name} on {config.env.name}, seed {config.run.seed}",
+        "command": shlex.join(["t2spo", "report", str(run)]),
+        "env": config.env.name,
+        "seed": config.run.seed,
         "planned": config.run.rounds,
-        "metrics": run.metrics(),
+        "played": stored.played,
+        "logged": [*stored.metrics],
+        "metrics": {
+            key: rounded(line.get(key, np.nan) for line in lines)
+            for key in METRICS
+            if any(key in line for line in lines)
+        },
         "distances": [
-            [left, *np.quantile(found, [0.1, 0.5, 0.9]).tolist()] for left, found in sorted(predictions.items())
+            [left, *rounded(np.quantile(predictions[left], [0.1, 0.5, 0.9]))] for left in sorted(predictions)
         ],
-        "groups": groups,
-        "sampling": f"{'all' if each == tasks else f'the first {each} of'} {tasks} training groups, from {which}",
+        "rounds": sorted(shown, key=lambda round: -round["number"]),
     }
 
 
-def _sample(run: RunFolder, played: list[int], tasks: int, budget: int) -> tuple[list[int], int]:
-    """The rounds to show, and how many groups of each. Tasks come in a random order, so the first are a fair sample."""
-    probes = played[:: max(1, len(played) // 3)] + played[-1:]
-    size = max((_size(read_steps(*run.episode_file("train", round), TEXTS)) for round in probes), default=1)
-    if (groups := max(1, budget * tasks // size)) >= len(played):
-        return played, min(tasks, groups // max(1, len(played)))
-    return sorted({played[round(at)] for at in np.linspace(len(played) - 1, 0, groups)}), 1
+def _settings(round: StoredRound) -> Json:
+    """The settings that the page quotes. They are given by round, since a resume may change them."""
+    config = round.config
+    return {
+        "algorithm": config.algorithm.name,
+        "rule": rule_of(config.algorithm),
+        "credit": config.credit.model_dump(),
+        "minSupport": config.estimator.min_support,
+        "seeded": bool(config.estimator.seed_episodes),
+        "penalty": config.algorithm.malformed_penalty,
+        "feedback": config.algorithm.feedback,
+    }
 
 
-def _size(steps: pa.Table) -> int:
-    return sum(pc.sum(pc.binary_length(steps[name])).as_py() for name in TEXTS) + STEP_OVERHEAD * len(steps)
-
-
-def _group(number: int, rows: list[Json]) -> Json:
-    episodes = []
-    for _, found in groupby(rows, key=lambda row: row["member"]):
-        *_, last = steps = [*found]
-        shown = [
-            [*(row[key] for key in TEXTS), _short(row["distance"]), _short(row["credit"]), row["note"]] for row in steps
-        ]
-        episodes.append(
-            {"ending": last["ending"], "score": last["score"], "end": last["next_observation"], "steps": shown}
-        )
-    return {"round": number, "task": rows[0]["task"], "type": rows[0]["task_type"], "episodes": episodes}
-
-
-def _short(number: float) -> float | None:
-    return None if math.isnan(number) else float(f"{number:.3g}")
+def _distances_in_successes(round: StoredRound) -> list[tuple[int, float]]:
+    """For each step of the round's successes that has a prediction: the steps really left, and the prediction."""
+    won = round.steps.select(["group", "member", "distance"]).filter(pc.equal(round.steps["ending"], "success"))
+    found = []
+    for _, rows in groupby(won.to_pylist(), key=lambda row: (row["group"], row["member"])):
+        found += enumerate(reversed([row["distance"] for row in rows]), 1)
+    return [(left, distance) for left, distance in found if np.isfinite(distance)]

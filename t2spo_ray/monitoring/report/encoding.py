@@ -1,0 +1,26 @@
+"""Numbers and texts in the form that the page's data has them."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def to_json(data: Json) -> str:
+    """Compact JSON with no `<` in it, so that no text can end the script element that holds it."""
+    return json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def rounded(numbers: Iterable[float]) -> list[float | None]:
+    """The numbers to four significant digits, with None for those that are not finite."""
+    return [float(f"{number:.4g}") if math.isfinite(number) else None for number in numbers]
+
+
+def shortened(text: str, limit: int | None) -> str:
+    """The text, or past `limit` characters its start and its end, with a count of what was left out between."""
+    if limit is None or len(text) <= limit:
+        return text
+    kept = limit // 2
+    return f"{text[:kept]}\n[… {len(text) - 2 * kept:,} characters left out of this report …]\n{text[-kept:]}"

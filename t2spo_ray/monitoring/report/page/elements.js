@@ -1,0 +1,48 @@
+// Building elements, and writing numbers. Text from runs reaches the page only as text nodes, through `make`.
+
+const SVG_TAGS = ["svg", "g", "defs", "marker", "path", "line", "polyline", "polygon", "circle", "rect", "text"];
+const byId = (id) => document.getElementById(id);
+
+/** A new element. An attribute that is a function is a listener. Children that are false or absent are left out. */
+function make(tag, attributes, ...children) {
+  const svg = SVG_TAGS.includes(tag);
+  const node = svg ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else node.setAttribute(name, value);
+  }
+  return fill(node, ...children);
+}
+
+/** The node, with these children in place of its own. Lists of children are flattened. */
+function fill(node, ...children) {
+  node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  return node;
+}
+
+/** Show the tooltip beside a point of the window. */
+function showTip({ clientX, clientY }, ...children) {
+  const tip = fill(byId("tip"), ...children);
+  tip.hidden = false;
+  tip.style.left = "0"; // near the right edge it would be measured too narrow
+  const fitsRight = clientX + 16 + tip.offsetWidth < innerWidth;
+  tip.style.left = `${Math.max(0, fitsRight ? clientX + 16 : clientX - 16 - tip.offsetWidth)}px`;
+  tip.style.top = `${Math.max(0, Math.min(clientY + 12, innerHeight - tip.offsetHeight - 4))}px`;
+}
+
+function hideTip() {
+  byId("tip").hidden = true;
+}
+
+/** A table row of a label and some values. */
+const row = (label, ...values) => make("tr", {}, make("th", {}, label), values.map((value) => make("td", {}, value)));
+
+const known = (value) => value !== null && value !== undefined;
+const number = (value, digits = 3) => (known(value) ? `${+value.toPrecision(digits)}`.replace(/^-/, "−") : "?");
+const signed = (value) => (value > 0 ? "+" : "") + number(value);
+const percent = (share) => `${number(100 * share)}%`;
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const highest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
+const lowest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
+const mean = (values) => values.reduce((a, b) => a + b, 0) / values.length;
+const distinct = (values) => [...new Set(values)];

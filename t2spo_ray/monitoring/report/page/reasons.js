@@ -1,0 +1,209 @@
+// Why a step got the advantage that it did, in words and with the numbers that training used.
+
+const UNKNOWN_ADVANTAGES = {
+  recomputed: "This round's file has no advantages, so these are recomputed from its outcomes and its credit.",
+  not_stored: "This round's file has no advantages, and they cannot be recomputed.",
+  pending: "This round's update was not done when the report was written, so it has no advantages yet.",
+  mismatch: "The run's settings do not give the stored advantages again, so they are not split into parts.",
+};
+
+const hasEstimator = ({ run, round }) =>
+  round.rule === "own" ? "estimator/history_rows" in run.metrics : round.algorithm.startsWith("t2spo");
+const roundMetric = ({ run, round }, key) => metric(run, key, round.number);
+
+/** The rows of history that a group was scored with, if that is known. */
+function historyRows({ run, round }) {
+  return round.number === 1 && !round.seeded ? 0 : metric(run, "estimator/history_rows", round.number - 1);
+}
+
+/** The key to the colours of a group's steps. */
+function colourKey(group) {
+  const { rule, algorithm, credit } = group.round;
+  const key = (above, below) => [
+    make("span", { class: "key gain" }, "Blue"),
+    ` ${above}; `,
+    make("span", { class: "key loss" }, "orange"),
+    ` ${below}.`,
+  ];
+  const column = colouredBy(group);
+  if (column === "advantage") {
+    const why = {
+      outcome: ` ${algorithm} has no estimator and no step credit: an advantage is its episode's outcome against the group's.`,
+      critic: " An advantage is GAE over the critic's values, standardized over the batch, so it has no separate parts.",
+    };
+    return [key("steps have an advantage above 0", "below 0"), why[rule]];
+  }
+  if (column === "credit" && !group.steps.credit.some(Boolean)) return "No step of this group has credit.";
+  if (column === "credit" || rule === "distance") {
+    if (credit.gamma === 1) return key("where the predicted distance to success fell", "where it rose");
+    const above = `where the predicted distance is above ${credit.gamma} (credit.gamma) times the next one`;
+    return [key(above, "where it is below"), " So a step can be blue though the distance rose."];
+  }
+  if (group.values?.terms.length === 1) {
+    return key("where the action's value Q is above its state's value V", "where it is below");
+  }
+  return key("steps have a step part above 0", "below 0");
+}
+
+/** What the page cannot show of a group's numbers, and why. */
+function caveats(group) {
+  const unsolved = group.round.rule === "graph" && !group.values && group.advantages === "stored";
+  const why = group.run.logged.includes(group.round.number)
+    ? "the run's settings do not give the stored credit again"
+    : "the round's metrics are not logged yet";
+  return [UNKNOWN_ADVANTAGES[group.advantages], unsolved && `The states' values cannot be recovered: ${why}.`];
+}
+
+/** A step's cause of credit in one line, or nothing where all steps of the run have the same. */
+function briefReason(step) {
+  const { group } = step;
+  if (group.round.rule === "graph") return group.values ? briefGraphReason(step) : "";
+  if (step.note === "tied") return "no credit: the algorithm gave 0";
+  return hasEstimator(group) ? briefDistanceReason(step) : "";
+}
+
+/** A step's whole explanation, as a list of sentences. */
+function fullReason(step) {
+  const { group } = step;
+  const { rule, algorithm } = group.round;
+  // Since format 2, a user's algorithm may store a credit of its own in place of T2SPO's.
+  const byFormula = rule !== "own" || group.advantages === "not_stored";
+  return [
+    known(step.outcomePart) && outcomeReason(step),
+    rule === "graph" && group.values && graphReasons(step),
+    rule === "gigpo" && known(step.stepPart) && gigpoReason(step),
+    rule === "own" && known(step.stepPart) && `Step part ${signed(step.stepPart)}: what ${algorithm} added to GRPO's.`,
+    rule === "critic" && "The advantage is GAE over the critic's values, which are not stored.",
+    byFormula && step.credit !== 0 && known(step.distance) && distanceReason(step),
+    rule !== "graph" && !hasEstimator(group) && `No credit from an estimator: ${algorithm} runs without one.`,
+    caveats(group),
+  ]
+    .flat()
+    .filter(Boolean);
+}
+
+function outcomeReason({ group, episode, outcomePart, malformed }) {
+  const { feedback, penalty } = group.round;
+  const scores = group.episodes.map((each) => each.score);
+  const compared =
+    feedback === "score"
+      ? `this episode scored ${number(episode.score)}, and the group's mean was ${number(mean(scores))}`
+      : `this episode ${succeeded(episode) ? "succeeded" : "did not succeed"}, and ${successes(group)} of the group's ${scores.length} did`;
+  const penalized = malformed && penalty ? ` The reply was malformed, which took ${penalty} from this step's reward.` : "";
+  return `Outcome part ${signed(outcomePart)}: ${compared}.${penalized}`;
+}
+
+function gigpoReason(step) {
+  const alike = stepsOf(step.group).filter((other) => other.observation === step.observation).length;
+  const compared =
+    alike > 1
+      ? `GiGPO compares this step's discounted return among the group's ${alike} steps that had this observation`
+      : "GiGPO adds nothing, since no other step of the group had this observation";
+  return `Step part ${signed(step.stepPart)}: ${compared}${step.credit ? ", and the credit is added" : ""}.`;
+}
+
+// T2SPO's credit
+
+/** The predicted distance after a step. That of the state after a cut-off is not stored. */
+function nextDistance({ episode, index }) {
+  return index + 1 < episode.length ? episode.steps[index + 1].distance : succeeded(episode) ? 0 : null;
+}
+
+function briefDistanceReason(step) {
+  const { group, note } = step;
+  const { credit, minSupport } = group.round;
+  const change = `distance ${number(step.distance)} → ${number(nextDistance(step))} steps`;
+  if (step.credit && !known(step.distance)) return `credit ${signed(step.credit)}`;
+  if (step.credit) {
+    const size = step.credit === step.stepPart ? "" : `credit ${signed(step.credit)}: `;
+    return size + change + (note === "clipped" ? `, clipped at ${credit.clip}` : "");
+  }
+  const rows = historyRows(group);
+  if (note === "no_prediction" && !group.steps.distance && !(rows >= minSupport)) {
+    const had = known(rows) ? `${rows} of` : "under";
+    return `no credit: too little history, with ${had} the ${minSupport} rows of estimator.min_support`;
+  }
+  if (note === "gated") return `no credit: ${gateCause(group)}`;
+  if (note === "no_drop") return `no credit: ${change}, a drop within credit.noise_floor=${credit.noise_floor} of 0`;
+  return `no credit: ${notes[note] ?? "it was 0"}`;
+}
+
+function gateCause(group) {
+  const { weight, gate, gate_by: gateBy } = group.round.credit;
+  if (!weight) return "credit.weight is 0";
+  if (!gate) return "credit.gate is 0";
+  if (gateBy === "spread") return "the gate is 0, as the prediction's 80% interval is as wide as that of all labels";
+  const skill = roundMetric(group, "estimator/skill");
+  if (!known(skill)) return "the gate is 0 until the estimator's skill is measured on a success";
+  const labels = counted(roundMetric(group, "estimator/skill_labels"), "label");
+  return `the gate is 0, as the estimator's skill over the step index is ${number(skill)} on ${labels}`;
+}
+
+function distanceReason(step) {
+  const { weight, gamma, clip, gate_by: gateBy } = step.group.round.credit;
+  const next = nextDistance(step);
+  const drop = known(next)
+    ? `${number(step.distance, 4)} − ${gamma} × ${number(next, 4)} = ${signed(step.distance - gamma * next)} steps`
+    : "to the state after the cut-off, whose prediction is not stored";
+  const gate = number(roundMetric(step.group, "estimator/gate"));
+  return (
+    `Credit ${signed(step.credit)}: the drop in predicted distance is ${drop}. Its asinh is divided by the batch's ` +
+    `rms, clipped at ${clip}, and multiplied by the weight ${weight} and by the gate, ` +
+    `${gateBy === "spread" ? `whose mean was ${gate}` : gate}.` +
+    (step.group.round.rule === "critic" ? " It joins the reward before GAE." : "")
+  );
+}
+
+// Graph credit
+
+/** Why a `t2spo-graph` group's credit owes nothing to the prior, if so. */
+function priorCause(group) {
+  if (!hasEstimator(group) || group.values.terms[0].hasPrior) return "";
+  if (!group.values.prior) {
+    const rows = historyRows(group);
+    const had = known(rows) ? `, and has ${counted(rows, "distinct row")}` : "";
+    return `no prior, from too little history: it needs ${group.round.minSupport} states, not all of one value${had}`;
+  }
+  const correlation = roundMetric(group, "estimator/correlation");
+  const groups = counted(roundMetric(group, "estimator/correlation_groups"), "group");
+  const test = known(correlation) ? `a correlation of ${number(correlation)} over ${groups} may be chance` : "no group has tested it";
+  return `the trust in the prior is 0, as ${test}`;
+}
+
+function briefGraphReason(step) {
+  const { group, source, place } = step;
+  const { terms, prior, weight } = group.values;
+  const values = (term) => `Q ${number(term.actionValues[place])} against V ${number(term.values[source])}`;
+  if (step.credit) {
+    const named = (term) => values(term) + (term.hasPrior ? `, prior ${number(prior[source])}` : "");
+    return terms.map(named).join("; without the prior, ");
+  }
+  const peers = stepsFrom(group, source);
+  let cause = values(terms[0]);
+  if (!weight) cause = "algorithm.options.weight is 0";
+  else if (terms.every((term) => term.values.every((value) => value === 0))) cause = "the group earned no reward";
+  else if (!terms[0].hasPrior && peers.length === 1) cause = "no other step left this state";
+  else if (!terms[0].hasPrior && peers.every((peer) => peer.action === step.action)) {
+    cause = `all ${peers.length} steps from this state took this action`;
+  }
+  return `no credit: ${[cause, priorCause(group)].filter(Boolean).join("; ")}`;
+}
+
+function graphReasons({ group, place, source, credit }) {
+  const { terms, weight, floor } = group.values;
+  const divisor = (term) => (known(term.rms[place]) ? Math.max(term.rms[place], floor) : null);
+  const quotient = (term) => `${number(term.gains[place])} / ${number(divisor(term))}`;
+  const sum = terms.map((term) => (terms.length > 1 ? `${number(term.share)} × ` : "") + quotient(term)).join(" + ");
+  const sentences = terms.map(
+    (term) =>
+      `${term.hasPrior ? `With the prior, whose trust is ${number(term.share)}` : "Without a prior"}, at a discount of ` +
+      `${term.gamma}: Q − V = ${number(term.actionValues[place], 4)} − ${number(term.values[source], 4)}. That is ` +
+      `divided by its rms in this state, ${number(term.rms[place])}, or by the floor, ${floor}, if that is larger.`,
+  );
+  const cause = priorCause(group);
+  return [
+    `Step part ${signed(credit)} = weight ${weight} × (${sum}).`,
+    ...sentences,
+    cause && `${cause[0].toUpperCase()}${cause.slice(1)}.`,
+  ];
+}

@@ -1,0 +1,61 @@
+// The page's data: runs, their arms, and their groups. `data.py` and `groups.py` write it.
+
+const { runs, notes } = JSON.parse(byId("data").textContent);
+const ENDINGS = { success: "success", failure: "failure", truncated: "cut off" };
+const HUES = [255, 50, 160, 335, 95, 205, 295, 22];
+
+/** The colour of an arm. Past the chosen hues, steps of the golden angle never give a colour twice. */
+function armColour(index) {
+  const [hue, darker] = index < HUES.length ? [HUES[index], 0] : [(137.508 * index) % 360, 0.13];
+  return `light-dark(oklch(${0.57 - darker} 0.16 ${hue}), oklch(${0.76 - darker} 0.14 ${hue}))`;
+}
+
+const arms = [...Map.groupBy(runs, (run) => run.arm)].map(([name, members], index) => ({
+  name,
+  runs: members,
+  colour: armColour(index),
+}));
+
+for (const run of runs) {
+  run.groups = run.rounds.flatMap((round) =>
+    round.groups.map((group, at) =>
+      Object.assign(group, { run, round, task: round.tasks[at], id: `${round.number}.${group.number}` }),
+    ),
+  );
+}
+
+/** A run's metric in a round, or undefined. */
+const metric = (run, key, round) => run.metrics[key]?.[run.logged.indexOf(round)] ?? undefined;
+
+const succeeded = (episode) => episode.ending === "success";
+const successes = (group) => group.episodes.filter(succeeded).length;
+
+/** A group's steps as objects, which its episodes get too. They are built when the group is first opened. */
+function stepsOf(group) {
+  if (group.allSteps) return group.allSteps;
+  const columns = Object.entries(group.steps);
+  let start = 0;
+  for (const episode of group.episodes) {
+    episode.steps = Array.from({ length: episode.length }, (_, index) => {
+      const step = Object.fromEntries(columns.map(([name, column]) => [name, column[start + index]]));
+      for (const name of ["observation", "reply", "action", "note"]) step[name] = group.texts[step[name]];
+      const calls = (step.calls ?? []).map((place) => group.texts[place]);
+      return { ...step, calls, group, episode, index, place: start + index, id: `${episode.member}.${index}` };
+    });
+    start += episode.length;
+  }
+  group.allSteps = group.episodes.flatMap((episode) => episode.steps);
+  group.stepsByState = Map.groupBy(group.allSteps, (step) => step.source);
+  return group.allSteps;
+}
+
+/** The steps of a group that left a state. */
+const stepsFrom = (group, state) => group.stepsByState.get(state) ?? [];
+
+/** The column whose sign gives a group's steps their colour: the one that says most about a single step. */
+function colouredBy({ steps, round }) {
+  if (steps.stepPart && round.rule !== "outcome") return "stepPart";
+  return steps.advantage ? "advantage" : "credit";
+}
+
+const signClass = (value) => (value > 0 ? "gain" : value < 0 ? "loss" : "level");

@@ -1,0 +1,29 @@
+"""Which episodes are conversations, and the tool calls in their replies."""
+
+import re
+
+from t2spo_ray.config import EnvConfig, names_a_file
+from t2spo_ray.types import Episode, Step
+
+CALL = re.compile(r"""[^\s(]++\((?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^'"()])*+\)""")
+"""A `ToolCall` in words: a name, and arguments whose only parentheses are in their strings."""
+
+
+def is_conversation(episodes: list[Episode], config: EnvConfig) -> bool:
+    """Whether the policy wrote chat messages, and not commands.
+
+    A run folder does not say that its `env.name` is an agent. But an agent's episodes have no final observation.
+    """
+    by_agent = names_a_file(config.name) and not any(episode.final_observation for episode in episodes)
+    return by_agent or config.context == "conversation" or config.reply != "tags"
+
+
+def tool_calls(step: Step) -> list[str]:
+    """The calls that a reply made, each in words. An action that is just part of the reply's text is none."""
+    if step.action in step.text:
+        return []
+    calls, start = [], 0
+    while match := CALL.match(step.action, start):
+        calls.append(match[0])
+        start = match.end() + len("; ")
+    return calls if "; ".join(calls) == step.action else []
