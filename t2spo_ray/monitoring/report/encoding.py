@@ -14,8 +14,8 @@ def to_json(data: Json) -> str:
 
 
 def rounded(numbers: Iterable[float]) -> list[float | None]:
-    """The numbers to four significant digits, with None for those that are not finite."""
-    return [float(f"{number:.4g}") if math.isfinite(number) else None for number in numbers]
+    """The numbers to six significant digits, with None for those that are not finite."""
+    return [float(f"{number:.6g}") if math.isfinite(number) else None for number in numbers]
 
 
 def shortened(text: str, limit: int | None) -> str:

@@ -1,0 +1,91 @@
+"""Run folders for the report's tests: made-up or scripted episodes, stored by the trainer's own memory actor."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from actors.workers.base import Job
+from actors.workers.inputs import Inputs
+from actors.workers.memory import MemoryActor
+from t2spo_ray.config.base import Resources
+from t2spo_ray.config.loading import load_config
+from t2spo_ray.method.outcome import outcome_advantage
+from t2spo_ray.method.registry import checked_advantages, load_algorithm
+from t2spo_ray.monitoring.report import write_report
+from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.types import Batch, CutOff
+from tests.helpers import episode
+
+WORDS = ["red", "green", "blue", "amber", "violet"]
+WITHOUT_MODELS = ["estimator.name=knn", "estimator.neighbours=2", "estimator.features=words", "estimator.min_support=8"]
+
+
+def configured(algorithm, *overrides):
+    return load_config("agent", [f"algorithm.name={algorithm}", *WITHOUT_MODELS, *overrides])
+
+
+def walk(rng, limit=9):
+    """A random walk along a corridor. Each room shows one more of the task's words, and a jump may end in a pit."""
+    rooms, actions, ending = [0], [], "truncated"
+    while len(actions) < limit and ending == "truncated":
+        actions.append(action := rng.choice(["on", "back", "wait", "jump"], p=[0.62, 0.22, 0.12, 0.04]).item())
+        rooms.append(max(0, rooms[-1] + {"on": 1, "back": -1}.get(action, 0)))
+        ending = "failure" if action == "jump" else "success" if rooms[-1] == len(WORDS) else ending
+    return acting(actions, ending, [f"You see {' '.join(WORDS[:room])}." for room in rooms])
+
+
+def acting(actions, ending, seen, **options):
+    """A made-up episode that took these actions."""
+    made = episode(len(actions), ending, seen=[*seen], **options)
+    steps = [
+        replace(step, action=action, text=f"<action>{action}</action>")
+        for step, action in zip(made.steps, actions, strict=True)
+    ]
+    cut_off = CutOff(steps[-1].state, steps[-1].prompt) if ending == "truncated" else None
+    goal = f"find {' '.join(WORDS)}"
+    return replace(made, steps=steps, score=float(ending == "success"), goal=goal, cut_off=cut_off)
+
+
+def walks(rounds, groups=4, members=4, seed=0):
+    """Groups of walks for each round."""
+    rng = np.random.default_rng(seed)
+    return [[[walk(rng) for _ in range(members)] for _ in range(groups)] for _ in range(rounds)]
+
+
+def record(location, config, rounds, task="task {round}-{group}".format):
+    """Store rounds of groups of episodes as training does. Returns each round's batch and advantages."""
+    (run := RunFolder(location)).describe(config, {})
+    memory = MemoryActor(Job(None, config, run, Inputs("", {})), Resources(), None)
+    memory.restore(None)
+    algorithm, found = load_algorithm(config.algorithm), []
+    for round, groups in enumerate(rounds, 1):
+        played = [
+            replace(
+                each,
+                assignment=replace(
+                    each.assignment, task=task(round=round, group=group), round=round, group=group, member=member
+                ),
+                cut_off=each.cut_off if algorithm.needs.critic else None,
+            )
+            for group, episodes in enumerate(groups)
+            for member, each in enumerate(episodes)
+        ]
+        memory.add_episodes(0, played)
+        (episodes, estimates), (metrics, _) = memory.score(round)
+        # What an untrained critic would say.
+        values = np.zeros(len(estimates.credit)), np.zeros(sum(each.ending == "truncated" for each in episodes))
+        advantages = checked_advantages(algorithm, batch := Batch(episodes, estimates, *values))
+        metrics |= memory.record_advantages(round, advantages)[0]
+        metrics["policy/outcome_mean_abs"] = np.abs(outcome_advantage(episodes, config.algorithm)).mean()
+        run.append_metrics({"round": round} | metrics)
+        found.append((batch, advantages))
+    return found
+
+
+def page_data(*runs, **options):
+    """The runs of a report, as its page gets them."""
+    text = Path(write_report([str(run) for run in runs], **options)).read_text()
+    return json.loads(re.search(r'id="data">(.*?)</script>', text, re.S)[1])["runs"]

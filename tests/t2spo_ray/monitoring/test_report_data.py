@@ -1,0 +1,171 @@
+"""The numbers and the sample that the report's page gets."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from actors.rollout.moves import Move
+from t2spo_ray.cli.commands import app
+from t2spo_ray.errors import ConfigError
+from t2spo_ray.method.graph import T2SPOGraph
+from t2spo_ray.method.outcome import outcome_advantage, step_rewards
+from t2spo_ray.method.transitions import Transitions
+from t2spo_ray.monitoring import report
+from t2spo_ray.monitoring.report.arms import arm_names
+from t2spo_ray.monitoring.report.sampling import spread
+from t2spo_ray.monitoring.report.stored import StoredGroup
+from t2spo_ray.monitoring.report.turns import tool_calls
+from t2spo_ray.monitoring.report.values import graph_values
+from t2spo_ray.runs.episode_file import encode_episodes, encode_steps, step_table
+from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.studies.compare import arms
+from t2spo_ray.types import Batch, Estimates, Prior, ToolCall
+from tests.helpers import episode
+from tests.reports import acting, configured, page_data, record, walks
+
+
+def close(expected):
+    """The page's numbers have six significant digits."""
+    return pytest.approx(np.asarray(expected), rel=1e-5, abs=1e-5)
+
+
+def column(round, name):
+    return np.array([value for group in round["groups"] for value in group["steps"][name]])
+
+
+@pytest.mark.parametrize("name", ["grpo", "rloo", "gigpo", "t2spo", "t2spo-gigpo", "graph", "t2spo-graph"])
+def test_the_parts_add_up_to_the_advantage_that_was_trained_with(name, tmp_path):
+    config, played = configured(name, "credit.gate_by=constant"), walks(3)
+    played[-1][0][0] = acting(["on", "on"], "success", "abc", malformed=[1])
+    batch, trained = record(tmp_path, config, played)[-1]
+    last = page_data(tmp_path)[0]["rounds"][0]
+    outcome = trained.per_step if name == "rloo" else outcome_advantage(batch.episodes, config.algorithm)
+    assert column(last, "advantage") == close(trained.per_step)
+    assert column(last, "outcomePart") == close(outcome)
+    assert column(last, "stepPart") == close(trained.per_step - outcome)
+    assert column(last, "stepPart").any() == (name not in ("grpo", "rloo"))
+
+
+@pytest.mark.parametrize("options", ["{}", "{weight: 2, floor: 0.03, strength: 3, prior_gamma: 0.8, gamma: 0.95}"])
+def test_graph_values_are_those_of_training_though_the_file_lacks_the_prior_at_cut_offs(options, tmp_path):
+    config = configured("t2spo-graph", f"algorithm.options={options}")
+    trained, algorithm = record(tmp_path, config, walks(8, groups=2)), T2SPOGraph(config.algorithm)
+    rounds = page_data(tmp_path)[0]["rounds"][::-1]
+    trusts = [batch.estimates.prior and batch.estimates.prior.trust for batch, _ in trained]
+    assert trusts[0] is None and 1 in trusts
+    for (batch, advantages), round, trust in zip(trained, rounds, trusts, strict=True):
+        credit, values = [], []
+        for group in round["groups"]:
+            terms, floor = group["values"]["terms"], group["values"]["floor"]
+            parts = [term["share"] * np.array(term["gains"]) / np.maximum(term["rms"], floor) for term in terms]
+            credit += [*group["values"]["weight"] * sum(parts)]
+            values += [terms[0]["values"][state] for state in group["steps"]["source"]]
+        assert credit == pytest.approx(advantages.credit, abs=1e-4)
+        if trust:  # the history's labels are the values with the prior
+            assert values == close(algorithm.history_labels(batch))
+
+
+def solved(episodes, before, after, trust):
+    """The values recovered from what a file keeps of this prior, and the true ones."""
+    algorithm, graph = T2SPOGraph(configured("t2spo-graph").algorithm), Transitions.of(episodes)
+    estimates = replace(Estimates.none(episodes), prior=(prior := Prior(np.array(before), np.array(after), trust)))
+    trained = algorithm.advantages(Batch(episodes, estimates))
+    kept = replace(estimates, credit=trained.credit, prior=None)
+    found = graph_values(StoredGroup(episodes, kept, prior.before, trained.per_step, False), graph, algorithm, trust)
+    return found, algorithm._values(graph, step_rewards(episodes, algorithm.config), prior)
+
+
+@pytest.mark.parametrize("trust", [0.3, 1])
+def test_a_value_that_the_credit_leaves_open_is_not_guessed(trust):
+    cut = [acting(["on"], "truncated", "ab")]
+    near, true = solved(cut, [0.2], [0.3], trust)
+    assert near.with_prior.values == pytest.approx(true)
+    assert near.prior[1:] == pytest.approx([0.2, 0.3])
+    # Past the floor, a lone step's credit is the same for any prediction.
+    far, _ = solved(cut, [0.2], [0.9], trust)
+    assert np.isnan(far.with_prior.values[1:]).all()
+    assert far.prior[1:] == pytest.approx([0.2, np.nan], nan_ok=True)
+
+
+def test_settings_that_a_resume_changed_are_taken_as_they_were(tmp_path):
+    record(tmp_path, configured("graph"), walks(2))
+    before = page_data(tmp_path)[0]["rounds"]
+    changed, run = configured("graph", "algorithm.options={gamma: 0.5}"), RunFolder(tmp_path)
+    run.describe(changed, {"resumes": [{"round": 2, "changes": {"algorithm.options.gamma": (None, 0.5)}}]})
+    assert page_data(tmp_path)[0]["rounds"] == before
+    assert all(group["values"] for group in before[0]["groups"])
+
+
+@pytest.mark.parametrize("name", ["grpo", "t2spo", "gigpo"])
+def test_format_1_gets_advantages_only_where_its_release_had_todays_formula(name, tmp_path):
+    played = walks(2, groups=2)
+    played[-1][1][0] = acting(["on"], "success", "ab", malformed=[0])
+    batch, trained = record(tmp_path, configured(name), played)[-1]
+    steps = step_table(batch.episodes).drop_columns(["goal", "deeds", "key", "final", "reward", "info"])
+    steps = steps.select(steps.column_names[:-2]).replace_schema_metadata({"t2spo.episodes.format": "1"})
+    RunFolder(tmp_path).store.write("episodes/train-000002.parquet", encode_steps(steps, batch.estimates))
+    plain, malformed = page_data(tmp_path)[0]["rounds"][0]["groups"]
+    assert (plain["advantages"], malformed["advantages"]) == ("recomputed", "not_stored")
+    assert plain["steps"]["advantage"] == close(trained.per_step[: len(plain["steps"]["advantage"])])
+    assert "advantage" not in malformed["steps"]
+
+
+def test_a_users_algorithm_is_not_run(tmp_path):
+    (file := tmp_path / "own.py").write_text("def advantage(episodes, credit, config): return credit + 7")
+    ((_, trained),) = record(tmp_path / "run", configured(f"{file}:advantage"), walks(1))
+    file.write_text("raise SystemExit")
+    (round,) = page_data(tmp_path / "run")[0]["rounds"]
+    assert column(round, "outcomePart") + column(round, "stepPart") == close(trained.per_step)
+
+
+def test_huge_endings_and_replies_keep_to_the_budget(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "TEXT_BUDGET", 100_000)
+    huge = [acting([f"{at}" * 100_000], "failure", ["a", f"{at}" * 1_000_000]) for at in range(4)]
+    for name in "ab":
+        record(tmp_path / name, configured("grpo"), [[huge]] * 3)
+    runs = page_data(tmp_path / "a", tmp_path / "b")
+    assert len(json.dumps([run["rounds"] for run in runs])) < 110_000
+    (group,) = runs[0]["rounds"][0]["groups"]
+    assert group["shortened"] and "characters left out" in group["texts"][group["episodes"][0]["end"]]
+    (group,) = page_data(tmp_path / "a", rounds=[2])[0]["rounds"][0]["groups"]
+    assert group["texts"][group["episodes"][0]["end"]] == huge[0].final_observation
+
+
+def test_any_start_of_the_sampling_order_covers_the_run():
+    assert [spread(range(1, count + 1)) for count in (0, 1, 2, 5)] == [[], [1], [2, 1], [5, 1, 3, 4, 2]]
+    assert sorted(order := spread(range(1, 151))) == [*range(1, 151)]
+    assert np.diff(sorted(order[:17])).max() <= 10
+
+
+def test_a_round_that_was_not_played_is_refused(tmp_path):
+    record(tmp_path, configured("grpo"), walks(2))
+    result = CliRunner().invoke(app, ["report", str(tmp_path), "--round", "2", "--round", "3"])
+    assert isinstance(result.exception, ConfigError) and "of round 3" in str(result.exception)
+
+
+def test_arms_are_those_of_the_comparison(tmp_path):
+    settings = [("grpo",), ("grpo", "run.seed=1", "rollout.threads=3"), ("grpo", "learner.lr=0.5"), ("graph",)]
+    runs = [RunFolder(tmp_path / str(at)) for at in range(len(settings))]
+    for run, each in zip(runs, settings, strict=True):
+        run.describe(configured(*each), {})
+        for round in (0, 1):
+            run.append_metrics({"round": round, "train/episodes": round, "eval/success": 0.5})
+    assert arm_names(runs) == ["grpo learner.lr=1e-05"] * 2 + ["grpo learner.lr=0.5", "graph"]
+    assert [arm.name for arm in arms(runs)] == arm_names(runs)[1:]
+
+
+def test_tool_calls_are_told_apart_whatever_their_arguments_hold():
+    calls = [ToolCall("run-sql", {"query": "a); b('\"", "rows": [1, {"x": None}]}), ToolCall("stop")]
+    (step,) = episode(1).steps
+    assert tool_calls(replace(step, text="<tool_call>…", action=Move.calling(*calls).action)) == [*map(str, calls)]
+    assert tool_calls(replace(step, text="<think>so</think>f(x)", action="f(x)")) == []
+
+
+def test_a_round_whose_update_is_not_done_has_no_advantages(tmp_path):
+    ((batch, _),) = record(tmp_path, configured("graph"), walks(1))
+    RunFolder(tmp_path).store.write("episodes/train-000002.parquet", encode_episodes(batch.episodes, batch.estimates))
+    pending, done = (round["groups"][0] for round in page_data(tmp_path)[0]["rounds"])
+    assert (pending["advantages"], pending["values"], done["advantages"]) == ("pending", None, "stored")
