@@ -70,7 +70,7 @@ def _settings(round: StoredRound) -> Json:
 def _distances_in_successes(round: StoredRound) -> list[tuple[int, float]]:
     """For each step of the round's successes that has a prediction: the steps really left, and the prediction."""
     won = round.steps.select(["group", "member", "distance"]).filter(pc.equal(round.steps["ending"], "success"))
-    found = []
+    found: list[tuple[int, float]] = []
     for _, rows in groupby(won.to_pylist(), key=lambda row: (row["group"], row["member"])):
         found += enumerate(reversed([row["distance"] for row in rows]), 1)
     return [(left, distance) for left, distance in found if np.isfinite(distance)]

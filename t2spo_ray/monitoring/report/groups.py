@@ -8,7 +8,7 @@ from t2spo_ray.method.transitions import Transitions, mean_among
 from t2spo_ray.monitoring.report.advantages import rule_of, split_advantages
 from t2spo_ray.monitoring.report.encoding import Json, rounded, shortened
 from t2spo_ray.monitoring.report.stored import StoredGroup, StoredRound
-from t2spo_ray.monitoring.report.turns import is_conversation, tool_calls
+from t2spo_ray.monitoring.report.turns import is_answered_by_tool, is_conversation, tool_calls
 from t2spo_ray.monitoring.report.values import Solution, graph_values
 
 
@@ -49,6 +49,7 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
     }
     if conversation:
         columns["calls"] = [[*map(place, tool_calls(step))] for step in steps]
+        columns["toolAnswers"] = [int(is_answered_by_tool(step, round.config.env)) for step in steps]
     episodes = [
         {
             "member": episode.assignment.member,

@@ -27,3 +27,8 @@ def tool_calls(step: Step) -> list[str]:
         calls.append(match[0])
         start = match.end() + len("; ")
     return calls if "; ".join(calls) == step.action else []
+
+
+def is_answered_by_tool(step: Step, config: EnvConfig) -> bool:
+    """Whether a tool's message came next: the result of a call, or an environment's error for an unreadable one."""
+    return bool(tool_calls(step)) or (config.reply == "tools" and step.malformed and bool(step.action))

@@ -194,6 +194,14 @@ def test_nine_runs_are_arms_with_bands_and_each_can_be_hidden(page, opened, tmp_
     assert rows[:4] == ["grpo, mean of 2\t15%", "run-1\t10%", "run-2\t20%", "graph, mean of 3\t70%"]
 
 
+def test_a_seed_that_never_got_credit_counts_in_its_arms_mean(page, opened, tmp_path):
+    for seed, group in enumerate([[WON, LOST], [LOST, LOST]]):
+        record(tmp_path / str(seed), configured("graph", f"run.seed={seed}"), [[group]])
+    opened(*sorted(tmp_path.iterdir()))
+    rows = point_at(page, "Step credit", 1).locator("tr").all_inner_texts()
+    assert rows == ["graph, mean of 2\t1.67", "0\t3.33", "1\t0"]
+
+
 def test_no_two_arms_have_one_colour(page, opened, tmp_path):
     for at in range(12):
         (run := RunFolder(tmp_path / str(at))).describe(configured("grpo", f"learner.lr={at + 1}"), {})
@@ -279,7 +287,7 @@ def test_a_grpo_run_shows_its_advantages_and_nothing_of_an_estimator(page, opene
     opened(tmp_path)
     assert shown(page, "advantage") == to_three_digits(trained.per_step)
     assert page.locator(".step.gain").count() == 2 and page.locator(".step.loss").count() == 3
-    expect(page.locator("#key")).to_contain_text("Blue steps have an advantage above 0")
+    expect(page.locator("#key")).to_contain_text("Colour is a step's advantage: blue above 0")
     assert page.locator("figcaption").all_text_contents() == [
         "Training success",
         "GRPO's outcome advantage, mean size",
@@ -323,6 +331,8 @@ def test_the_graph_has_trainings_values_and_leads_to_the_step(page, opened, tmp_
     expect(page.locator(".state.chosen")).to_be_in_viewport()
     page.locator(".state").nth(2).click()
     expect(page.locator(".step.chosen .observation")).to_have_text("You see red green.")
+    page.locator(".edge").first.dispatch_event("click")
+    expect(page.locator(".step.chosen")).to_have_attribute("data-step", "0.0")
 
 
 def test_a_step_without_graph_credit_gives_the_cause(page, opened, tmp_path):
@@ -415,7 +425,7 @@ def test_a_run_on_s3(page, s3, tmp_path):
     (file := tmp_path / "report.html").write_bytes(RunFolder(location).store.read("report.html"))
     page.goto(file.as_uri())
     assert shown(page, "advantage") == to_three_digits(trained.per_step)
-    expect(page.locator("#sampling")).to_have_text("This page has all 2 training groups of this run.")
+    expect(page.locator("#sampling")).to_have_text("This page has the whole run: 2 training groups.")
 
 
 def test_a_run_that_fa69023_wrote(page, opened, tmp_path):

@@ -2,7 +2,7 @@
 
 const FIRST_CHARTS = 4;
 
-/** Each chart's title and metric. An `optional` one says nothing for a run in which it is always 0, or equals `unless`. */
+/** Each chart's title and metric. It leaves out an arm in which it equals `unless`, or is `optional` and always 0. */
 const CURVES = [
   { title: "Held-out success", key: "eval/success", format: percent },
   { title: "Training success", key: "train/success", format: percent },
@@ -27,12 +27,13 @@ const CURVES = [
 
 /** A run's metric, as a map from round to value. */
 function series(run, key) {
-  return new Map((run.metrics[key] ?? []).map((value, at) => [run.logged[at], value]).filter(([, value]) => known(value)));
+  const points = (run.metrics[key] ?? []).map((value, at) => [run.logged[at], value]);
+  return new Map(points.filter(([, value]) => known(value)));
 }
 
 function saysSomething(run, { key, optional, unless }) {
   const values = run.metrics[key];
-  return values && !(optional && !values.some(Boolean)) && `${values}` !== `${run.metrics[unless]}`;
+  return !(optional && !values.some(Boolean)) && `${values}` !== `${run.metrics[unless]}`;
 }
 
 /** The line of an arm: the mean of its runs' series, and with several runs a band from the lowest to the highest. */
@@ -71,7 +72,9 @@ function armsWith(passes) {
 
 function metricChart(curve, visible) {
   const { title, key, baseline, format = number } = curve;
-  const shown = armsWith((run) => visible(run) && saysSomething(run, curve));
+  // By arm, since leaving out a seed that is always 0 would raise its arm's mean.
+  const having = armsWith((run) => visible(run) && run.metrics[key]?.some(known));
+  const shown = having.filter((arm) => arm.runs.some((run) => saysSomething(run, curve)));
   if (!shown.length) return null;
   const lines = shown.map((arm) => armLine(arm, (run) => series(run, key)));
   for (const arm of baseline ? shown : []) {
@@ -97,7 +100,7 @@ function distanceChart(visible) {
   const most = highest(lines.map((line) => line.points.at(-1)[0]));
   lines.push({ colour: "var(--quiet)", points: [1, most].map((left) => [left, left]), dashed: true });
   const describe = (left) =>
-    valuesTip(`${counted(left, "step")} left: the median prediction`, shown, (run) => quantile(run, 1).get(left), number);
+    valuesTip(`median with ${counted(left, "step")} left`, shown, (run) => quantile(run, 1).get(left), number);
   const name = "Predicted distance in steps, 80% band";
   return figure(name, plot(lines, { name, xLabel: "steps that successes really had left", describe }));
 }

@@ -14,10 +14,12 @@ function stepNumbers({ advantage, outcomePart, stepPart, credit, group }) {
 }
 
 /** A message of a conversation, under its speaker's name. */
-const turn = (role, ...children) => make("div", { class: `turn ${role}` }, make("div", { class: "role" }, role), children);
+function turn(role, ...children) {
+  return make("div", { class: `turn ${role}` }, make("div", { class: "role" }, role), children);
+}
 
 /** Who gave the observation that followed a step, or with no step the first one. */
-const speakerAfter = (step) => (step?.calls.length ? "tool" : "user");
+const speakerAfter = (step) => (step?.toolAnswers ? "tool" : "user");
 
 function stepTexts({ group, episode, index, observation, reply, action, calls }) {
   const seen = make("div", { class: "text observation" }, observation);
@@ -67,7 +69,8 @@ function distancePlot(episode, group) {
 
 function episodeCard(episode, group, column, largest) {
   const [system, end] = [group.system, episode.end].map((place) => group.texts[place]);
-  const ending = make("div", { class: "text end" }, end);
+  const last = make("div", { class: "text end" }, end);
+  const ending = group.conversation ? turn(speakerAfter(episode.steps.at(-1)), last) : last;
   return make(
     "article",
     {},
@@ -75,7 +78,7 @@ function episodeCard(episode, group, column, largest) {
     distancePlot(episode, group),
     system && make("div", { class: "aside" }, turn("system", make("div", { class: "text" }, system))),
     make("ol", {}, episode.steps.map((step) => stepItem(step, column, largest))),
-    end && make("div", { class: "aside" }, group.conversation ? turn(speakerAfter(episode.steps.at(-1)), ending) : ending),
+    end && make("div", { class: "aside" }, ending),
   );
 }
 
@@ -84,10 +87,11 @@ function showGroup(group, episodes) {
   const column = colouredBy(group);
   const largest = highest(stepsOf(group).map((step) => Math.abs(step[column])));
   const goal = group.texts[group.goal];
+  const title = `Round ${group.round.number}, group ${group.number}: ${excerpt(goal || group.task)} `;
   const left = group.episodes.length - episodes.length;
   fill(
     byId("group"),
-    make("h3", {}, `Round ${group.round.number}, group ${group.number}: `, excerpt(goal || group.task), " ", goal && make("span", { class: "quiet" }, group.task)),
+    make("h3", {}, title, goal && make("span", { class: "quiet" }, group.task)),
     make("p", { id: "key" }, colourKey(group), left > 0 && ` The outcome filter hides ${counted(left, "episode")}.`),
     caveats(group).map((text) => text && make("p", { class: "caveat" }, text)),
     graphSection(group),
@@ -99,14 +103,14 @@ function showGroup(group, episodes) {
 function explanation(step) {
   const link = (other) => {
     const attributes = { type: "button", "aria-label": stepName(other), click: () => goToStep(step.group, other) };
-    return other === step ? make("b", {}, other.id) : make("button", attributes, other.id);
+    const label = `${other.episode.member}:${other.index}`;
+    return other === step ? make("b", {}, label) : make("button", attributes, label);
   };
   return make(
     "div",
     { id: "explanation" },
     fullReason(step).map((sentence) => make("p", {}, sentence)),
-    make("p", { class: "quiet" }, "Tried in this state, by member.step:"),
-    actionTable(step.group, step.source, (steps) => steps.map((other) => [link(other), " "])),
+    actionTable(step.group, step.source, "member:step", (steps) => steps.map((other) => [link(other), " "])),
     make("button", { type: "button", click: scrollToGraph }, "Show in the graph"),
   );
 }

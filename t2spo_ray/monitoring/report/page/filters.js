@@ -23,7 +23,7 @@ const FILTERS = {
   outcome: (group, outcome) => OUTCOMES.get(outcome).pick(group.episodes).length > 0,
 };
 
-/** What an address shows: its run, the groups that fit its filters, and one of them. A filter that the run cannot have is dropped. */
+/** What an address shows: its run, the groups that fit, and one of them. A filter that the run lacks is dropped. */
 function viewOf(address) {
   const run = runs.find((each) => each.name === address.run) ?? runs[0];
   const state = {
@@ -86,13 +86,17 @@ function samplingNote({ state, run, group }) {
   const number = +state.round || group?.round.number;
   const round = run.rounds.find((each) => each.number === number);
   const whole = (each) => each.groups.length === each.tasks.length;
+  const groups = counted(run.groups.length, "training group");
   const extent =
     run.rounds.length === run.played.length && run.rounds.every(whole)
-      ? `This page has all ${counted(run.groups.length, "training group")} of this run.`
-      : `This page is a sample: ${counted(run.groups.length, "training group")}, from ${run.rounds.length} of this run's ${counted(run.played.length, "round")}.`;
+      ? `This page has the whole run: ${groups}.`
+      : `This page is a sample: ${groups}, from ${run.rounds.length} of the run's ${run.played.length} rounds.`;
   if (!number || (round && whole(round) && !group?.shortened)) return extent;
-  let part = `It has nothing of round ${number}`;
-  if (round) part = whole(round) ? "Long texts are shortened" : `Of round ${number} it has the first ${round.groups.length} of ${round.tasks.length} groups`;
+  let part = "Long texts are shortened";
+  if (!round) part = `It has nothing of round ${number}`;
+  else if (!whole(round)) {
+    part = `Of round ${number} it has the first ${round.groups.length} of ${round.tasks.length} groups`;
+  }
   return [`${extent} ${part}. For the whole round: `, wholeRoundCommand(run, number)];
 }
 

@@ -1,33 +1,40 @@
 // A group's graph of states. Its episodes are merged wherever they pass through one state.
 
-const NODE = { width: 50, height: 32, across: 74, down: 54 };
+const NODE = { width: 50, height: 32, across: 78, down: 54 };
 
 /**
- * The nodes and edges of a group's graph. Each member has a row, and a state stands in the row of the member that
- * reached it first, to the right of the state that it was reached from. An episode's ending is a node of its own.
+ * The nodes and edges of a group's graph. A state stands in the row of the member that reached it first, to the right
+ * of the state that it was reached from. An ending is a node too, shared by the episodes that came to it in one way.
  */
 function layOut(group) {
   const nodes = new Map();
   const edges = new Map();
-  const nextColumn = group.episodes.map(() => 0);
+  const lanes = new Map();
   const nodeFor = (key, step, after, facts) => {
     if (!nodes.has(key)) {
-      const lane = group.episodes.indexOf(step.episode);
-      const column = Math.max(nextColumn[lane], after ? after.column + 1 : 0);
-      nextColumn[lane] = column + 1;
-      nodes.set(key, { key, step, column, x: 36 + NODE.across * column, y: 38 + NODE.down * lane, ...facts });
+      const lane = lanes.get(step.episode) ?? { row: lanes.size, free: 0 };
+      const column = Math.max(lane.free, after ? after.column + 1 : 0);
+      lanes.set(step.episode, { ...lane, free: column + 1 });
+      nodes.set(key, { key, step, column, x: 36 + NODE.across * column, y: 38 + NODE.down * lane.row, ...facts });
     }
     return nodes.get(key);
   };
-  const inTime = stepsOf(group).toSorted((a, b) => a.index - b.index);
-  for (const step of inTime) {
+  const endingFor = (step, after, way) => {
+    const node = nodeFor(`${step.episode.ending} ${way}`, step, after, { episodes: [] });
+    node.episodes.push(step.episode);
+    return node;
+  };
+  for (const step of stepsOf(group).toSorted((a, b) => a.index - b.index)) {
     const { episode, source, target } = step;
     const from = nodeFor(source, step, null, { state: source });
-    const ending = (after) => nodeFor(`end ${episode.member}`, step, after, { episode });
-    const to = target ? nodeFor(target, step, from, { state: target }) : ending(from);
-    const key = JSON.stringify([source, step.action, to.key]);
+    const choice = JSON.stringify([source, step.action]);
+    // The target is 0 after a success or a failure. A cut-off ends in a real state.
+    const to = target ? nodeFor(target, step, from, { state: target }) : endingFor(step, from, choice);
+    const key = `${choice} ${to.key}`;
     edges.set(key, { from, to, steps: [...(edges.get(key)?.steps ?? []), step] });
-    if (target && step.index + 1 === episode.length) edges.set(episode, { from: to, to: ending(to), steps: [] });
+    if (target && step.index + 1 === episode.length) {
+      edges.set(target, { from: to, to: endingFor(step, to, target), steps: [] });
+    }
   }
   return { nodes: [...nodes.values()], edges: [...edges.values()] };
 }
@@ -67,19 +74,20 @@ function leadingTo(step, label, describe) {
 const stepName = (step) => `member ${step.episode.member}, step ${step.index}`;
 const excerpt = (text) => (text.length > 300 ? `${text.slice(0, 300)}…` : text);
 
-/** A table of the actions that were tried in a state. `tries` gives the cell for an action's steps. */
-function actionTable(group, state, tries) {
+/** A table of the actions that were tried in a state. `tries` gives the last cell from an action's steps. */
+function actionTable(group, state, heading, tries) {
   const term = group.values?.terms[0];
   const rows = [...Map.groupBy(stepsFrom(group, state), (step) => step.action)].map(([action, steps]) =>
     row(excerpt(action) || "(no action)", ...(term ? [number(term.actionValues[steps[0].place])] : []), tries(steps)),
   );
-  const head = make("tr", { class: "quiet" }, ["action", term && "Q", "tries"].map((name) => name && make("td", {}, name)));
+  const head = row("action from this state", ...(term ? ["Q"] : []), heading);
   return rows.length > 0 && make("table", { class: "actions" }, head, rows);
 }
 
 /** What a state's node says: a main number, with its name, and perhaps the prior. */
 function stateNumbers(group, state) {
-  if (group.values) return { name: "V", value: group.values.terms[0].values[state], prior: group.values.prior?.[state] };
+  const { values } = group;
+  if (values) return { name: "V", value: values.terms[0].values[state], prior: values.prior?.[state] };
   const steps = stepsFrom(group, state);
   if (!group.steps.distance) return { name: "steps from here", value: steps.length };
   const distances = steps.map((step) => step.distance).filter(known);
@@ -94,7 +102,7 @@ function stateNode(group, { state, step, x, y }, largest) {
   const describe = () => [
     make("b", {}, numbers),
     make("p", { class: "text" }, excerpt(observation)),
-    actionTable(group, state, (steps) => steps.length),
+    actionTable(group, state, "tries", (steps) => steps.length),
   ];
   const short = (each) => (known(each) && group.values && Math.abs(each) < 10 ? each.toFixed(3) : number(each));
   const shade = group.values && largest > 0 ? (55 * Math.max(0, value)) / largest : 0;
@@ -113,14 +121,16 @@ function nodeBox(attributes) {
   return make("rect", { x: -width / 2, y: -height / 2, width, height, rx: 6, ...attributes });
 }
 
-function endingNode({ episode, step, x, y }) {
-  const title = episodeTitle(episode);
+function endingNode({ episodes, step, x, y }) {
+  const { ending, member } = step.episode;
+  const describe = () => episodes.map((episode) => make("div", {}, episodeTitle(episode)));
+  const attributes = { class: `ending ${ending}`, transform: `translate(${x} ${y})`, tabindex: 0 };
   return make(
     "g",
-    { class: `ending ${episode.ending}`, transform: `translate(${x} ${y})`, tabindex: 0, ...leadingTo(step, title, () => title) },
-    nodeBox({ x: -NODE.width / 2, width: NODE.width + 14 }),
-    make("text", { class: "value", x: 7, y: -2 }, ENDINGS[episode.ending]),
-    make("text", { class: "prior", x: 7, y: 11 }, `member ${episode.member}`),
+    { ...attributes, ...leadingTo(step, episodeTitle(step.episode), describe) },
+    nodeBox({ width: NODE.width + 18 }),
+    make("text", { class: "value", x: 9, y: -2 }, ENDINGS[ending]),
+    make("text", { class: "members", x: 9, y: 11 }, episodes[1] ? `${episodes.length} members` : `member ${member}`),
   );
 }
 
@@ -131,30 +141,38 @@ function edgeLine(edge, rank, column, largest) {
   const size = mean(edge.steps.map((each) => each[column]));
   const describe = () => [
     make("p", { class: "text reply" }, excerpt(step.action)),
-    make("table", {}, edge.steps.slice(0, 12).map((each) => row(stepName(each), stepNumbers(each)))),
+    make("table", {}, edge.steps.map((each) => row(stepName(each), stepNumbers(each)))),
   ];
-  const attributes = { class: `edge ${signClass(size)}`, "data-members": edge.steps.map((each) => each.episode.member).join(" ") };
+  const members = edge.steps.map((each) => each.episode.member).join(" ");
+  const width = 1 + (2.2 * Math.abs(size)) / (largest || 1);
   return make(
     "g",
-    { ...attributes, ...leadingTo(step, stepName(step), describe) },
+    { class: `edge ${signClass(size)}`, "data-members": members, ...leadingTo(step, stepName(step), describe) },
     make("path", { class: "reach", d }),
-    make("path", { d, "stroke-width": 1 + (2.2 * Math.abs(size)) / (largest || 1), "marker-end": `url(#${signClass(size)})` }),
+    make("path", { d, "stroke-width": width, "marker-end": `url(#${signClass(size)})` }),
   );
 }
 
-function graphKey(group) {
-  const { values, steps, hasIdentities } = group;
-  const cutOff = group.episodes.some((episode) => episode.ending === "truncated");
-  let box = "A box is a state, with the number of steps that left it.";
-  if (steps.distance) box = "A box is a state, with its mean predicted distance to success, in steps.";
-  if (values) box = `A box is a state, with its value V${values.prior ? " and below it the estimator's prior" : ""}; a success is worth 1.`;
+/** The arrowhead for edges of one sign. */
+function arrowhead(sign) {
+  const size = { markerWidth: 7, markerHeight: 7, markerUnits: "userSpaceOnUse" };
+  const attributes = { id: sign, class: sign, viewBox: "0 0 8 8", refX: 7, refY: 4, orient: "auto", ...size };
+  return make("marker", attributes, make("path", { d: "M0,0 8,4 0,8z" }));
+}
+
+function graphKey({ values, steps, hasIdentities, episodes, round }) {
+  const [first, second] = values?.terms ?? [];
+  const cutOff = episodes.some((episode) => episode.ending === "truncated");
+  let content = steps.distance ? "its mean predicted steps to success" : "the number of steps that left it";
+  if (values) content = values.prior ? "its value V and below it the estimator's prior" : "its value V";
+  const unit = round.feedback === "score" ? ", in units of reward" : ", where a success is worth 1";
   return [
-    box,
+    `A box is a state, with ${content}${values ? unit : ""}.`,
     "An arrow is an action, in its steps' colour. Click either to go to the step.",
-    group.round.rule !== "graph" && `${group.round.algorithm} does not solve values on this graph.`,
-    values?.terms.length > 1 && `These values gave ${percent(values.terms[0].share)} of the credit; a step has the others too.`,
-    values?.prior && !values.terms[0].hasPrior && "The prior had no trust, so these values do not use it.",
-    values?.prior && cutOff && "The prior at a cut-off is not stored: it is solved from the stored credit, or is ? if that leaves it open.",
+    round.rule !== "graph" && round.rule !== "own" && `${round.algorithm} does not solve values on this graph.`,
+    second && `These values have ${percent(first.share)} of the weight. Each step also lists those without the prior.`,
+    values?.prior && !first.hasPrior && "The prior had no trust, so these values do not use it.",
+    values?.prior && cutOff && "A cut-off's prior is solved from the stored credit; ? marks what that leaves open.",
     !hasIdentities && "The file has no state identities, so states are merged by observation and commands.",
   ]
     .filter(Boolean)
@@ -169,11 +187,10 @@ function graphSection(group) {
   const largestValue = highest(states.map((node) => stateNumbers(group, node.state).value));
   const largestStep = highest(stepsOf(group).map((step) => Math.abs(step[column])));
   const parallel = Map.groupBy(edges, ({ from, to }) => `${from.key} ${to.key}`);
-  const arrow = { viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 7, markerHeight: 7, markerUnits: "userSpaceOnUse", orient: "auto" };
   const svg = make(
     "svg",
     { width: highest(nodes.map((node) => node.x)) + NODE.width, height: highest(nodes.map((node) => node.y)) + 34 },
-    make("defs", {}, ["gain", "loss", "level"].map((id) => make("marker", { id, class: id, ...arrow }, make("path", { d: "M0,0 8,4 0,8z" })))),
+    make("defs", {}, ["gain", "loss", "level"].map(arrowhead)),
     [...parallel.values()].map((between) => between.map((edge, rank) => edgeLine(edge, rank, column, largestStep))),
     nodes.map((node) => (node.state ? stateNode(group, node, largestValue) : endingNode(node))),
   );
@@ -192,7 +209,8 @@ function markInGraph(step) {
     node.classList.toggle("chosen", +node.dataset.state === step?.source);
   }
   for (const edge of document.querySelectorAll("#graph .edge")) {
-    edge.classList.toggle("faded", Boolean(step) && !edge.dataset.members.split(" ").includes(`${step.episode.member}`));
+    const taken = edge.dataset.members.split(" ").includes(`${step?.episode.member}`);
+    edge.classList.toggle("faded", Boolean(step) && !taken);
   }
 }
 

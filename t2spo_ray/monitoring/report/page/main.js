@@ -19,7 +19,8 @@ function show() {
   showFilters(view);
   fill(byId("sampling"), samplingNote(view));
   fill(byId("notice"), missingNote(address, view));
-  if (!group) fill(byId("group"), run.played.length ? "No episode in this page fits these filters." : "No episodes yet.");
+  const nothing = run.played.length ? "No episode in this page fits these filters." : "No episodes yet.";
+  if (!group) fill(byId("group"), nothing);
   else if (group !== drawn.group || members !== drawn.members) showGroup(group, episodes);
   showStep(step, { scroll: hidden === (drawn.hidden ?? hidden) });
   Object.assign(drawn, { hidden, group, members });

@@ -19,19 +19,20 @@ function historyRows({ run, round }) {
 /** The key to the colours of a group's steps. */
 function colourKey(group) {
   const { rule, algorithm, credit } = group.round;
+  const column = colouredBy(group);
   const key = (above, below) => [
-    make("span", { class: "key gain" }, "Blue"),
+    `Colour is a step's ${column === "stepPart" ? "own part of the advantage" : column}: `,
+    make("span", { class: "key gain" }, "blue"),
     ` ${above}; `,
     make("span", { class: "key loss" }, "orange"),
     ` ${below}.`,
   ];
-  const column = colouredBy(group);
   if (column === "advantage") {
     const why = {
-      outcome: ` ${algorithm} has no estimator and no step credit: an advantage is its episode's outcome against the group's.`,
-      critic: " An advantage is GAE over the critic's values, standardized over the batch, so it has no separate parts.",
+      outcome: ` ${algorithm} has no estimator and no step credit: it compares the episode's outcome with the group's.`,
+      critic: " An advantage is GAE over the critic's values, standardized over the batch, so it is not split.",
     };
-    return [key("steps have an advantage above 0", "below 0"), why[rule]];
+    return [key("above 0", "below 0"), why[rule]];
   }
   if (column === "credit" && !group.steps.credit.some(Boolean)) return "No step of this group has credit.";
   if (column === "credit" || rule === "distance") {
@@ -42,7 +43,7 @@ function colourKey(group) {
   if (group.values?.terms.length === 1) {
     return key("where the action's value Q is above its state's value V", "where it is below");
   }
-  return key("steps have a step part above 0", "below 0");
+  return key("above 0", "below 0");
 }
 
 /** What the page cannot show of a group's numbers, and why. */
@@ -85,11 +86,12 @@ function fullReason(step) {
 function outcomeReason({ group, episode, outcomePart, malformed }) {
   const { feedback, penalty } = group.round;
   const scores = group.episodes.map((each) => each.score);
+  const result = succeeded(episode) ? "succeeded" : "did not succeed";
   const compared =
     feedback === "score"
       ? `this episode scored ${number(episode.score)}, and the group's mean was ${number(mean(scores))}`
-      : `this episode ${succeeded(episode) ? "succeeded" : "did not succeed"}, and ${successes(group)} of the group's ${scores.length} did`;
-  const penalized = malformed && penalty ? ` The reply was malformed, which took ${penalty} from this step's reward.` : "";
+      : `this episode ${result}, and ${successes(group)} of the group's ${scores.length} did`;
+  const penalized = malformed && penalty ? ` The malformed reply took ${penalty} from this step's reward.` : "";
   return `Outcome part ${signed(outcomePart)}: ${compared}.${penalized}`;
 }
 
@@ -166,8 +168,8 @@ function priorCause(group) {
   }
   const correlation = roundMetric(group, "estimator/correlation");
   const groups = counted(roundMetric(group, "estimator/correlation_groups"), "group");
-  const test = known(correlation) ? `a correlation of ${number(correlation)} over ${groups} may be chance` : "no group has tested it";
-  return `the trust in the prior is 0, as ${test}`;
+  if (!known(correlation)) return "the trust in the prior is 0, as no group has tested it";
+  return `the trust in the prior is 0, as a correlation of ${number(correlation)} over ${groups} may be chance`;
 }
 
 function briefGraphReason(step) {
@@ -194,12 +196,13 @@ function graphReasons({ group, place, source, credit }) {
   const divisor = (term) => (known(term.rms[place]) ? Math.max(term.rms[place], floor) : null);
   const quotient = (term) => `${number(term.gains[place])} / ${number(divisor(term))}`;
   const sum = terms.map((term) => (terms.length > 1 ? `${number(term.share)} × ` : "") + quotient(term)).join(" + ");
-  const sentences = terms.map(
-    (term) =>
-      `${term.hasPrior ? `With the prior, whose trust is ${number(term.share)}` : "Without a prior"}, at a discount of ` +
-      `${term.gamma}: Q − V = ${number(term.actionValues[place], 4)} − ${number(term.values[source], 4)}. That is ` +
-      `divided by its rms in this state, ${number(term.rms[place])}, or by the floor, ${floor}, if that is larger.`,
-  );
+  const sentences = terms.map(({ hasPrior, share, gamma, actionValues, values, rms }) => {
+    const which = hasPrior ? `With the prior, whose trust is ${number(share)}` : "Without a prior";
+    return (
+      `${which}, at a discount of ${gamma}: Q − V = ${number(actionValues[place], 4)} − ${number(values[source], 4)}. ` +
+      `That is divided by the larger of its rms in this state, ${number(rms[place])}, and the floor, ${floor}.`
+    );
+  });
   const cause = priorCause(group);
   return [
     `Step part ${signed(credit)} = weight ${weight} × (${sum}).`,

@@ -2,12 +2,14 @@
 
 const { runs, notes } = JSON.parse(byId("data").textContent);
 const ENDINGS = { success: "success", failure: "failure", truncated: "cut off" };
-const HUES = [255, 50, 160, 335, 95, 205, 295, 22];
+const ARM_COLOURS = [
+  [0.56, 255], [0.62, 45], [0.58, 160], [0.55, 335], [0.72, 92], [0.7, 210], [0.42, 295], [0.45, 22],
+];
 
-/** The colour of an arm. Past the chosen hues, steps of the golden angle never give a colour twice. */
+/** The colour of an arm, from a lightness and a hue. Past the chosen ones, the golden angle never repeats a hue. */
 function armColour(index) {
-  const [hue, darker] = index < HUES.length ? [HUES[index], 0] : [(137.508 * index) % 360, 0.13];
-  return `light-dark(oklch(${0.57 - darker} 0.16 ${hue}), oklch(${0.76 - darker} 0.14 ${hue}))`;
+  const [lightness, hue] = ARM_COLOURS[index] ?? [0.5, (137.508 * index) % 360];
+  return `light-dark(oklch(${lightness} 0.16 ${hue}), oklch(${lightness + 0.17} 0.14 ${hue}))`;
 }
 
 const arms = [...Map.groupBy(runs, (run) => run.arm)].map(([name, members], index) => ({
