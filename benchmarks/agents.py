@@ -121,6 +121,9 @@ def seconds_to_play(kind: type, count: int, config: Config) -> float:
     class Spec(ClassSpec):
         _file = __file__
 
+        def facts(self) -> dict[str, object]:
+            return {}
+
         def _class(self) -> type:
             return kind
 

@@ -9,10 +9,10 @@ from actors.driver.jobs import TrainingJob
 from actors.driver.launch import choose_folder
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, T2spoError
+from t2spo_ray.runs.arms import is_incidental
 from t2spo_ray.runs.folder import WARMSTART, RunFolder
 from t2spo_ray.runs.resume import checked_changes
 from t2spo_ray.runs.warmstarts import warm_start_settings
-from t2spo_ray.studies.compare import is_incidental
 from t2spo_ray.studies.grid import Point
 
 POLL_SECONDS = 1.0

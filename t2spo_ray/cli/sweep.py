@@ -12,8 +12,6 @@ from t2spo_ray.studies.grid import grid
 def sweep(recipe: str, overrides: Sequence[str], jobs: int, address: str | None) -> str:
     """Train a grid, and return its comparison."""
     points = grid(recipe, overrides)
-    if len(folders := {point.config.run.dir for point in points}) > 1:
-        raise ConfigError("run.dir is the folder of the whole sweep. Give one")
     if not all(point.config.eval.every and point.config.run.rounds for point in points):
         raise ConfigError("a sweep compares held-out curves, so eval.every and run.rounds must be above 0")
     if address and not points[0].config.run.dir:
@@ -23,6 +21,6 @@ def sweep(recipe: str, overrides: Sequence[str], jobs: int, address: str | None)
     from t2spo_ray.cli.studies import compare
     from t2spo_ray.monitoring.terminal import Terminal
 
-    root = RunFolder(folders.pop() or f"runs/sweep-{Path(recipe).stem}")
+    root = RunFolder(points[0].config.run.dir or f"runs/sweep-{Path(recipe).stem}")
     runs = Sweep(recipe, points, root, partial(RayJob, address) if address else LocalJob, jobs, Terminal().say).run()
     return compare([*map(str, runs)], None, Path("." if "://" in str(root) else str(root), "compare.svg"))

@@ -99,6 +99,7 @@ NAMES = {
         **_in("t2spo_ray.monitoring.report.stored", "COLUMNS", "TEXTS"),
     },
     "t2spo_ray.resume": {"flat": "flatten"},
+    "t2spo_ray.studies.compare": _in("t2spo_ray.runs.arms", "INCIDENTAL", "INCIDENTAL_ENDINGS"),
     "actors.cluster": {"needs": "actors.workers:required_actors"},
     "actors.dispatch": {"Dispatch": "Dispatcher", "SUSPICION": "DEATHS_BEFORE_ISOLATION", "Share": "Chunk"},
     "actors.doctor": {"examine": "run_checks"},

@@ -9,14 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from t2spo_ray.errors import ConfigError, DataError
+from t2spo_ray.runs.arms import arm_names
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.runs.resume import flatten
 from t2spo_ray.studies.intervals import over_seeds
 from t2spo_ray.studies.tables import table
 from t2spo_ray.types import Floats
-
-INCIDENTAL = ("run.", "wandb.", "rollout.workers", "rollout.min_workers", "rollout.max_workers", "learner.ranks")
-INCIDENTAL_ENDINGS = (".cpus", ".gpus", ".threads", "_seconds")
 
 
 @dataclass(frozen=True)
@@ -45,19 +42,12 @@ class Arm:
 
 def arms(runs: Sequence[RunFolder]) -> list[Arm]:
     """The runs, grouped into arms. Each is named by its algorithm, and by what tells it from others of that."""
-    grouped: dict[tuple[tuple[str, str], ...], dict[int, RunFolder]] = defaultdict(dict)
-    for run in runs:
-        settings, seed = _settings(run), run.required_config().run.seed
-        if other := grouped[settings].get(seed):
+    grouped: dict[str, dict[int, RunFolder]] = defaultdict(dict)
+    for run, name in zip(runs, arm_names(runs), strict=True):
+        if other := grouped[name].get(seed := run.required_config().run.seed):
             raise ConfigError(f"{other} and {run} have the same settings and seed, so they are one sample. Give one")
-        grouped[settings][seed] = run
-    found = []
-    for settings, by_seed in grouped.items():
-        name = dict(settings)["algorithm.name"]
-        kin = [{*other} for other in grouped if ("algorithm.name", name) in other]
-        apart = sorted({*settings} - set.intersection(*kin))
-        found.append(_arm(" ".join([name, *map("=".join, apart)]), dict(sorted(by_seed.items()))))
-    return found
+        grouped[name][seed] = run
+    return [_arm(name, dict(sorted(by_seed.items()))) for name, by_seed in grouped.items()]
 
 
 def summary(found: Sequence[Arm], level: float | None = None) -> str:
@@ -101,28 +91,6 @@ def plot(found: Sequence[Arm], file: Path) -> None:
             figure.savefig(file, metadata={"Date": None} if file.suffix == ".svg" else None)
         except (OSError, ValueError) as error:
             raise ConfigError(f"cannot write the plot {file}: {error}") from error
-
-
-def is_incidental(key: str) -> bool:
-    """Whether runs that differ in this key can be one arm: it sets their length, their hardware or their logging."""
-    return key.startswith(INCIDENTAL) or key.endswith(INCIDENTAL_ENDINGS)
-
-
-def _settings(run: RunFolder) -> tuple[tuple[str, str], ...]:
-    """The settings that identify a run's arm.
-
-    A policy from `t2spo warmstart` stands for that run's settings, so that each seed may have its own.
-    """
-    config = run.required_config()
-    settings = dict(flatten(config.model_dump(mode="json")))
-    folder, _, name = config.model.name.rstrip("/").rpartition("/")
-    if name == "warmstart" and (source := RunFolder(folder or ".").config()):
-        settings |= {
-            key: value for key, value in flatten(source.model_dump(mode="json")) if key.startswith("warmstart.")
-        }
-        settings["model.name"] = source.model.name
-    kept = (key for key in settings if not is_incidental(key))
-    return tuple((key, str(settings[key])) for key in kept)
 
 
 def _arm(name: str, by_seed: dict[int, RunFolder]) -> Arm:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.runs.arms import is_incidental
 
 MAX_RUNS = 1000
 MAX_NAME = 120
@@ -30,6 +31,8 @@ def grid(recipe: str, overrides: Sequence[str]) -> list[Point]:
     axes = {key.strip(): _values(text) if equals else [] for key, equals, text in (o.partition("=") for o in overrides)}
     if bad := [key for key, values in axes.items() if not values]:
         raise ConfigError(f"{bad[0]!r} is not of the form key=value or key=value,value")
+    if same := [key for key, values in axes.items() if len(values) > 1 and key != "run.seed" and is_incidental(key)]:
+        raise ConfigError(f"runs that differ only in {same[0]} are one arm, so they cannot be compared. Give one value")
     if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
         raise ConfigError(f"this sweep has {count:,} runs, and the most is {MAX_RUNS:,}")
     keys, points = sorted(axes, key=lambda key: key != "run.seed"), []

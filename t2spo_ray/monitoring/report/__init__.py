@@ -6,9 +6,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader
 
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.monitoring.report.arms import arm_names
 from t2spo_ray.monitoring.report.data import describe
 from t2spo_ray.monitoring.report.encoding import to_json
+from t2spo_ray.runs.arms import arm_names
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import NOTES
 

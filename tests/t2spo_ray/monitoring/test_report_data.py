@@ -14,11 +14,11 @@ from t2spo_ray.method.graph import T2SPOGraph
 from t2spo_ray.method.outcome import outcome_advantage, step_rewards
 from t2spo_ray.method.transitions import Transitions
 from t2spo_ray.monitoring import report
-from t2spo_ray.monitoring.report.arms import arm_names
 from t2spo_ray.monitoring.report.sampling import spread
 from t2spo_ray.monitoring.report.stored import StoredGroup
 from t2spo_ray.monitoring.report.turns import tool_calls
 from t2spo_ray.monitoring.report.values import graph_values
+from t2spo_ray.runs.arms import arm_names
 from t2spo_ray.runs.episode_file import encode_episodes, encode_steps, step_table
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import arms

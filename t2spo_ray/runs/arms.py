@@ -22,6 +22,11 @@ def arm_names(runs: Sequence[RunFolder]) -> list[str]:
     return names
 
 
+def is_incidental(key: str) -> bool:
+    """Whether runs that differ in this key can be one arm: it sets their seed, length, hardware or logging."""
+    return key.startswith(INCIDENTAL) or key.endswith(INCIDENTAL_ENDINGS)
+
+
 def _settings(run: RunFolder) -> dict[str, str]:
     """The settings that identify a run's arm.
 
@@ -34,5 +39,4 @@ def _settings(run: RunFolder) -> dict[str, str]:
         if name == WARMSTART and (source := RunFolder(folder or ".").config()):
             settings |= flatten(source.warmstart.model_dump(mode="json"), "warmstart.")
             settings["model.name"] = source.model.name
-    kept = (key for key in settings if not (key.startswith(INCIDENTAL) or key.endswith(INCIDENTAL_ENDINGS)))
-    return {key: str(settings[key]) for key in kept}
+    return {key: str(value) for key, value in settings.items() if not is_incidental(key)}
