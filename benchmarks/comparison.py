@@ -56,7 +56,10 @@ TESTBEDS = {
     "webshop": Testbed("webshop-laptop", SHOP, 3, None),
 }
 TUNING = {
-    "player": (Testbed(None, "env.data={alfworld} eval.split=valid_unseen eval.every=18", 3, None), (0.2, 0.4, 0.8)),
+    "player": (
+        Testbed(None, "env.data={alfworld} eval.split=valid_unseen eval.every=18", 3, None),
+        (0.1, 0.2, 0.4, 0.8),
+    ),
     "model": (Testbed("benchmarks/roles.yaml", "env.options.games=1 eval.every=12", 1, None), (5e-4, 1e-3)),
 }
 

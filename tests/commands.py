@@ -17,6 +17,7 @@ from t2spo_ray.runs.folder import RunFolder
 ROOT = Path(__file__).parents[1]
 HALLWAY = ["run.rounds=10", "rollout.workers=1", "rollout.tasks=8", "warmstart.steps=150", "estimator.min_support=16"]
 HALLWAY += ["warmstart.episodes=300", "eval.temperature=1", "estimator.history_rows=256"]
+HALLWAY += ["learner.threads=1"]  # another number rounds differently, and the tests' clusters have nodes of one CPU
 
 
 def environment(**extra):
