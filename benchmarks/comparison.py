@@ -46,8 +46,10 @@ class Testbed:
 
 
 PLAYER = "env.data={alfworld} env.split=valid_train"
-SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled eval.every=8 "
-SHOP += "run.rounds=16 rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler estimator.min_support=64"
+SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled eval.every=16 "
+SHOP += "run.rounds=32 rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler estimator.min_support=64"
+SHOP += " algorithm.feedback=score algorithm.entropy=0"  # most rounds of 32 episodes have no success at first
+SHOP += " estimator.features=words"
 TESTBEDS = {
     "player-4": Testbed(None, f"{PLAYER} eval.every=12", 20, "player", (*ALGORITHMS, KNN)),
     "player-8": Testbed(None, f"{PLAYER} rollout.group_size=8 run.rounds=18 eval.every=6", 20, "player"),

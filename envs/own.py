@@ -7,7 +7,7 @@ import sys
 import traceback
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType, TracebackType
@@ -82,7 +82,7 @@ class ClassSpec(EnvSpec):
         changed = [key for key in NOT_FOR_AGENTS if getattr(self.config, key) != EnvConfig.model_fields[key].default]
         if self.is_agent and changed:
             raise ConfigError(f"env.{changed[0]} has no effect on an agent, which writes its own messages. Remove it")
-        with closing(self.make()) as env, _blaming(self._file):
+        with self.opened() as env, _blaming(self._file):
             tasks = env.tasks(split)
             if isinstance(env, CheckedEnv):
                 env.reset(tasks[0])

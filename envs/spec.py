@@ -1,9 +1,10 @@
 """The description of an environment that a run works from."""
 
+import logging
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from jinja2 import Template, TemplateSyntaxError
@@ -12,6 +13,8 @@ from envs.prompter import Prompter
 from envs.protocol import Env, Observation, Teacher
 from t2spo_ray.config import EnvConfig
 from t2spo_ray.errors import ConfigError
+
+logger = logging.getLogger(__name__)
 
 
 class EnvSpec(ABC):
@@ -53,9 +56,21 @@ class EnvSpec(ABC):
         """The prompter. `think` asks the policy to reason before it acts."""
         return self._make_prompter(self.prompter_type, think)
 
+    @contextmanager
+    def opened(self) -> Iterator[Env]:
+        """A context with a new environment. An error in closing it is only logged, as it is during training."""
+        env = self.make()
+        try:
+            yield env
+        finally:
+            try:
+                env.close()
+            except (Exception, SystemExit) as error:
+                logger.warning("closing an environment failed with %r", error)
+
     def checked_tasks(self, split: str) -> Sequence[str]:
         """A split's tasks, after checking their data: a fault must show here, and not in round 90."""
-        with closing(self.make()) as env:
+        with self.opened() as env:
             return env.tasks(split)
 
     def task_type(self, task: str) -> str:

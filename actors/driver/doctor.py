@@ -75,7 +75,7 @@ def run_folder(config: Config) -> str:
 
 def data(config: Config) -> str:
     config, env_spec, tasks = preflight.load_env(config)
-    held_out = env_spec.checked_tasks(config.held_out_split) if config.eval.every else []
+    held_out = preflight.checked_tasks(env_spec, config.held_out_split, config) if config.eval.every else []
     seeds = len(preflight.seed_episodes(config, env_spec, held_out))
     found = [f"{len(tasks)} tasks to train on and {len(held_out)} held out", *env_spec.warnings(tasks, held_out)]
     return "; ".join(found + [f"{seeds} successes seed the history"] * bool(seeds))

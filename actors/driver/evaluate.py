@@ -22,7 +22,7 @@ def evaluate(policy: Path, config: Config, round: int = 0) -> list[Episode]:
     preflight.require_policy_fits(policy, config)
     env_spec = envs.load(config.env)
     assignments, chat = (
-        evaluation_round(env_spec.checked_tasks(config.held_out_split), round, config),
+        evaluation_round(preflight.checked_tasks(env_spec, config.held_out_split, config), round, config),
         Chat.load(policy, config),
     )
 

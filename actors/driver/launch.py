@@ -36,7 +36,7 @@ def train(config: Config) -> str:
     preflight.require_engine(config)
     algorithm = preflight.describe_algorithm(config)
     config, env_spec, tasks = preflight.load_env(config)
-    held_out = env_spec.checked_tasks(config.held_out_split) if config.eval.every else []
+    held_out = preflight.checked_tasks(env_spec, config.held_out_split, config) if config.eval.every else []
     seed_episodes, mode, stop = (
         preflight.seed_episodes(config, env_spec, held_out),
         wandb_mode(config.wandb),

@@ -5,12 +5,13 @@ import json
 import platform
 import random
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib import metadata, util
 from pathlib import Path
 
 import envs
+from actors.rollout.env_calls import retried
 from envs import EnvSpec
 from envs.recorded import recorded, with_states
 from t2spo_ray.config import TINY, Config, split_file_name
@@ -47,13 +48,22 @@ def require_local_gpu(config: Config, sections: Sequence[str]) -> None:
 def load_env(config: Config) -> tuple[Config, EnvSpec, Sequence[str]]:
     """The config with the data folder that was chosen, the environment, and its training tasks."""
     env_spec = envs.load(config.env)
-    tasks = env_spec.checked_tasks(config.env.split)
+    tasks = checked_tasks(env_spec, config.env.split, config)
     if env_spec.is_agent and config.rollout.constrained:
         raise ConfigError("an agent's replies are free text. Set rollout.constrained=false, or use the `agent` recipe")
     if config.warmstart.steps and (config.warmstart.mistakes < 1 or env_spec.is_agent):
-        with closing(env_spec.make()) as env:
-            env_spec.teacher(env, env.reset(tasks[0]), random.Random(0))  # or it raises, for want of a script
+        retried(partial(_require_teacher, env_spec, tasks[0]), config.rollout.retries)
     return with_settings(config, {"env.data": env_spec.config.data}), env_spec, tasks
+
+
+def checked_tasks(env_spec: EnvSpec, split: str, config: Config) -> Sequence[str]:
+    """A split's tasks. An environment that raises gets the retries that it would get in a rollout."""
+    return retried(partial(env_spec.checked_tasks, split), config.rollout.retries)
+
+
+def _require_teacher(env_spec: EnvSpec, task: str) -> None:
+    with env_spec.opened() as env:
+        env_spec.teacher(env, env.reset(task), random.Random(0))
 
 
 def describe_algorithm(config: Config) -> Manifest:

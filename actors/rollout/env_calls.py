@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -44,6 +44,14 @@ def guarded(function: Callable[..., T], *arguments: object) -> T:
         raise EnvCrash(f"{error!r}{where(error)}") from error
     except Interrupt as error:
         raise EnvHang(f"a call that was interrupted after rollout.hang_seconds{where(error, skip=1)}") from None
+
+
+def retried(function: Callable[[], T], retries: int) -> T:
+    """The function's result. It is called again, this many times, while a user's environment raises in it."""
+    for _ in range(retries):
+        with suppress(UserCodeError):
+            return function()
+    return function()
 
 
 def where(error: BaseException, skip: int = 0) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from actors.rollout.contexts import new_context
-from actors.rollout.env_calls import EnvCrash, guarded
+from actors.rollout.env_calls import EnvCrash, guarded, retried
 from actors.rollout.limits import require_choices, require_prompt_fits
 from actors.rollout.moves import Move, begin, perform, write_command
 from envs import EnvSpec, Observation, Turn
@@ -84,7 +84,7 @@ def demonstrations(env_spec: EnvSpec, config: Config) -> Iterator[Demonstration]
             with suppress(EnvCrash):
                 guarded(envs.pop().close)
 
-    envs, set_aside = [env_spec.make()], 0
+    envs, set_aside = [retried(env_spec.make, config.rollout.retries)], 0
     try:
         for task in task_stream(envs[0].tasks(config.env.split), seed, 0, settings.episodes):
             for _ in range(config.rollout.retries + 1):
@@ -125,13 +125,23 @@ def warm_start(
     encoder = MessageEncoder(chat)
     replies = (chat.encode_reply(encoder.write_call(item.call) if item.call else item.reply) for item in lessons)
     rows = [Row(encoder.encode(item.messages, item.tools), np.array(next(replies), np.int32)) for item in lessons]
-    for lesson, row in zip(lessons, rows, strict=True):
-        require_prompt_fits(len(row.prompt), lesson.task, config)
+    rows = _fitting(rows, lessons, config)
     trainable = TrainableModel(model, settings, Ranks(device), keep_reference=False)
     yield from fine_tune(trainable, rows, config)
     with out as folder:
         trainable.save_merged(folder)
         chat.tokenizer.save_pretrained(folder)
+
+
+def _fitting(rows: list[Row], lessons: list[Demonstration], config: Config) -> list[Row]:
+    """The rows whose prompts are within the limit. More than `rollout.max_set_aside` that are not stop the run."""
+    long = [at for at, row in enumerate(rows) if len(row.prompt) > config.rollout.max_prompt_tokens]
+    if len(long) > config.rollout.max_set_aside * len(rows):
+        require_prompt_fits(len(rows[long[0]].prompt), lessons[long[0]].task, config)
+    if long:
+        reason = "%d demonstrated steps are left out as over rollout.max_prompt_tokens, the first on %s"
+        logger.warning(reason, len(long), lessons[long[0]].task)
+    return [row for row in rows if len(row.prompt) <= config.rollout.max_prompt_tokens]
 
 
 def _tiny_chat(lessons: list[Demonstration], config: Config) -> Chat:

@@ -210,3 +210,23 @@ def test_a_resume_keeps_the_users_files_and_refuses_what_would_corrupt_or_erase_
     with pytest.raises(ConfigError, match="had checkpoints and now has none"):
         train(*options)
     assert (len(metrics(run)), len(RunFolder(run).played("train"))) == (3, 2)
+
+
+def test_the_checks_before_a_run_and_its_warm_start_outlive_a_flaky_constructor_and_close(setting):
+    flaky = """
+    built = []
+    def __init__(self):
+        self.built.append(1)
+        if len(self.built) % 2:
+            raise OSError("busy")
+    def close(self):
+        raise OSError("gone")
+"""
+    lines = train(*setting(more=flaky), "warmstart.steps=1", "warmstart.episodes=2", "eval.every=1", "run.rounds=1")
+    assert [line["eval/episodes"] for line in lines] == [4, 4]
+
+
+def test_one_long_demonstration_does_not_end_the_warm_start(setting, caplog):
+    options = setting('if self.task == "train-0" and self.at == 1: return Observation("on " * 999, [*Word])')
+    assert train(*options, "warmstart.steps=1", "warmstart.episodes=4", "run.rounds=1")[-1]["train/overflowed"] == 0.25
+    assert "left out as over rollout.max_prompt_tokens, the first on train-0" in caplog.text
