@@ -87,8 +87,10 @@ def demonstrations(env_spec: EnvSpec, config: Config) -> Iterator[Demonstration]
     envs, set_aside = [retried(env_spec.make, config.rollout.retries)], 0
     try:
         for task in task_stream(envs[0].tasks(config.env.split), seed, 0, settings.episodes):
+            state = rng.getstate()
             for _ in range(config.rollout.retries + 1):
                 try:
+                    rng.setstate(state)  # so that a passing fault changes no demonstration
                     yield from demonstrate(task)
                     break
                 except EnvCrash as crash:

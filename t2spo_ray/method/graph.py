@@ -9,6 +9,7 @@ from t2spo_ray.method.transitions import Transitions, mean_among
 from t2spo_ray.types import Advantages, Batch, Floats, Prior
 
 ROUNDING = 1e-9
+STEEP_GAMMA = 0.9
 
 
 class Graph(Algorithm):
@@ -54,10 +55,17 @@ class T2SPOGraph(Graph):
     class Options(Graph.Options):
         strength: float = Field(1.0, gt=0)
         """How many visits to a state its predicted value is worth."""
-        prior_gamma: float = Field(0.9, ge=0, lt=1)
-        """The discount of the values that have a prior."""
+        prior_gamma: float | None = Field(None, ge=0, lt=1)
+        """The discount of the values that have a prior. Unset: 0.9, or `gamma` with `algorithm.feedback=score`."""
 
     options: Options
+
+    @property
+    def prior_gamma(self) -> float:
+        """The discount in use. A steep one sharpens credit, but prefers a partial score now to the full one later."""
+        if self.options.prior_gamma is not None:
+            return self.options.prior_gamma
+        return self.options.gamma if self.config.feedback == "score" else STEEP_GAMMA
 
     def history_labels(self, batch: Batch) -> Floats:
         graph, prior = Transitions.of(batch.episodes), batch.estimates.prior
@@ -70,13 +78,13 @@ class T2SPOGraph(Graph):
             return plain
         values = self._values(graph, reward, prior)
         # The baseline has the prior in it, so a step from a state that was seen once is compared with the prediction.
-        td_error = graph.action_values(reward, self.options.prior_gamma, values) - values[graph.source]
+        td_error = graph.action_values(reward, self.prior_gamma, values) - values[graph.source]
         return (1 - prior.trust) * plain + prior.trust * self._scaled(td_error, graph)
 
     def _values(self, graph: Transitions, reward: Floats, prior: Prior | None) -> Floats:
         if not prior:
-            return graph.values(reward, self.options.prior_gamma)
+            return graph.values(reward, self.prior_gamma)
         # Episodes can reach one state with different deeds, and so with different predictions.
         states, predictions = np.r_[graph.source, graph.target], np.r_[prior.before, prior.after]
         predicted = np.bincount(states, predictions) / np.bincount(states).clip(min=1)
-        return graph.values(reward, self.options.prior_gamma, predicted, self.options.strength)
+        return graph.values(reward, self.prior_gamma, predicted, self.options.strength)

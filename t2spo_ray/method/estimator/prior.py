@@ -13,7 +13,7 @@ from t2spo_ray.method.estimator.snapshot import Snapshot
 from t2spo_ray.method.estimator.trust import Trust
 from t2spo_ray.method.estimator.value_history import ValueHistory
 from t2spo_ray.method.registry import one_for_each_step
-from t2spo_ray.method.transitions import Transitions
+from t2spo_ray.method.transitions import Transitions, mean_among, numbered
 from t2spo_ray.types import Batch, Episode, Estimates, Floats, Prior, episode_lengths
 
 
@@ -38,7 +38,9 @@ class PriorMemory(BaseMemory):
         if snapshot := self.snapshot():
             before, after = self._predict(snapshot, episodes, rows)
             # Labels that were solved with these predictions would agree with them, right or wrong.
-            self._trust.record(episodes, before, self._labels(episodes, estimates))
+            self._trust.record(episodes, before, unaided := self._labels(episodes, estimates))
+            if self._algorithm.config.feedback == "score":
+                before, after = _at_each_groups_level(episodes, before, after, unaided)
             estimates = replace(estimates, prior=Prior(before, after, self._trust.level))
         self._admit(episodes, rows, estimates)
         self.report |= self._trust.report() | {"history_rows": len(self.history.labels)}
@@ -88,3 +90,19 @@ class PriorMemory(BaseMemory):
         if arrays:
             self.history = ValueHistory(arrays["features"], arrays["labels"], arrays["weights"])
             self._trust.correlations, self._admitted = arrays["correlations"], int(arrays["admitted"][0])
+
+
+def _at_each_groups_level(
+    episodes: list[Episode], before: Floats, after: Floats, values: Floats
+) -> tuple[Floats, Floats]:
+    """The predictions, shifted in each group so that their mean is that of the values solved without them.
+
+    Predictions lag behind a policy that improves. An action that ends the episode has its real reward, and any other
+    has a value that leans on them, so with partial scores low predictions would teach the policy to stop early.
+    """
+    lengths = episode_lengths(episodes)
+    group = numbered(np.repeat([episode.assignment.group for episode in episodes], lengths).tolist())
+    shift = mean_among(np.nan_to_num(values - before), group)
+    goes_on = np.ones(len(shift), bool)
+    goes_on[np.cumsum(lengths) - 1] = [episode.ending == "truncated" for episode in episodes]
+    return before + shift, after + shift * goes_on

@@ -57,7 +57,7 @@ def graph_values(group: StoredGroup, graph: Transitions, algorithm: Graph, trust
     checkable = np.isfinite(mean_among(action_values - values[graph.source], graph.source)) | (not trust)
     if not _agrees(group, algorithm, recovery.prior(recovery.cut_off_priors))[checkable].all():
         return None
-    with_prior = Solution(trust, algorithm.options.prior_gamma, values, action_values)
+    with_prior = Solution(trust, algorithm.prior_gamma, values, action_values)
     return GraphValues(replace(plain, share=1 - trust) if trust < 1 else None, with_prior if trust else None, prior)
 
 
@@ -111,8 +111,8 @@ class _Recovery:
         graph, options, prior = self._graph, self._algorithm.options, self.prior(cut_off_priors)
         states = np.r_[graph.source, graph.target]
         predicted = np.bincount(states, np.r_[prior.before, prior.after]) / np.bincount(states).clip(min=1)
-        values = graph.values(self._reward, options.prior_gamma, predicted, options.strength)
-        return predicted, values, graph.action_values(self._reward, options.prior_gamma, values)
+        values = graph.values(self._reward, self._algorithm.prior_gamma, predicted, options.strength)
+        return predicted, values, graph.action_values(self._reward, self._algorithm.prior_gamma, values)
 
     def _fit(self) -> None:
         source, options, (_, values, action_values) = self._graph.source, self._algorithm.options, self._linear

@@ -170,3 +170,21 @@ def test_a_batch_is_scored_before_it_is_admitted():
         memory[0].score(
             [replace(each, assignment=replace(each.assignment, held_out=True)) for each in episodes(*first)]
         )
+
+
+def test_a_prior_that_lags_does_not_teach_settling_for_a_partial_score():
+    """After rounds of low scores, buying at once for 0.6 must still lose to two more steps and 0.9."""
+
+    def shopping(group, scale):
+        for seen, score in ((["mug"], 0.6), (["mug", "red", "red large"], 0.9), (["mug", "blue"], 0.3)):
+            rewards = [*[0] * (len(seen) - 1), score * scale]
+            yield Trajectory("red large mug", [*seen, "end"], [*seen[1:], "buy"], "failure", group, rewards=rewards)
+
+    algorithm = make_algorithm(
+        "t2spo-graph", ["estimator.name=knn", "estimator.neighbours=1", "estimator.min_support=2"]
+    )
+    for _ in range(4):
+        algorithm.advantages([each for group in range(16) for each in shopping(group, 0.05)])
+    at_once, going_on, _ = algorithm.advantages([*shopping(0, 1)])
+    assert algorithm.metrics["estimator/trust"] == 1
+    assert going_on[0] - 1 > at_once[0]  # their outcome advantages are 1 and 0
