@@ -27,7 +27,7 @@ def score_tasks(episodes: list[Episode]) -> TaskScores:
     for episode in episodes:
         by_task[episode.assignment.task].append((episode.success, episode.score))
     success, score = np.array([np.mean(each, axis=0) for each in by_task.values()]).T
-    solved = average = proportion(np.count_nonzero(success), len(by_task))
+    solved = average = proportion(int(np.count_nonzero(success)), len(by_task))
     if (success % 1).any():
         average = over_seeds(success).clipped(0, 1)
     return TaskScores(len(by_task), average, solved, over_seeds(score))
