@@ -90,11 +90,11 @@ def demonstrations(env_spec: EnvSpec, config: Config) -> Iterator[Demonstration]
             state = rng.getstate()
             for _ in range(config.rollout.retries + 1):
                 try:
-                    rng.setstate(state)  # so that a passing fault changes no demonstration
                     yield from demonstrate(task)
                     break
                 except EnvCrash as crash:
                     fault = f"the environment crashed on {task} in the warm start, with {crash}"
+                    rng.setstate(state)  # so that a passing fault changes no demonstration
                     close()
             else:
                 logger.warning("a demonstration is set aside: %s", fault)

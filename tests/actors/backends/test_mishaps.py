@@ -11,7 +11,7 @@ from actors.driver import launch, preflight
 from t2spo_ray.errors import ConfigError, T2spoError
 from t2spo_ray.runs.episode_file import read_episodes
 from t2spo_ray.runs.folder import RunFolder
-from tests.commands import environment, metrics, results, started
+from tests.commands import ROOT, environment, metrics, results, started
 from tests.helpers import SMALL, lessons, small
 from tests.servers import until
 
@@ -230,3 +230,9 @@ def test_one_long_demonstration_does_not_end_the_warm_start(setting, caplog):
     options = setting('if self.task == "train-0" and self.at == 1: return Observation("on " * 999, [*Word])')
     assert train(*options, "warmstart.steps=1", "warmstart.episodes=4", "run.rounds=1")[-1]["train/overflowed"] == 0.25
     assert "left out as over rollout.max_prompt_tokens, the first on train-0" in caplog.text
+
+
+def test_passing_faults_change_no_demonstration(tmp_path):
+    unruly = [f"env.name={ROOT}/benchmarks/unruly.py", "warmstart.mistakes=0.2", "rollout.retries=8"]
+    assert lessons(small(*unruly, f"env.options.book={tmp_path}")) == lessons(small(*unruly))
+    assert {"constructor", "raises", "close"} <= {path.name.partition("-")[0] for path in tmp_path.iterdir()}
