@@ -30,7 +30,6 @@ def make_algorithm(name: str, overrides: Sequence[str] = ()) -> "StandaloneAlgor
     """
     if isinstance(overrides, str):
         raise ConfigError(f"overrides must be a list of key=value texts, such as [{overrides!r}]")
-    # A trajectory without rewards has its success as its score, so this differs only where rewards are given.
     config = load_config(None, ["algorithm.feedback=score", *overrides, f"algorithm.name={name}"])
     if others := [
         each for each in overrides if not each.strip().startswith(("algorithm", "credit", "estimator", "env.window"))
@@ -56,6 +55,7 @@ class StandaloneAlgorithm:
         """Each step's advantage, as an array for each trajectory. Call it once a round, with all its episodes."""
         if not (episodes := self._rounds.next(batch)):
             return []
+        self._choose_feedback(batch)
         return _by_episode(self._runner.advantages(episodes).per_step, episodes)
 
     def seed(self, batch: Sequence[Trajectory]) -> None:
@@ -63,6 +63,7 @@ class StandaloneAlgorithm:
         if not self._runner.memory:
             raise ConfigError(f"{self.config.algorithm.name} has no history to seed")
         if episodes := self._rounds.episodes(batch):
+            self._choose_feedback(batch)
             self._runner.memory.seed(episodes)
 
     def save(self, folder: str | Path) -> None:
@@ -95,6 +96,11 @@ class StandaloneAlgorithm:
         if self._runner.memory:
             self._runner.memory.restore(Path(folder))
         self._rounds.round, self._rounds.texts = round, texts
+
+    def _choose_feedback(self, batch: Sequence[Trajectory]) -> None:
+        """Learn from success alone if a batch has no rewards, as the trainer does by default."""
+        feedback = self.config.algorithm.feedback if any(each.rewards is not None for each in batch) else "success"
+        self._runner.algorithm.config = self.config.algorithm.model_copy(update={"feedback": feedback})
 
     def _settings(self) -> dict[str, object]:
         """The settings that give the history its meaning."""

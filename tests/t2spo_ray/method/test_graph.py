@@ -159,7 +159,7 @@ def test_an_estimator_that_knows_only_the_step_leaves_graphs_advantages_exactly(
 
 
 def test_a_batch_is_scored_before_it_is_admitted():
-    memory = [make_algorithm("t2spo-graph", SETTINGS)._runner.memory for _ in range(2)]
+    memory = [make_algorithm("t2spo-graph", [*SETTINGS, "algorithm.feedback=success"])._runner.memory for _ in range(2)]
     first, second = (errands(np.random.default_rng(seed)) for seed in (0, 1))
     opposite = [replace(each, ending="failure" if each.ending == "success" else "success") for each in second]
     assert [each.score(episodes(*first)).prior for each in memory] == [None, None]
@@ -188,3 +188,11 @@ def test_a_prior_that_lags_does_not_teach_settling_for_a_partial_score():
     at_once, going_on, _ = algorithm.advantages([*shopping(0, 1)])
     assert algorithm.metrics["estimator/trust"] == 1
     assert going_on[0] - 1 > at_once[0]  # their outcome advantages are 1 and 0
+
+
+def test_without_rewards_make_algorithm_is_the_trainers_default():
+    ours, told = (make_algorithm("t2spo-graph", SETTINGS + more) for more in ([], ["algorithm.feedback=success"]))
+    for seed in range(6):
+        batch = errands(np.random.default_rng(seed))
+        np.testing.assert_array_equal(np.concatenate(ours.advantages(batch)), np.concatenate(told.advantages(batch)))
+    assert ours.metrics["estimator/trust"] > 0

@@ -153,7 +153,7 @@ def test_arms_are_those_of_the_comparison(tmp_path):
         run.describe(configured(*each), {})
         for round in (0, 1):
             run.append_metrics({"round": round, "train/episodes": round, "eval/success": 0.5})
-    assert arm_names(runs) == ["grpo learner.lr=1e-05"] * 2 + ["grpo learner.lr=0.5", "graph"]
+    assert arm_names(runs) == ["grpo learner.lr=2e-05"] * 2 + ["grpo learner.lr=0.5", "graph"]
     assert [arm.name for arm in arms(runs)] == arm_names(runs)[1:]
 
 
