@@ -11,6 +11,7 @@ import numpy as np
 from t2spo_ray.config import Config, CreditConfig, EnvConfig, EstimatorConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError
+from t2spo_ray.method.outcome import step_rewards
 from t2spo_ray.method.runner import AlgorithmRunner
 from t2spo_ray.method.trajectory import Trajectory, as_episodes
 from t2spo_ray.types import Episode, Floats, Metrics, episode_lengths
@@ -55,7 +56,7 @@ class StandaloneAlgorithm:
         """Each step's advantage, as an array for each trajectory. Call it once a round, with all its episodes."""
         if not (episodes := self._rounds.next(batch)):
             return []
-        self._choose_feedback(batch)
+        self._choose_feedback(episodes)
         return _by_episode(self._runner.advantages(episodes).per_step, episodes)
 
     def seed(self, batch: Sequence[Trajectory]) -> None:
@@ -63,7 +64,7 @@ class StandaloneAlgorithm:
         if not self._runner.memory:
             raise ConfigError(f"{self.config.algorithm.name} has no history to seed")
         if episodes := self._rounds.episodes(batch):
-            self._choose_feedback(batch)
+            self._choose_feedback(episodes)
             self._runner.memory.seed(episodes)
 
     def save(self, folder: str | Path) -> None:
@@ -97,10 +98,12 @@ class StandaloneAlgorithm:
             self._runner.memory.restore(Path(folder))
         self._rounds.round, self._rounds.texts = round, texts
 
-    def _choose_feedback(self, batch: Sequence[Trajectory]) -> None:
-        """Learn from success alone if a batch has no rewards, as the trainer does by default."""
-        feedback = self.config.algorithm.feedback if any(each.rewards is not None for each in batch) else "success"
-        self._runner.algorithm.config = self.config.algorithm.model_copy(update={"feedback": feedback})
+    def _choose_feedback(self, episodes: list[Episode]) -> None:
+        """Learn from success alone, as the trainer does by default, if a batch's rewards say no more than that."""
+        asked = self.config.algorithm
+        plain = asked.model_copy(update={"feedback": "success"})
+        is_plain = np.array_equal(step_rewards(episodes, asked), step_rewards(episodes, plain))
+        self._runner.algorithm.config = plain if is_plain else asked
 
     def _settings(self) -> dict[str, object]:
         """The settings that give the history its meaning."""
