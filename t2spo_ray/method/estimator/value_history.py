@@ -26,7 +26,7 @@ class ValueHistory:
         every = np.concatenate([self.features, features]) if len(self.labels) else features
         rows, place = np.unique(every, axis=0, return_inverse=True)
         each = np.r_[DECAY * self.weights, np.ones(len(labels))].clip(min=np.finfo(np.float32).tiny)
-        weights = np.bincount(place, each)
+        weights = np.bincount(place, each).astype(np.float64, copy=False)
         means = np.bincount(place, each * np.r_[self.labels, labels]) / weights
         # Ties are broken at random: the order of `rows` would favour small features.
         kept = np.sort(np.lexsort((np.random.default_rng(0).random(len(rows)), -weights))[:capacity])
