@@ -52,8 +52,10 @@ def rules(
 
 def arm_config(arm: str, overrides: Sequence[str]) -> Config:
     """The config of an arm, which is an algorithm's name and then any overrides of its own."""
+    file, _, definition = arm.rpartition(":")
     try:
-        name, *own = [arm] if Path(arm.rpartition(":")[0]).is_file() else shlex.split(arm)
+        # A file's name may have spaces in it.
+        name, *own = [arm] if definition.isidentifier() and Path(file).is_file() else shlex.split(arm)
     except ValueError as error:
         raise ConfigError(f"cannot read the arm {arm!r}: {error}. Write it as 'graph learner.lr=0.4'") from error
     config = load_config(None, [*SETTING, *overrides, f"algorithm.name={name}", *own])

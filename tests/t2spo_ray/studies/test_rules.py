@@ -60,3 +60,10 @@ def test_a_seed_gives_one_curve_however_many_jobs_run():
 def test_a_fault_shows_before_any_run(argument, message):
     with pytest.raises(ConfigError, match=message):
         study("grpo", "run.rounds=999999", argument)
+
+
+def test_an_arm_from_a_file_takes_overrides_and_its_name_may_have_spaces(tmp_path):
+    for name in ("mine.py", "my rule.py"):
+        (tmp_path / name).write_text(BACKWARDS)
+    assert arm_config(f"{tmp_path}/mine.py:Backwards learner.lr=0.3", []).learner.lr == 0.3
+    assert arm_config(arm := f"{tmp_path}/my rule.py:Backwards", []).algorithm.name == arm
