@@ -16,6 +16,7 @@ SETTINGS = (
     "learner.max_grad_norm",
     "run.seed",
     "rollout.constrained",
+    "rollout.max_prompt_tokens",
 )
 """The keys that a warm start depends on, by their beginnings."""
 CONTENTS = ("env", "policy")
