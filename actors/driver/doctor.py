@@ -4,7 +4,6 @@ A check is a function of the config, which returns what it found or raises a `T2
 """
 
 from collections.abc import Callable
-from contextlib import closing
 from importlib import metadata
 from typing import Any
 
@@ -99,7 +98,7 @@ def prompts(config: Config) -> str:
         first, tools = begin(env, task, config)
         return len(encoder.encode(new_context(prompter, config.env).messages([], first), tools))
 
-    with closing(env_spec.make()) as env:
+    with env_spec.opened() as env:
         longest, task = max((length(task), task) for task in tasks[:PROMPTS_TRIED])
     require_prompt_fits(longest, task, config)
     return f"first prompts have up to {longest} of {config.rollout.max_prompt_tokens} tokens; later ones are longer"

@@ -11,7 +11,7 @@ from importlib import metadata, util
 from pathlib import Path
 
 import envs
-from actors.rollout.env_calls import retried
+from actors.rollout.env_calls import guarded, retried
 from envs import EnvSpec
 from envs.recorded import recorded, with_states
 from t2spo_ray.config import TINY, Config, split_file_name
@@ -63,7 +63,7 @@ def checked_tasks(env_spec: EnvSpec, split: str, config: Config) -> Sequence[str
 
 def _require_teacher(env_spec: EnvSpec, task: str) -> None:
     with env_spec.opened() as env:
-        env_spec.teacher(env, env.reset(task), random.Random(0))
+        env_spec.teacher(env, guarded(env.reset, task), random.Random(0))
 
 
 def describe_algorithm(config: Config) -> Manifest:

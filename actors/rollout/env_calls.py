@@ -49,7 +49,7 @@ def guarded(function: Callable[..., T], *arguments: object) -> T:
 def retried(function: Callable[[], T], retries: int) -> T:
     """The function's result. It is called again, this many times, while a user's environment raises in it."""
     for _ in range(retries):
-        with suppress(UserCodeError):
+        with suppress(UserCodeError, EnvCrash):
             return function()
     return function()
 

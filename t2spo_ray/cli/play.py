@@ -1,7 +1,6 @@
 """`t2spo play`: one episode, with the keyboard as its policy."""
 
 import re
-from contextlib import closing
 
 import envs
 from envs import Turn
@@ -16,7 +15,7 @@ def play(config: Config, task: str | None, *, prompts: bool) -> None:
     prompter = env_spec.prompter(think=config.thinks)
     word = prompter.prompt if config.env.context == "window" else prompter.message
     past: list[Turn] = []
-    with closing(env_spec.make()) as env:
+    with env_spec.opened() as env:
         task = task or env.tasks(config.env.split)[0]
         now, score = env.reset(task), 0.0
         _say(f"task {task}. Type a command, or #N for the one with that number; Ctrl-D leaves.")

@@ -226,6 +226,18 @@ def test_the_checks_before_a_run_and_its_warm_start_outlive_a_flaky_constructor_
     assert [line["eval/episodes"] for line in lines] == [4, 4]
 
 
+def test_the_checks_before_a_run_outlive_a_first_reset_that_raises(setting):
+    flaky = """
+    resets, steady = [], reset
+    def reset(self, task):
+        self.resets.append(1)
+        if len(self.resets) == 1:
+            raise OSError("busy")
+        return self.steady(task)
+"""
+    assert train(*setting(more=flaky), "warmstart.steps=1", "warmstart.episodes=2", "run.rounds=1")
+
+
 def test_one_long_demonstration_does_not_end_the_warm_start(setting, caplog):
     options = setting('if self.task == "train-0" and self.at == 1: return Observation("on " * 999, [*Word])')
     assert train(*options, "warmstart.steps=1", "warmstart.episodes=4", "run.rounds=1")[-1]["train/overflowed"] == 0.25
