@@ -7,14 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from learner.batching import Row
+from learner.head import FORBIDDEN as FORBIDDEN
+from learner.head import FusedHead, logprob_and_entropy, masked
 from t2spo_ray.modeling.packing import Pack, covering
 from t2spo_ray.types import Tokens
 
-FORBIDDEN = -1e9
-"""The logit of a masked token. Finite, so that its term in the entropy is 0 and not NaN."""
 LOGITS_AT_ONCE = 1 << 26
 
 
@@ -25,6 +24,7 @@ class ForwardPass:
     device: torch.device
     dtype: torch.dtype
     packed: bool
+    head: FusedHead = FusedHead()  # noqa: RUF009
 
     def replies(self, model: nn.Module, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
         """The log-probability and the entropy at every reply token, after the temperature and the token mask."""
@@ -35,23 +35,16 @@ class ForwardPass:
         )
         allowed = [options[at] if (options := rows[number].allowed) else None for number, at in unforced]
         inputs, head = [row.inputs for row in rows], model.get_output_embeddings()  # type: ignore[operator]
-        project, size = head.forward, max(1, LOGITS_AT_ONCE // head.out_features)
 
-        def part(hidden: Tensor, start: int) -> Tensor:
-            return _logprob_and_entropy(
-                project(hidden), targets[start : start + size], allowed[start : start + size], temperature
-            )
-
-        def in_chunks(hidden: Tensor) -> Tensor:
-            if len(chunks := hidden[0].split(size)) == 1:
-                return part(chunks[0], 0)[None]
-            return torch.cat([checkpoint(part, c, n * size, use_reentrant=False) for n, c in enumerate(chunks)])[None]
+        def fused(hidden: Tensor) -> Tensor:
+            chunk, weight = max(1, LOGITS_AT_ONCE // head.out_features), head.weight.to(self.dtype)
+            return self.head(hidden[0].to(self.dtype), weight, targets, allowed, temperature, chunk)[None]
 
         if self.packed:
-            with _replacing_output(head, in_chunks):
+            with _replacing_output(head, fused):
                 found = self.outputs(model, inputs, places)
         else:
-            found = _logprob_and_entropy(self.outputs(model, inputs, places), targets, allowed, temperature)
+            found = logprob_and_entropy(masked(self.outputs(model, inputs, places), allowed), targets, temperature)
         starts = np.cumsum([0, *(len(row.reply) for row in rows)])
         at = torch.tensor([starts[number] + at for number, at in unforced], dtype=torch.long, device=self.device)
         logprob, entropy = found.new_zeros((starts[-1], 2)).index_copy(0, at, found).unbind(1)
@@ -94,19 +87,3 @@ def _replacing_output(head: nn.Module, compute: Callable[[Tensor], Tensor]) -> I
 
     with head.register_forward_pre_hook(divert), head.register_forward_hook(lambda *_: compute(hidden.pop())):
         yield
-
-
-def _logprob_and_entropy(
-    logits: Tensor, targets: Tensor, allowed: list[list[int] | None], temperature: float
-) -> Tensor:
-    """[tokens, 2]: each target's log-probability, and the entropy there."""
-    logits = logits.float() / temperature
-    if masks := {position: tokens for position, tokens in enumerate(allowed) if tokens}:
-        forbidden = torch.zeros_like(logits, dtype=torch.bool)
-        forbidden[list(masks)] = True
-        positions = [position for position, tokens in masks.items() for _ in tokens]
-        forbidden[positions, [token for tokens in masks.values() for token in tokens]] = False
-        logits = logits.masked_fill(forbidden, FORBIDDEN)
-    distribution = logits.log_softmax(dim=-1)
-    entropy = -(distribution.exp() * distribution).sum(dim=-1, keepdim=True)
-    return torch.cat([distribution.gather(1, targets[:, None]), entropy], dim=1)

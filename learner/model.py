@@ -13,7 +13,9 @@ from transformers import GradientCheckpointingLayer, PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from learner.batching import Row, plan_microbatches
+from learner.compiling import compiled
 from learner.footprint import Footprint
+from learner.head import FusedHead
 from learner.logprobs import ForwardPass
 from learner.precision import MasterWeights, cast_parameters
 from learner.ranks import Ranks, full_tensor, reduce_in_next_backward, reshard_now
@@ -46,7 +48,8 @@ class TrainableModel:
         config, dtype = settings.learner, getattr(torch, settings.model.dtype)
         self._lora, self._ranks, self.device = config.lora.rank > 0, ranks, ranks.device
         self._budget, self._trust = config.microbatch_tokens, settings.model.trust_remote_code
-        self.forward = ForwardPass(ranks.device, dtype, settings.model.packing and enable_packing(model))
+        head = FusedHead.compiled() if config.compile else FusedHead()
+        self.forward = ForwardPass(ranks.device, dtype, settings.model.packing and enable_packing(model), head)
         recompute, self._reshards = ranks.broadcast(_savings_needed(model, settings, ranks.device, has_critic))
         self._frozen, self._masters = None, None
         if keep_reference and not self._lora:
@@ -77,7 +80,7 @@ class TrainableModel:
         for each in (model, self._frozen) if config.compile else ():
             for layer in each.modules() if each else ():
                 if isinstance(layer, GradientCheckpointingLayer):
-                    layer.forward = torch.compile(layer.forward, dynamic=True)
+                    layer.forward = compiled(layer.forward)
         self.named = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         self.named = self._masters.named if self._masters else self.named
         self.parameters = [*self.named.values()]

@@ -5,17 +5,20 @@
                 x y                                                 5 6 . .
 
 Every layer but attention sees only `tokens`. Attention gathers each path, which makes it plain causal attention with
-padding on the right, so the fastest kernel applies and no mask is built.
+padding on the right, so the fastest kernel applies and no mask is built. A CPU gains nothing from one large call, so
+there long paths go one by one, with no padding and with only their own tokens as queries.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention.bias import causal_lower_right
 from transformers import AttentionInterface, AttentionMaskInterface, Cache, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -25,6 +28,8 @@ from t2spo_ray.types import Tokens
 ATTENTION = "t2spo_packed"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 """Tokens meet only in plain attention in these, and nothing follows the output head."""
+LONG_PATH = 160
+"""From this many tokens on, a call of attention for each path costs a CPU less than it saves."""
 
 
 def enable_packing(model: PreTrainedModel) -> bool:
@@ -81,6 +86,13 @@ class Pack:
         arrays = np.concatenate(tokens)[None], first[None] % width, paths[: len(tokens)], first, path_of[covers]
         return cls(*(torch.tensor(array, dtype=torch.long, device=device) for array in arrays))
 
+    @cached_property
+    def spans(self) -> tuple[list[int], list[int], Tensor]:
+        """For each path, how many tokens are its own, and its length; and the paths end to end, without padding."""
+        own = torch.bincount(self.owners // self.paths.shape[1])
+        lengths = self.positions[0, own.cumsum(0) - 1] + 1
+        return own.tolist(), lengths.tolist(), self.paths[torch.arange(self.paths.shape[1]) < lengths[:, None]]
+
     def run(self, model: nn.Module, sequence: Tensor, position: Tensor, cache: Cache | None = None) -> Tensor:
         """The head's output at these places. A cache gets every sequence's keys and values, padded on the right."""
         places, head = self.paths[self.path_of[sequence], position], model.get_output_embeddings()  # type: ignore[operator]
@@ -110,15 +122,34 @@ def _attend(
         return _grouped(query, key, value, attention_mask, options.get("scaling")), None
     if pack is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    query, key, value = (
-        each[0].transpose(0, 1).to(value.dtype).index_select(0, pack.paths.ravel()).unflatten(0, pack.paths.shape)
-        for each in (query, key, value)
-    )
-    query, key, value = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    query, key, value = (each[0].transpose(0, 1).to(value.dtype) for each in (query, key, value))
     if pack_cache is not None:
-        pack_cache.update(key[pack.path_of], value[pack.path_of], module.layer_idx)
-    attended, _ = sdpa_attention_forward(module, query, key, value, None, **options)
-    return attended.flatten(0, 1).index_select(0, pack.owners)[None], None
+        pack_cache.update(*(_gathered(each, pack.paths[pack.path_of]) for each in (key, value)), module.layer_idx)
+    if query.is_cpu and not torch.compiler.is_compiling() and pack.paths.shape[1] >= LONG_PATH:
+        return _path_by_path(query, key, value, pack, options.get("scaling"))[None], None
+    query, key, value = (_gathered(each, pack.paths) for each in (query, key, value))
+    attended = nn.functional.scaled_dot_product_attention(
+        query, key, value, is_causal=True, scale=options.get("scaling"), enable_gqa=True
+    )
+    return attended.transpose(1, 2).flatten(0, 1).index_select(0, pack.owners)[None], None
+
+
+def _gathered(by_token: Tensor, paths: Tensor) -> Tensor:
+    """[paths, heads, longest, width], from [tokens, heads, width]."""
+    return by_token.index_select(0, paths.ravel()).unflatten(0, paths.shape).transpose(1, 2)
+
+
+def _path_by_path(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float | None) -> Tensor:
+    """Attention from each path's own tokens to the whole path. All tensors are [tokens, heads, width]."""
+    own, lengths, places = pack.spans
+    keys, values = (each.index_select(0, places).split(lengths) for each in (key, value))
+    attended = []
+    for path in zip(query.split(own), keys, values, strict=True):
+        q, k, v = (each.transpose(0, 1)[None] for each in path)
+        mask = causal_lower_right(q.shape[2], k.shape[2])
+        found = nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)
+        attended.append(found[0].transpose(0, 1))
+    return torch.cat(attended)
 
 
 def _grouped(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
