@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from t2spo_ray.modeling.packing import covering, shared_length
-from t2spo_ray.types import Episode, Floats, Tokens
+from t2spo_ray.types import Episode, Floats, Step, Tokens
 
 PATH_SLACK = 3
 """Attention sees a pack's rows whole and padded. That may come to this many times the token budget."""
@@ -22,6 +22,16 @@ class Row:
     prompt: Tokens
     reply: Tokens
     allowed: list[list[int]] | None = None
+
+    @classmethod
+    def of(cls, step: Step) -> "Row":
+        """The row of a step."""
+        return cls(step.prompt, step.reply.ids, step.reply.allowed)
+
+    @property
+    def key(self) -> Hashable:
+        """A value that rows share only if they have the same tokens and masks."""
+        return self.prompt.tobytes(), self.reply.tobytes(), repr(self.allowed)
 
     @cached_property
     def unforced(self) -> list[int]:

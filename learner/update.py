@@ -1,8 +1,9 @@
 """One round's update: a pass of the clipped surrogate over the batch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 
@@ -22,7 +23,7 @@ from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.registry import checked_advantages, load_algorithm
 from t2spo_ray.modeling.policy import Weights, in_buckets, load_policy
 from t2spo_ray.runs.schedule import derive_seed
-from t2spo_ray.types import Advantages, Episode, Estimates, Floats, Metrics
+from t2spo_ray.types import Advantages, Episode, Estimates, Floats, Metrics, Step
 
 MAX_SAMPLER_GAP = 0.02
 """In nats. Up to this mean gap, a tenth of the default clip range, `auto` takes the sampler for the old policy."""
@@ -40,6 +41,11 @@ class PreparedBatch:
     """The engine's log-probabilities, if older weights played."""
     token_weight: Floats | None = None
     """By row, the relative weight of each of its tokens in the loss. None if all weigh the same."""
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """The number of tokens in each row's reply."""
+        return np.array([len(row.reply) for row in self.rows])
 
 
 class Learner:
@@ -67,6 +73,15 @@ class Learner:
         self.advantages = Advantages(np.zeros(0))
         """Those of the last update."""
         self._steps_at_version = 0
+        self._early: dict[Hashable, Tensor] = {}
+
+    def run_reference(self, steps: Sequence[Step]) -> None:
+        """Find the reference's log-probabilities for some steps of the next batch, so that `update` need not."""
+        rows = [*map(Row.of, steps)]
+        with self.policy.reference() as model:
+            self._early.update(
+                zip((row.key for row in rows), self._logprobs(model, rows, range(len(rows))), strict=True)
+            )
 
     def update(self, episodes: list[Episode], estimates: Estimates | Floats) -> Metrics:
         """Train on a round's episodes, and return the metrics. `estimates` may be just the credit of each step."""
@@ -87,7 +102,10 @@ class Learner:
         advantages, metrics = self._advantages(types.Batch(episodes, estimates), minibatches)
         self.advantages, advantage = advantages, advantages.per_step
 
-        rows = [Row(step.prompt, step.reply.ids, step.reply.allowed) for step in steps]
+        rows = [*map(Row.of, steps)]
+        system: Metrics = {}
+        if config.overlaps_reference:
+            system["system/early_reference_share"] = fmean(row.key in self._early for row in rows)
         flat = torch.tensor(np.concatenate([step.reply.logprobs for step in steps]), device=self.policy.device)
         sampled, staleness = [*flat.split([len(row.reply) for row in rows])], self.version - versions[0]
         # Older weights' log-probabilities weigh the loss, unless they are themselves the old policy's.
@@ -127,6 +145,7 @@ class Learner:
             "policy/lr": share * self._config.learner.lr,
             "policy/version": self.version,
             "system/staleness": staleness,
+            **system,
         }
 
     def is_at(self, version: int) -> bool:
@@ -144,8 +163,7 @@ class Learner:
 
         While the weights are still the old ones, `first_pass` takes this rank's log-probabilities, by row.
         """
-        algorithm, policy = self._config.algorithm, self.policy
-        lengths = np.array([len(row.reply) for row in batch.rows])
+        algorithm, policy, lengths = self._config.algorithm, self.policy, batch.lengths
         tokens = int(lengths[[*chosen]].sum())  # of the mini-batch, however it is split
         units, weight = len(chosen) if self.critic else tokens, self._loss_weights(batch, lengths, [*chosen])
         sums: dict[str, Tensor] = {}
@@ -252,8 +270,11 @@ class Learner:
     def _reference(self, rows: list[Row]) -> list[Tensor] | None:
         if not self._config.algorithm.kl:
             return None
+        early = {at: self._early[row.key] for at, row in enumerate(rows) if self._early and row.key in self._early}
+        self._early = {}
         with self.policy.reference() as model:
-            return self._logprobs(model, rows, range(len(rows)))
+            found = self._logprobs(model, rows, [at for at in range(len(rows)) if at not in early])
+        return [early.get(at, each) for at, each in enumerate(found)]
 
     @torch.no_grad()
     def _logprobs(self, model: nn.Module, rows: list[Row], chosen: Sequence[int]) -> list[Tensor]:

@@ -62,6 +62,7 @@ def pytest_collection_modifyitems(items):
     """For `--dist loadgroup`: tests that start Ray or wandb go one at a time, beside the other tests."""
     for item in items:
         starts_ray = item.path.parent.name == "driver" or item.path.name in (
+            "test_broken_push.py",
             "test_pool.py",
             "test_ray.py",
             "test_wandb.py",

@@ -17,7 +17,7 @@ from t2spo_ray.method.algorithm import Needs
 from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.messages import MessageEncoder
-from t2spo_ray.types import Assignment, Episode
+from t2spo_ray.types import Assignment, Episode, Step
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +50,9 @@ class RolloutLoop:
         """The number of steps played so far, which shows that nothing hangs."""
         prompter, critic = env_spec.prompter(think=config.thinks), (needs or algorithm_needs(config)).critic
         sampling = Sampling(engine, chat, MessageEncoder(chat), prompter, self.calls, config, critic, self._count_step)
+        self._new_steps: list[Step] = []
+        if config.overlaps_reference:
+            sampling = replace(sampling, share_step=self._new_steps.append)
         self._player = AgentPlayer(sampling) if env_spec.is_agent else EnvPlayer(sampling)
 
     async def collect(
@@ -77,6 +80,12 @@ class RolloutLoop:
         finally:
             for game in episodes:
                 game.cancel()
+
+    def take_new_steps(self) -> list[Step]:
+        """The training steps that were sampled since the last call, with `learner.early_reference`."""
+        taken = self._new_steps.copy()
+        self._new_steps.clear()
+        return taken
 
     def close(self) -> None:
         """Close the environments that are kept for later episodes, and any endpoint."""

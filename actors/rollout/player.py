@@ -31,6 +31,8 @@ class Sampling:
     config: Config
     needs_critic: bool
     count_step: Callable[[], None]
+    share_step: Callable[[Step], None] = lambda _: None
+    """Gets each training step as soon as its reply is sampled."""
 
     def view(self, past: Sequence[Turn], now: Observation) -> StateView:
         """What an episode records of a state."""
@@ -66,6 +68,8 @@ class EnvPlayer:
                     break
                 raise
             step, move = await self._act(assignment, prompt, past, now, tools, version)
+            if not assignment.held_out:
+                sampling.share_step(step)
             past.append(Turn(now.text, step.action, now.actions))
             now, results, bad = await sampling.calls.call(perform, env, move, thread=thread)
             context.record({"role": "assistant", "content": step.text, "ids": step.reply.ids}, results)

@@ -13,7 +13,7 @@ from actors.workers.base import Actor
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.runs.folder import WARMSTART
 from t2spo_ray.runs.store import Store
-from t2spo_ray.types import Advantages, Episode, Estimates, Metrics
+from t2spo_ray.types import Advantages, Episode, Estimates, Metrics, Step
 
 if TYPE_CHECKING:
     from actors.workers.handles import Handle, Ref
@@ -81,6 +81,10 @@ class LearnerActor(Actor):
             for name, optimizer in optimizers.items():
                 optimizer.read(store, f"{checkpoint}/{name}")
 
+    def run_reference(self, steps: list[Step]) -> None:
+        """Run the reference pass on some steps of the batch that is being played."""
+        self._learner.run_reference(steps)
+
     def update(self, batch: tuple[list[Episode], Estimates]) -> Metrics:
         """Train on a scored batch, and return the metrics."""
         import torch
@@ -114,12 +118,12 @@ class LearnerActor(Actor):
 
         return map(safetensors.torch.save, self._learner.buckets())
 
-    def push(self, workers: list["Handle[RolloutActor]"]) -> None:
-        """Send the weights to these workers' engines, from GPU to GPU."""
+    def push(self, workers: list["Handle[RolloutActor]"]) -> str | None:
+        """Send the weights to these workers' engines, from GPU to GPU. Returns the fault, if the transfer broke."""
         from actors.workers.weight_sender import WeightSender
 
         self._sender = self._sender or WeightSender(self._learner, self._config)
-        self._sender.push(workers)
+        return self._sender.push(workers)
 
     def save(self, checkpoint: str) -> None:
         """Write the learner and the tokenizer into a checkpoint's draft.

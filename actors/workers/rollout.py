@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from actors.rollout.engines import UpdatableEngine, WeightReceiver, make_engine
 from actors.workers.base import Actor
 from actors.workers.handles import Ref
-from t2spo_ray.types import Assignment, Episode
+from t2spo_ray.types import Assignment, Episode, Step
 
 if TYPE_CHECKING:
     from actors.rollout.env_calls import EnvCalls
@@ -62,6 +62,11 @@ class RolloutActor(Actor):
         if self._loading:
             await asyncio.shield(self._loading)  # a cancelled call must not leave half the weights
         return await self._loop.collect(assignments, weights.version, set_aside=True), None
+
+    async def take_new_steps(self) -> list[Step]:
+        """The training steps that were sampled since the last call."""
+        assert self._loop
+        return self._loop.take_new_steps()
 
     async def load(self, buckets: AsyncIterable[bytes]) -> None:
         """Replace the engine's weights."""

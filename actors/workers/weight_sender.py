@@ -1,17 +1,20 @@
 """Sends weights from GPU to GPU, over NCCL or CUDA IPC, through vLLM's weight transfer interface."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ray
 import torch
+from ray.exceptions import RayError
 from vllm.distributed.weight_transfer.base import ParamMeta, WeightSource
 from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactory
 from vllm.distributed.weight_transfer.ipc_engine import IPCTrainerInitInfo
 from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
 from vllm.utils.network_utils import get_open_port
 
-from actors.workers.handles import Handle, remote
+from actors.workers.faults import summarize
+from actors.workers.handles import Handle, Ref, remote
 from actors.workers.rollout import RolloutActor
 from learner.update import Learner
 from t2spo_ray.config import Config
@@ -24,23 +27,51 @@ class WeightSender:
         self._learner, self._config = learner, config
         self._workers: list[Handle[RolloutActor]] = []
         self._engine: Any = None
+        self._source = Source(learner, getattr(torch, config.model.dtype))
 
-    def push(self, workers: list[Handle[RolloutActor]]) -> None:
-        """Send the weights to these workers. An NCCL group cannot change, so other workers get a new one."""
-        if workers != self._workers:
-            self.close()
-            gpus = max(1, int(self._config.rollout.gpus))
-            source = Source(self._learner, getattr(torch, self._config.model.dtype))
-            self._engine = WeightTransferTrainerFactory.trainer_init(
-                self._init_info(1 + len(workers) * gpus), client=Client(workers, gpus), source=source
-            )
-            self._workers = workers
-        self._engine.send_weights()
+    def push(self, workers: list[Handle[RolloutActor]]) -> str | None:
+        """Send the weights to these workers. Returns the fault if that broke off, which leaves the learner usable.
+
+        An NCCL group cannot change, so other workers get a new one.
+        """
+        self._source.begin()
+        try:
+            if workers != self._workers:
+                self.close()
+                self._engine, self._workers = self._connect(workers), workers
+            self._engine.send_weights()
+        except Exception as error:
+            if not self._learner.ranks.is_main:
+                raise
+            fault = self._source.fault or error
+            self._abort(fault)
+            self._source.finish()
+            return summarize(fault)
+        return None
 
     def close(self) -> None:
-        if self._engine:
-            self._engine.shutdown()
-        self._workers, self._engine = [], None
+        with self._source.lock:
+            engine, self._workers, self._engine = self._engine, [], None
+            if engine:
+                engine.shutdown()
+
+    def _abort(self, fault: Exception) -> None:
+        """End the transfer, from any thread. A broadcast to a lost worker returns only once its group is aborted."""
+        self._source.fault = self._source.fault or fault
+        self.close()
+
+    def _connect(self, workers: list[Handle[RolloutActor]]) -> Any:
+        gpus, source = max(1, int(self._config.rollout.gpus)), self._source
+
+        def on_fault(fault: Exception) -> None:
+            if self._workers is workers:  # a late answer from an earlier group must not end this one
+                self._abort(fault)
+
+        # The driver gives up on the learner after `hang_seconds`, so a worker that hangs must be noticed sooner.
+        client = Client(workers, gpus, self._config.rollout.hang_seconds / 2, on_fault)
+        return WeightTransferTrainerFactory.trainer_init(
+            self._init_info(1 + len(workers) * gpus), client=client, source=source
+        )
 
     def _init_info(self, members: int) -> Any:
         shared = {
@@ -63,12 +94,30 @@ class Source(WeightSource):
 
     def __init__(self, learner: Learner, dtype: torch.dtype) -> None:
         self._learner, self._dtype = learner, dtype
+        self.lock = threading.Lock()
+        """Held while the group is shut down. No broadcast may start meanwhile."""
+        self.begin()
+
+    def begin(self) -> None:
+        """Start over, for the next transfer."""
+        self._unsent = self._learner.weights()
+        self.fault: Exception | None = None
+
+    def finish(self) -> None:
+        """Gather the weights that were not sent, since the other ranks are waiting to do so."""
+        for _ in self._unsent:
+            pass
 
     def metadata(self) -> list[ParamMeta]:
         return [ParamMeta(name, self._dtype, tuple(shape)) for name, shape in self._learner.policy.shapes().items()]
 
     def __iter__(self) -> Iterator[tuple[str, torch.Tensor]]:
-        return self._learner.weights()
+        self._unsent = self._learner.weights()
+        for pair in self._unsent:
+            with self.lock:
+                if self.fault:
+                    raise self.fault
+            yield pair
 
 
 class Client:
@@ -77,8 +126,14 @@ class Client:
     vLLM's own Ray client gives every engine the same rank, as it expects them to be one deployment.
     """
 
-    def __init__(self, workers: list[Handle[RolloutActor]], gpus: int) -> None:
-        self._workers, self._gpus = workers, gpus
+    def __init__(
+        self,
+        workers: list[Handle[RolloutActor]],
+        gpus: int,
+        seconds: float | None = None,
+        on_fault: Callable[[Exception], None] = lambda _: None,
+    ) -> None:
+        self._workers, self._gpus, self._seconds, self._on_fault = workers, gpus, seconds, on_fault
 
     def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
         self._each("shutdown_weight_transfer_engine")
@@ -88,7 +143,7 @@ class Client:
             calls.append(
                 remote(worker, RolloutActor.transfer)("init_weight_transfer_engine", {"init_info": init_info | place})
             )
-        ray.get(calls)
+        self._wait(calls)
 
     def start_weight_update(self) -> None:
         self._each("start_weight_update")
@@ -100,4 +155,14 @@ class Client:
         self._each("finish_weight_update")
 
     def _each(self, method: str, **arguments: object) -> None:
-        ray.get([remote(worker, RolloutActor.transfer)(method, arguments) for worker in self._workers])
+        self._wait([remote(worker, RolloutActor.transfer)(method, arguments) for worker in self._workers])
+
+    def _wait(self, calls: list[Ref[None]]) -> None:
+        """Wait for all calls, or until the first fails: the other workers are then stuck in the collective."""
+        try:
+            while calls:
+                done, calls = ray.wait(calls, timeout=self._seconds)
+                ray.get(done or calls, timeout=None if done else 0)
+        except RayError as error:
+            self._on_fault(error)
+            raise

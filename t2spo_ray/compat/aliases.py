@@ -56,7 +56,7 @@ MODULES = {
     "actors.engines.vllm_engine": "actors.rollout.engines.vllm_engine",
     "actors.engines.vllm_files": "actors.rollout.engines.vllm_files",
     "actors.evaluate": "actors.driver.evaluate",
-    "actors.faults": "actors.backends.ray.faults",
+    "actors.faults": "actors.workers.faults",
     "actors.inputs": "actors.workers.inputs",
     "actors.launch": "actors.driver.launch",
     "actors.loop": "actors.driver.trainer",

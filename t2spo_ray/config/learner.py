@@ -40,12 +40,14 @@ class LearnerConfig(Resources):
     recompute: bool | None = None
     """Recompute activations in the backward pass, to save memory. Unset: if they would not fit the GPU."""
     compile: bool = False
-    """Compile each block with `torch.compile`."""
+    """Compile the blocks and the head with `torch.compile`."""
     reshard: bool | None = None
     """With several ranks: gather the weights anew for each pass, to save memory. Unset: if they would not fit."""
     old_logprobs: Literal["learner", "sampler", "auto"] = "learner"
     """What the ratio is against. `sampler` saves a forward pass, and lets the engine's rounding into the ratio. `auto`
     is `sampler` in each round whose `policy/sampler_gap` is at most 0.02."""
+    early_reference: bool = False
+    """Run the KL term's reference pass during the rollout, where the learner [would wait](performance.md#overlap)."""
     max_skips: int = Field(3, ge=0)
     """Optimizer steps in a row that may be skipped as their loss or gradient is not finite. One more stops the run."""
     bucket_mib: int = Field(256, ge=1)

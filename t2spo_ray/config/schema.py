@@ -52,6 +52,12 @@ class Config(Section):
         """How weights reach the engines: `rollout.transfer`, with `auto` resolved."""
         return self._transfers()[0] if self.rollout.transfer == "auto" else self.rollout.transfer
 
+    @property
+    def overlaps_reference(self) -> bool:
+        """Whether `learner.early_reference` is set, and can save time. A conversation is cheaper in one pass."""
+        learner_waits = self.run.ray and not (self.run.shared_gpu or self.rollout.staleness)
+        return self.learner.early_reference and learner_waits and self.algorithm.kl > 0 and self.env.context == "window"
+
     def _transfers(self) -> list[str]:
         """The ways by which weights can reach the engines, best first. NCCL cannot join two ranks on one GPU."""
         on_gpus = self.rollout.engine == "vllm" and self.rollout.gpus and self.learner.gpus and self.run.ray

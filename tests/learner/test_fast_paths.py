@@ -17,9 +17,11 @@ from benchmarks.workload import SIZES
 from learner import logprobs
 from learner.batching import Row, plan_microbatches, plan_minibatches
 from learner.footprint import Footprint
+from learner.head import FusedHead, logprob_and_entropy, masked
 from learner.logprobs import ForwardPass
 from learner.update import Learner
 from t2spo_ray.config.loading import load_config
+from t2spo_ray.modeling import packing
 from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, enable_packing
 from tests import helpers
 from tests.helpers import rows, small, steps, story
@@ -54,13 +56,16 @@ def test_a_pack_holds_each_prefix_once_and_every_sequence(sequences):
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 @settings(max_examples=8)
 @given(SEQUENCES)
-def test_packing_changes_no_value_and_no_gradient(kind, sequences):
+@pytest.mark.parametrize("long_path", [1, 100], ids=["path by path", "paths at once"])
+def test_packing_changes_no_value_and_no_gradient(kind, long_path, sequences):
     found = []
     for packed in (True, False):
         network = model(kind)
         assert not packed or enable_packing(network)
         batch = [Row(np.array([7, *each[:2]], np.int32), np.array([*each[2:], 9], np.int32)) for each in sequences]
-        values = torch.cat(ForwardPass(CPU, torch.float32, packed).replies(network, batch, 0.7))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(packing, "LONG_PATH", long_path)
+            values = torch.cat(ForwardPass(CPU, torch.float32, packed).replies(network, batch, 0.7))
         (values * torch.tensor(noise(len(values)))).mean().backward()
         found.append((values, gradient(network.parameters())))
     torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
@@ -110,6 +115,33 @@ def test_logits_in_chunks_give_the_same_gradient(policy, played, monkeypatch, op
     torch.testing.assert_close(*found, atol=1e-6, rtol=1e-3)
 
 
+@given(st.integers(0, 99), st.integers(0, 9), st.integers(1, 10), st.sampled_from([0.05, 1.0, 1.7]))
+def test_the_fused_head_has_autograds_values_and_gradients(seed, tokens, chunk, temperature):
+    torch.manual_seed(seed)
+    given = hidden, weight = torch.randn(tokens, 4, requires_grad=True), torch.randn(11, 4, requires_grad=True)
+    targets, upstream = torch.randint(11, (tokens,)), torch.randn(tokens, 2)
+    allowed = [sorted({target, 0, 5}) if target % 2 else None for target in targets.tolist()]
+    fused = FusedHead()(hidden, weight, targets, allowed, temperature, chunk)
+    plain = logprob_and_entropy(masked(hidden @ weight.T, allowed), targets, temperature)
+    found = [(each, *torch.autograd.grad(each, given, upstream)) for each in (fused, plain)]
+    torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [[], ["learner.lora.rank=2"]], ids=str)
+def test_an_early_reference_pass_saves_its_steps_and_changes_no_update(policy, played, options):
+    config, found = small("algorithm.kl=0.5", "learner.early_reference=true", *options), []
+    stranger = replace(first := steps(played)[-1], reply=replace(first.reply, allowed=None))
+    for early in ([], [*steps(played)[::2], stranger]):
+        disturb((learner := Learner(policy, config)).policy.parameters)
+        learner.run_reference(early)
+        with counting(passes := []):
+            metrics = learner.update(played, noise(len(steps(played))))
+        found.append((sum(passes), metrics.pop("system/early_reference_share"), metrics))
+    (all_passes, none, plain), (fewer, half, overlapped) = found
+    assert fewer < all_passes and none == 0 and 0.5 <= half < 1 and plain["policy/kl"] > 1e-3
+    assert overlapped == pytest.approx(plain, rel=1e-3, abs=1e-5)
+
+
 def test_rows_without_gradient_cost_nothing_and_change_nothing(policy, played):
     found, advantage = [], noise(40) * (np.arange(40) < 8)
     for entropy in (0, 1e-30):
@@ -145,17 +177,34 @@ def test_the_engine_plays_the_same_episodes_unpacked(policy, played):
     assert story(helpers.play(policy, small("rollout.tasks=6", "model.packing=false"))) == story(played)
 
 
-def test_compiled_blocks_give_the_same_gradient(policy, played, monkeypatch):
-    """Traced and differentiated as `torch.compile` does, without the minutes that its C++ compiler takes."""
-    compile, found = torch.compile, []
-    monkeypatch.setattr(torch, "compile", lambda f, **more: compile(f, backend="aot_eager", fullgraph=True, **more))
-    for compiled in (True, False):
-        learner = Learner(policy, small(f"learner.compile={compiled}"))
-        disturb(learner.policy.parameters)
-        batch = Learner(policy, small()).prepare(rows(played)[:20], noise(20))
-        learner.accumulate(batch, range(20))
-        found.append(gradient(learner.policy.parameters))
-    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-3)
+@pytest.fixture
+def graphs(monkeypatch):
+    """The graphs that `torch.compile` makes. They are traced and differentiated, without the C++ compiler's minutes."""
+    compile, made = torch.compile, []
+
+    def backend(graph, inputs):
+        made.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", lambda f, **more: compile(f, backend=backend, fullgraph=True, **more))
+    return made
+
+
+def test_compiled_blocks_and_head_give_the_same_gradient_and_compile_once_for_all_shapes(policy, played, graphs):
+    plain, compiled = (Learner(policy, small("algorithm.kl=0.1", f"learner.compile={on}")) for on in (False, True))
+    disturb(plain.policy.parameters)
+    compiled.policy.assign(plain.policy.trained())
+    rng, batches, counts = np.random.default_rng(0), [rows(played)[:20]], []
+    for count, *sizes in [(3, 9, 4), (1, 9, 4), (2, 2, 2), (64, 61, 3), (1, 2, 1), (5, 700, 1), (2, 2000, 30)]:
+        batches.append([Row(*(rng.integers(20, size=size, dtype=np.int32) for size in sizes)) for _ in range(count)])
+    for batch in batches:
+        for learner in (plain, compiled):
+            learner.accumulate(learner.prepare(batch, noise(len(batch))), range(len(batch)))
+        found = [gradient(learner.policy.parameters) for learner in (plain, compiled)]
+        torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+        counts.append(len(graphs))
+    assert 0 < counts[0] == counts[-1] <= 7  # a block and the head, for each kind of pass
 
 
 def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path):

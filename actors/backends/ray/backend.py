@@ -14,11 +14,12 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from actors.backends.protocol import StateLost
 from actors.backends.ray.cluster import spawn
 from actors.backends.ray.dispatch import Dispatcher
-from actors.backends.ray.faults import is_loss, root_cause, summarize
+from actors.backends.ray.early_reference import EarlyReference
 from actors.backends.ray.pool import Worker, WorkerPool
 from actors.backends.stopping import StopSignal
 from actors.workers import Job, LearnerActor, MemoryActor, RolloutActor, WeightUpdate, required_actors
 from actors.workers.base import Actor
+from actors.workers.faults import is_loss, root_cause, summarize
 from actors.workers.handles import Handle, R, Ref, by_reference, remote, remote_pair
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.monitoring.episode_table import Rows
@@ -50,6 +51,7 @@ class RayBackend:
         self._ranks: list[Handle[LearnerActor]] = []
         self._weights, self._next_look = WeightUpdate(), 0.0
         self._prefetched: list[Assignment] | None = None
+        self._broken_pushes = 0
 
     @property
     def workers(self) -> int:
@@ -78,11 +80,17 @@ class RayBackend:
         def available() -> list[Worker]:
             self._stop.raise_if_requested()
             self._push()
+            if self._config.overlaps_reference:
+                early.advance(self._pool.ready)
             return self._pool.ready
 
         self._stop.raise_if_requested()
+        early = EarlyReference(self._ranks, self._weights.version, self._config.learner.minibatch, self._get)
         if assignments != self._prefetched:
-            self._dispatch(assignments, available)
+            try:
+                self._dispatch(assignments, available)
+            finally:
+                early.finish()
 
     def score(self, round: int) -> tuple[Ref[tuple[list[Episode], Estimates]], tuple[Metrics, Rows]]:
         if self._config.run.shared_gpu:
@@ -163,17 +171,23 @@ class RayBackend:
         if not (behind := self._pool.ask(behind, "pause", seconds)):
             return
         try:
-            ray.get(
-                [remote(rank, LearnerActor.push)([worker.actor for worker in behind]) for rank in self._ranks],
-                timeout=seconds,
-            )
-        except RayError as error:  # a collective that broke off leaves none of its members usable
-            for worker in behind:
-                self._pool.drop(worker, "was part of a broken weight transfer")
-            self._kill_ranks()
-            raise StateLost(
-                f"sending weights by rollout.transfer={self._config.transfer} failed: {summarize(error)}"
-            ) from error
+            pushing = [remote(rank, LearnerActor.push)([worker.actor for worker in behind]) for rank in self._ranks]
+            fault, learner_lives = ray.get(pushing, timeout=seconds)[0], True
+        except RayError as error:
+            fault, learner_lives = summarize(error), False
+        self._broken_pushes = self._broken_pushes + 1 if fault else 0
+        if fault:
+            for worker in behind:  # they have half the weights, and may be stuck in the collective
+                self._pool.drop(worker, f"was part of a broken weight transfer ({fault})")
+            message = f"sending weights by rollout.transfer={self._config.transfer} failed: {fault}"
+            if not learner_lives:
+                self._kill_ranks()
+                raise StateLost(message)
+            if self._broken_pushes > self._config.run.recoveries:
+                raise T2spoError(
+                    f"{message}\nThat was {self._broken_pushes} times in a row. Try rollout.transfer=objects"
+                )
+            return
         for worker in self._pool.ask(behind, "resume", seconds):
             worker.update_number = self._weights.number
 

@@ -10,8 +10,8 @@ import ray
 from ray.exceptions import ObjectLostError, RayError
 
 from actors.backends.protocol import StateLost
-from actors.backends.ray.faults import is_loss, root_cause, summarize
 from actors.backends.ray.pool import Worker, WorkerPool
+from actors.workers.faults import is_loss, root_cause, summarize
 from actors.workers.handles import Ref
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.types import Assignment, Episode

@@ -8,8 +8,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from actors.backends.ray.faults import root_cause, summarize
 from actors.workers import RolloutActor
+from actors.workers.faults import root_cause, summarize
 from actors.workers.handles import Handle, Ref, remote
 from t2spo_ray.config import RolloutConfig
 from t2spo_ray.errors import T2spoError
@@ -144,12 +144,12 @@ class WorkerPool:
     def _check(self, worker: Worker, elapsed: float) -> None:
         loading = worker.starting and not worker.ready
         worker.stalled += elapsed if worker.load or loading else 0
-        if _is_done(worker.pulse):
+        if is_done(worker.pulse):
             if (steps := ray.get(worker.pulse)) != worker.steps:
                 worker.steps, worker.stalled = steps, 0.0
             worker.starting = worker.starting or remote(worker.actor, RolloutActor.start)()
             worker.pulse = remote(worker.actor, RolloutActor.pulse)()
-        if loading and _is_done(worker.starting):
+        if loading and is_done(worker.starting):
             ray.get(worker.starting)
             worker.ready, worker.stalled, self._failed_starts, self._ever_ready = True, 0.0, 0, True
             self.say(f"a rollout worker joined; {len(self.ready)} at work")
@@ -173,5 +173,6 @@ class WorkerPool:
         return min(self.workers, key=lambda each: (bool(each.starting), each.ready, not each.slow, each.load))
 
 
-def _is_done(reference: Ref[Any] | None) -> bool:
+def is_done(reference: Ref[Any] | None) -> bool:
+    """Whether a call has its result or its error."""
     return bool(ray.wait([reference], timeout=0, fetch_local=False)[0])

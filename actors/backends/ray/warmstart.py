@@ -4,8 +4,8 @@ import ray
 from ray.exceptions import RayError
 
 from actors.backends.ray.cluster import spawn
-from actors.backends.ray.faults import is_loss, summarize
 from actors.workers import Job, WarmstartActor
+from actors.workers.faults import is_loss, summarize
 from actors.workers.handles import remote
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.monitoring.terminal import Terminal

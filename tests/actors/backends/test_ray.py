@@ -116,3 +116,17 @@ def test_fractions_of_gpus_are_counted_as_ray_packs_them(team):
         cluster.require_resources({"learner": (1, Resources(cpus=9999))})
     with pytest.raises(ConfigError, match=r"learner\.resources\.steady=1"):
         cluster.require_resources({"learner": (1, Resources(resources={"steady": 1}))})
+
+
+def test_the_reference_pass_runs_during_the_rollout_and_gives_the_same_update(team, policy, tmp_path):
+    found = []
+    for early in (True, False):
+        options = [f"model.name={policy}", "warmstart.steps=0", "algorithm.name=grpo", "algorithm.kl=0.5"]
+        options += ["rollout.concurrency=4", "learner.minibatch=32", "learner.lr=1e-4"]
+        config, run = small(*options, f"learner.early_reference={early}"), RunFolder(tmp_path / str(early))
+        backend = RayBackend(Job(envs.load(config.env), config, run, Inputs.of(config)), StopSignal(), print)
+        backend.restore(0)
+        backend.collect(assignments(small("rollout.tasks=24")))
+        found.append(backend.update(backend.score(1)[0]))
+    assert found[0].pop("system/early_reference_share") > 0.2 and found[1]["policy/kl"] > 0
+    assert found[0] == pytest.approx(found[1], rel=0.01, abs=1e-5)

@@ -18,6 +18,32 @@ LAYOUTS = {
     "tensor parallel": (3, "nccl", [*VLLM, "rollout.gpus=2", "learner.gpus=1"]),
     "two ranks": (3, "nccl", [*VLLM, "rollout.gpus=1", "learner={gpus: 1, ranks: 2}"]),
 }
+DYING = """
+import os
+from pathlib import Path
+from actors.rollout.engines.vllm_engine import VllmEngine
+from envs.alfworld import AlfWorld
+
+async def transfer(engine, method, arguments, whole=VllmEngine.transfer):
+    if method == "update_weights" and not Path({mark!r}).exists():
+        Path({mark!r}).touch()
+        os._exit(1)
+    await whole(engine, method, arguments)
+
+class Dying:
+    def __init__(self):
+        VllmEngine.transfer = transfer
+        self.games = AlfWorld("generated")
+
+    def tasks(self, split):
+        return self.games.tasks(split)
+
+    def reset(self, task):
+        return self.games.reset(task)
+
+    def step(self, action):
+        return self.games.step(action)
+"""
 
 
 @pytest.mark.parametrize(
@@ -52,3 +78,12 @@ def test_vllm_takes_the_arguments_for_a_gpu_and_its_graphs_cover_steps_with_a_pr
     arguments = vllm.AsyncEngineArgs(model=str(policy), **gpu_arguments(small("rollout={engine: vllm, gpus: 1}")))
     sizes = arguments.cudagraph_capture_sizes
     assert sizes == sorted({*sizes}) and len(sizes) < 50 and sizes[-1] == 2048 < arguments.max_num_batched_tokens
+
+
+@pytest.mark.gpus(2)
+def test_a_worker_that_dies_while_nccl_sends_it_weights_costs_no_round(policy, tmp_path):
+    start = [f"model.name={policy}", "warmstart.steps=0", "run.rounds=3", "eval.every=0", f"run.dir={tmp_path}/run"]
+    (file := tmp_path / "dying.py").write_text(DYING.format(mark=str(tmp_path / "died")))
+    result = t2spo("train", *SMALL, *start, *LAYOUTS["separate"][2], f"env.name={file}")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "was part of a broken weight transfer" in result.stdout and "Going back" not in result.stdout
