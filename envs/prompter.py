@@ -19,8 +19,6 @@ class Prompter:
     role = "You are an agent in a text environment, and you act by typing commands."
     max_action_chars = 200
     """A rambling action is cut where it is shown again, so that it cannot fill the prompt."""
-    scene_first = False
-    """Whether the `shared` prompt shows the observation before the history. That suits long ones that stay the same."""
     tags = True
     """Whether the policy is asked to put its action in tags."""
     _has_own_template = False
@@ -42,7 +40,6 @@ class Prompter:
             recent=self.recent(past, now),
             actions=self.shown_actions(now),
             standing=self.standing_actions(past, now),
-            scene_first=self.scene_first,
             think=self.think,
             tags=self.tags,
         )

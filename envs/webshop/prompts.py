@@ -16,7 +16,6 @@ class WebShopPrompter(Prompter):
     """The prompter for WebShop."""
 
     role = "You are an agent shopping in an online store, and you act by typing commands."
-    scene_first = True
 
     def prompt(self, past: Sequence[Turn], now: Observation) -> str:
         if self.style != "compact":

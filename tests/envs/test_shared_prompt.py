@@ -34,8 +34,8 @@ def test_the_commands_and_the_history_can_be_read_back_and_the_rooms_list_comes_
         told = [*full.state(past, now).values()][::3] + [
             text for t in full.recent(past, now) for text in (t.observation, t.action)
         ]
-        assert all(text in prompt for text in told) and f"step {len(past) + 1}." in prompt
-        openings.add(re.split("Your latest steps|You observe now", prompt)[0])
+        assert all(text in prompt for text in told) and f"Step {len(past) + 1}." in prompt
+        openings.add(prompt.split("You observe now")[0])
         past.append(Turn(now.text, action := rng.choice(now.actions), now.actions))
         now = GAME.step(action)
     assert len(openings) == 1 and "go to" in openings.pop()

@@ -184,9 +184,9 @@ def test_the_shared_prompt_has_the_page_and_its_commands_before_the_history(env_
     actions = iter(["search[Shirt]", "click[nothing]"])
     *_, (past, now) = visit(env_spec, "0", lambda *_: next(actions), steps=2)
     prompter = type(env_spec.prompter(think=True))("shared", 2, think=True)
-    page, history = prompter.prompt(past, now).split("Your latest steps")
+    page, history = prompter.prompt(past, now).split("What you saw and typed")
     assert prompter.scene(now.text) in page and all(action in page for action in prompter.shown_actions(now))
-    assert "Observation: (the same page as after this action)\nAction: click[nothing]" in history
+    assert "(the same page as after this action)\n> click[nothing]" in history
 
 
 def test_the_full_prompt(env_spec):
