@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 from transformers import DynamicCache, DynamicLayer, PreTrainedModel
 
 from actors.rollout.engines.partial_reply import PartialReply
+from actors.rollout.engines.prefix_cache import MIN_PREFIX, PrefixCache, as_batch
 from actors.rollout.engines.protocol import Request
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ModelError
@@ -34,7 +35,7 @@ class _Stream:
 
     def unfed(self) -> list[int]:
         start = self.fed - len(self.request.prompt)
-        return self.partial.ids[start:] if self.fed else self.request.prompt.tolist() + self.partial.ids
+        return self.partial.ids[start:] if start >= 0 else self.request.prompt[self.fed :].tolist() + self.partial.ids
 
 
 def _sample(streams: list[_Stream], logits: torch.Tensor) -> None:
@@ -64,12 +65,21 @@ class _Batch:
         self.cache = DynamicCache()
         self.mask = torch.zeros((len(streams), 0), dtype=torch.long, device=device)
 
-    def advance(self, model: PreTrainedModel, *, packed: bool) -> None:
-        """Sample a token for every stream, and let the finished ones go. Only new streams can be packed."""
-        unfed = [stream.unfed() for stream in self.streams]
+    def start_from(self, prefixes: list[torch.Tensor]) -> None:
+        """Give each new stream the keys and values of the start of its prompt."""
+        self.cache, self.mask = as_batch(prefixes)
+        for stream, length in zip(self.streams, self.mask.sum(dim=1).tolist(), strict=True):
+            stream.fed = length
+
+    def advance(self, model: PreTrainedModel, prefixes: PrefixCache, *, packed: bool) -> None:
+        """Sample a token for every stream, and let the finished ones go. Only an empty cache allows packing."""
+        unfed, packed = [stream.unfed() for stream in self.streams], packed and not self.mask.shape[1]
         _sample(self.streams, self._prefill(model, unfed) if packed else self._feed(model, unfed))
-        for stream, tokens in zip(self.streams, unfed, strict=True):
+        for row, (stream, tokens) in enumerate(zip(self.streams, unfed, strict=True)):
             stream.fed += len(tokens)
+            if stream.partial.done and stream.fed >= MIN_PREFIX:
+                seen = np.concatenate([stream.request.prompt, stream.partial.ids])[: stream.fed]
+                prefixes.add(seen, self.cache, row, self.mask[row].nonzero()[:, 0])
             if stream.partial.done and not stream.done.cancelled():
                 stream.done.set_result(stream.partial.reply())
         self._keep([row for row, stream in enumerate(self.streams) if not stream.done.done()])
@@ -119,8 +129,8 @@ class _Batch:
 class TransformersEngine:
     """An `UpdatableEngine` on a transformers model.
 
-    Prompts that join together share their prefixes, and no cache outlives its request. Forward passes run on the
-    event loop, which makes their batches reproducible.
+    A prompt shares its prefix with those that join with it, or with a request that these weights have finished.
+    Forward passes run on the event loop, which makes their batches reproducible.
     """
 
     def __init__(self, folder: Path, stop_ids: Collection[int], config: Config) -> None:
@@ -135,6 +145,7 @@ class TransformersEngine:
             )
         self._packed = config.model.packing and enable_packing(self._model)
         self._stop_ids, self._max_tokens = stop_ids, config.rollout.max_reply_tokens
+        self._prefixes = PrefixCache(config.rollout.concurrency)
         self._waiting: list[_Stream] = []
         self._serving: asyncio.Task[None] | None = None
 
@@ -150,6 +161,7 @@ class TransformersEngine:
     async def load(self, buckets: AsyncIterable[bytes]) -> None:
         while self._serving:
             await self._serving
+        self._prefixes.clear()
         stale = dict(self._model.named_parameters())
         async for bucket in buckets:
             for name, weight in safetensors.torch.load(bucket).items():
@@ -158,29 +170,41 @@ class TransformersEngine:
             raise RuntimeError(f"no new weights came for {', '.join(stale)}")
 
     async def sleep(self) -> None:
+        self._prefixes.clear()
         torch.cuda.empty_cache()
 
     def close(self) -> None:
         pass
 
     async def _serve(self) -> None:
-        running = joining = _Batch([], self._model.device)
+        running, admitted = _Batch([], self._model.device), list[_Stream]()
         try:
             while running.streams or self._waiting:
-                joining = _Batch(self._admit(), self._model.device)
+                admitted = self._admit()
                 with torch.inference_mode():
-                    for batch in (running, joining):
+                    joining = self._batches(admitted)
+                    for batch in (running, *joining):
                         if batch.streams:
-                            batch.advance(self._model, packed=self._packed and batch is joining)
-                    running = running.absorb(joining)
+                            batch.advance(self._model, self._prefixes, packed=self._packed)
+                    for batch in joining:
+                        running = running.absorb(batch)
                 await asyncio.sleep(0)
         except Exception as error:
-            for stream in running.streams + joining.streams + self._waiting:
+            for stream in running.streams + admitted + self._waiting:
                 if not stream.done.done():
                     stream.done.set_exception(error)
             self._waiting = []
         finally:
             self._serving = None
+
+    def _batches(self, streams: list[_Stream]) -> tuple[_Batch, _Batch]:
+        """The new streams of which nothing is cached, and the others."""
+        found = [(stream, self._prefixes.find(stream.request.prompt)) for stream in streams]
+        unknown = _Batch([stream for stream, prefix in found if prefix is None], self._model.device)
+        known = _Batch([stream for stream, prefix in found if prefix is not None], self._model.device)
+        if known.streams:
+            known.start_from([prefix for _, prefix in found if prefix is not None])
+        return unknown, known
 
     def _admit(self) -> list[_Stream]:
         count = longest = tokens = 0

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from actors.rollout.engines import Request, make_engine
+from benchmarks.round import counting
 from learner.batching import Row
 from learner.update import Learner
 from t2spo_ray.modeling.chat import Chat
@@ -152,3 +153,31 @@ def test_a_request_ends_at_its_own_limit_or_stop_with_the_tokens_that_it_would_h
     assert len(whole.ids) > 3
     assert (short.ids.tolist(), stopped.ids.tolist()) == (whole.ids[:2].tolist(), whole.ids[:3].tolist())
     assert stopped.logprobs == pytest.approx(whole.logprobs[:3], abs=ROUNDING)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cached_prefix_saves_its_tokens_changes_no_probability_and_goes_with_the_weights(policy, seed):
+    config, rng = small("rollout.constrained=false"), np.random.default_rng(seed)
+    learner, engine = Learner(policy, config), make_engine(policy, (), config)
+
+    def drawn(count):
+        return rng.integers(20, size=count, dtype=np.int32)
+
+    async def ask(*prompts):
+        with counting(passes := []):
+            replies = await asyncio.gather(*(engine.generate(Request(each, 1.0, 0, max_tokens=4)) for each in prompts))
+        expected = learner.logprobs([Row(prompt, reply.ids) for prompt, reply in zip(prompts, replies, strict=True)])
+        found = np.concatenate([reply.logprobs for reply in replies])
+        np.testing.assert_allclose(found, torch.cat(expected), atol=ROUNDING)
+        return replies[0].ids, sum(passes)
+
+    async def converse():
+        reply, cost = await ask(first := drawn(300))
+        assert cost == 303
+        assert (await ask(np.concatenate([first, reply, drawn(10)])))[1] == 11 + 3
+        cuts = rng.integers(100, 300, size=5)
+        await ask(first, drawn(200), *(np.concatenate([first[:cut], drawn(rng.integers(1, 60))]) for cut in cuts))
+        await engine.load(buckets(learner))
+        assert (await ask(first))[1] == 303
+
+    asyncio.run(converse())

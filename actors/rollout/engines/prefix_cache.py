@@ -1,0 +1,48 @@
+"""The keys and values of finished requests, for later prompts that begin the same way."""
+
+from collections import deque
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from transformers import DynamicCache
+
+from t2spo_ray.modeling.packing import shared_length
+from t2spo_ray.types import Tokens
+
+MIN_PREFIX = 128
+"""A shorter prefix takes less time to compute again than to keep and find."""
+
+
+class PrefixCache:
+    """The latest `size` sequences, each with its states: [layers, keys and values, heads, tokens, width]."""
+
+    def __init__(self, size: int) -> None:
+        self._kept: deque[tuple[Tokens, Tensor]] = deque(maxlen=size)
+
+    def add(self, tokens: Tokens, cache: DynamicCache, row: int, columns: Tensor) -> None:
+        """Keep a sequence, whose tokens are in these columns of a row of `cache`."""
+        layers = [torch.stack([layer.keys[row], layer.values[row]]) for layer in cache.layers]  # type: ignore[index]
+        self._kept.append((tokens, torch.stack(layers).index_select(3, columns)))
+
+    def find(self, prompt: Tokens) -> Tensor | None:
+        """The states of the longest known start of a prompt. Its last token is left, as it has to give logits."""
+        if len(prompt) <= MIN_PREFIX or not self._kept:
+            return None
+        lengths = [shared_length(tokens, prompt[:-1]) for tokens, _ in self._kept]
+        length = max(lengths)
+        return self._kept[lengths.index(length)][1][..., :length, :] if length >= MIN_PREFIX else None
+
+    def clear(self) -> None:
+        """Forget everything, as new weights require."""
+        self._kept.clear()
+
+
+def as_batch(prefixes: list[Tensor]) -> tuple[DynamicCache, Tensor]:
+    """A cache with a row for each prefix, padded on the right, and the mask of its filled columns."""
+    lengths, cache = torch.tensor([each.shape[3] for each in prefixes], device=prefixes[0].device), DynamicCache()
+    width = int(lengths.max())
+    padded = torch.stack([pad(each, (0, 0, 0, width - each.shape[3])) for each in prefixes], dim=2)
+    for layer, (keys, values) in enumerate(padded):
+        cache.update(keys, values, layer)
+    return cache, (torch.arange(width, device=lengths.device) < lengths[:, None]).long()
