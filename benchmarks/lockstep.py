@@ -24,7 +24,8 @@ from t2spo_ray.types import Episode, Step
 
 
 class Lockstep:
-    def __init__(self, folder: Path, config: Config, device: str) -> None:
+    def __init__(self, folder: Path, config: Config, device: str, rows: int | None = None) -> None:
+        self._rows = rows
         self._config, self._dtype = config, getattr(torch, config.model.dtype)
         self.model = load_policy(folder, device)
         enable_packing(self.model)
@@ -81,9 +82,9 @@ class Lockstep:
         group: list[int] = []
         tokens = 0
         for at in chosen.tolist():
-            if (
-                tokens := tokens + (size := len(steps[at].prompt) + len(steps[at].reply.ids))
-            ) > self._config.learner.microbatch_tokens and group:
+            tokens += (size := len(steps[at].prompt) + len(steps[at].reply.ids))
+            is_full = len(group) == self._rows if self._rows else tokens > self._config.learner.microbatch_tokens
+            if is_full and group:
                 yield tuple(group)
                 group, tokens = [], size
             group.append(at)

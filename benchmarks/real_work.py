@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -12,7 +12,7 @@ from actors.rollout.engines import Request
 from benchmarks.workload import Workload
 from envs import Turn
 from t2spo_ray.config import Config, EnvConfig, ModelConfig
-from t2spo_ray.config.loading import with_settings
+from t2spo_ray.config.loading import load_config, with_settings
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.runs.schedule import task_stream
@@ -21,6 +21,8 @@ from t2spo_ray.types import Tokens
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NOISE = 0.5
 """How often the script acts at random, which gives episodes like those of a half-trained policy."""
+BASELINE_ROWS = 16
+"""verl-agent counts a micro-batch in rows. Published scripts mostly have 16 or 32; the smaller needs less memory."""
 SPREAD, LONGEST = 0.5, 512
 """Reply lengths are log-normal, with this deviation, and cut at this length."""
 
@@ -58,7 +60,10 @@ class RealWorkload(Workload):
 
     @classmethod
     def of(cls, size: Workload, games: str, style: str) -> "RealWorkload":
-        """The workload of that size, on the games in a folder, with `env.prompt=style`."""
+        """The recipe's round with the model and the groups of `size`, on a folder's games, with `env.prompt=style`."""
+        recipe = load_config("alfworld-1.5b")
+        batches = recipe.learner.model_dump(include={"minibatch", "microbatch_tokens"})
+        size = replace(size, max_steps=recipe.env.max_steps, baseline_rows=BASELINE_ROWS, **batches)
         env = EnvConfig(data=games, prompt=style, max_steps=size.max_steps)
         return cls(**vars(size), prompts=scripted_prompts(env, size.tasks, size.group_size))
 

@@ -70,7 +70,10 @@ async def play(engine: UpdatableEngine, work: Workload, learner: Learner) -> lis
 
 def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Phases:
     phases: Phases = {}
-    engine, learner = make_engine(folder, (), config), (Learner if ours else Lockstep)(folder, config, work.device)
+    engine = make_engine(folder, (), config)
+    learner = (
+        Learner(folder, config, work.device) if ours else Lockstep(folder, config, work.device, work.baseline_rows)
+    )
     with measured(phases, "rollout", work.device):
         episodes = asyncio.run(
             play(engine, work, learner) if isinstance(learner, Learner) else learner.play(engine, work)
@@ -117,7 +120,7 @@ def main() -> None:
     parser.add_argument("--games", help="a folder of ALFWorld's games, or `generated`")
     parser.add_argument("--trl", action="store_true", help="also run TRL's GRPOTrainer")
     parser.add_argument("--old", choices=["auto", "learner", "sampler"], default="auto", help="learner.old_logprobs")
-    parser.add_argument("--shuffle", choices=["steps", "groups"], default="steps", help="learner.shuffle")
+    parser.add_argument("--shuffle", choices=["steps", "groups"], default="groups", help="learner.shuffle")
     parser.add_argument("--compile", action="store_true", help="learner.compile; compiling counts in the time")
     parser.add_argument("--credit", action="store_true", help="also score a paper-scale batch, as benchmarks.credit")
     parser.add_argument("--tenfold", action="store_true", help="in place of the baseline, ten times the episodes")

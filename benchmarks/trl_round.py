@@ -1,9 +1,10 @@
 """A round by TRL's GRPOTrainer, with the same model, prompts, reply lengths and loss terms as ours.
 
 TRL gets a row for each step. Episodes that have ended leave the batch, and activations are not recomputed. Its batches
-have a fixed size, so it trains on the whole mini-batches among the rows, which is a little less work than ours.
+have a fixed size, so it leaves out the few rows that fill no micro-batch.
 """
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -25,9 +26,11 @@ def trl_round(
     folder: Path, work: Workload, config: Config, phase: Callable[[str], AbstractContextManager[None]]
 ) -> None:
     """Play and train one round, within `phase("rollout")` and `phase("learner")`."""
-    count = sum(work.lengths()) // work.minibatch * work.minibatch
     longest = max(len(work.request(0, step).prompt) for step in range(work.lengths()[0])) + work.reply
     micro = 2 ** int(np.log2(max(1, min(work.minibatch, work.microbatch_tokens // longest))))
+    updates = math.ceil(sum(work.lengths()) / work.minibatch)
+    minibatch = sum(work.lengths()) // updates // micro * micro
+    count = updates * minibatch
 
     def rollout(_: object, trainer: GRPOTrainer) -> dict[str, Any]:
         with phase("rollout"):
@@ -39,11 +42,11 @@ def trl_round(
     with TemporaryDirectory() as out, ExitStack() as learning:
         settings = GRPOConfig(
             out,
-            max_steps=count // work.minibatch,
+            max_steps=updates,
             generation_batch_size=count,
             num_generations=2,
             per_device_train_batch_size=micro,
-            gradient_accumulation_steps=work.minibatch // micro,
+            gradient_accumulation_steps=minibatch // micro,
             beta=config.algorithm.kl,
             entropy_coef=config.algorithm.entropy,
             epsilon=config.algorithm.clip,

@@ -27,6 +27,8 @@ class Workload:
     minibatch: int
     microbatch_tokens: int
     device: str
+    baseline_rows: int | None = None
+    """The rows in a micro-batch of the baseline. None: as many as fit `microbatch_tokens`."""
 
     def config(self, **learner: object) -> Config:
         gpus = int(self.device == "cuda")
