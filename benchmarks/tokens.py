@@ -1,12 +1,12 @@
-"""Counts the tokens in one pass of the learner over a paper-scale batch, for each prompt and way to shuffle.
+"""Counts the tokens in one pass of the learner over a paper-scale batch.
 
     python -m benchmarks.tokens ALFWORLD WEBSHOP
 
-The arguments are the data folders. Each row also gives its saving against the first.
+The arguments are the data folders. A recipe is counted with the settings of release fa69023, with only that release's
+prompt or its way to shuffle, and as it is.
 """
 
 import sys
-from itertools import product
 
 import numpy as np
 import torch
@@ -20,6 +20,8 @@ from t2spo_ray.studies.tables import table
 from t2spo_ray.types import Assignment, Episode, Reply, Step
 
 REPLY = 100
+RELEASED_BUDGETS = {"alfworld-1.5b": 4096, "webshop-1.5b": 4608}
+"""`learner.microbatch_tokens` in the recipes of release fa69023."""
 
 
 def episodes_of(config: Config) -> list[Episode]:
@@ -36,7 +38,8 @@ def episodes_of(config: Config) -> list[Episode]:
     return found
 
 
-def learner_tokens(episodes: list[Episode], config: Config, *, by_group: bool) -> int:
+def learner_tokens(episodes: list[Episode], config: Config) -> int:
+    by_group = config.learner.shuffle == "groups"
     rows, total = [Row(step.prompt, step.reply.ids) for episode in episodes for step in episode.steps], 0
     for chosen in plan_minibatches(episodes, config.learner.minibatch, 0, whole=False, by_group=by_group):
         for group in plan_microbatches(rows, chosen, config.learner.microbatch_tokens, 1, True)[0]:
@@ -46,17 +49,13 @@ def learner_tokens(episodes: list[Episode], config: Config, *, by_group: bool) -
 
 def main() -> None:
     rows = []
-    for recipe, data in zip(("alfworld-1.5b", "webshop-1.5b"), sys.argv[1:], strict=True):
-        configs = {
-            style: load_config(recipe, [f"env.data={data}", f"env.prompt={style}"]) for style in ("full", "shared")
-        }
-        played = {style: episodes_of(config) for style, config in configs.items()}
-        ways = [*product(configs, ("steps", "groups"))]
-        counts = [learner_tokens(played[style], configs[style], by_group=by == "groups") for style, by in ways]
-        rows += [
-            [recipe, *way, f"{count:,}", f"{counts[0] / count:.2f}"] for way, count in zip(ways, counts, strict=True)
-        ]
-    print(table(["recipe", "env.prompt", "learner.shuffle", "tokens", "times fewer"], rows))
+    for (recipe, budget), data in zip(RELEASED_BUDGETS.items(), sys.argv[1:], strict=True):
+        released = ["env.prompt=full", "learner.shuffle=steps", f"learner.microbatch_tokens={budget}"]
+        ways = {"fa69023": released, "its prompt": released[:1], "its shuffle": released[1:2], "the recipe": []}
+        configs = {way: load_config(recipe, [f"env.data={data}", *settings]) for way, settings in ways.items()}
+        counts = {way: learner_tokens(episodes_of(config), config) for way, config in configs.items()}
+        rows += [[recipe, way, f"{count:,}", f"{counts['fa69023'] / count:.2f}"] for way, count in counts.items()]
+    print(table(["recipe", "settings", "tokens", "times fewer"], rows))
 
 
 if __name__ == "__main__":

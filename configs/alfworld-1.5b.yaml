@@ -1,6 +1,8 @@
 # The paper's ALFWorld run at 1.5B, with verl-agent's recipe, which the defaults follow (docs/configuration.md).
 # It asks for two GPUs of 80 GB, and for the games: run `t2spo data alfworld` first, or set env.data.
 # Its algorithm is the paper's. algorithm.name=t2spo-graph selects ours.
+env:
+  prompt: shared  # says what verl-agent's does, in an order that is cheaper to train on; theirs is like `full`
 model:
   name: Qwen/Qwen2.5-1.5B-Instruct
   dtype: bfloat16
@@ -13,4 +15,7 @@ estimator:
 learner:
   gpus: 0.75
   old_logprobs: auto
-  microbatch_tokens: 4096
+  early_reference: true
+  shuffle: groups
+  compile: true
+  microbatch_tokens: 6144

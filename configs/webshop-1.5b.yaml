@@ -9,4 +9,3 @@ rollout:
   max_prompt_tokens: 4096
 learner:
   minibatch: 64
-  microbatch_tokens: 4608

@@ -151,3 +151,9 @@ def test_a_released_quickstart_run_keeps_its_algorithm_and_a_new_one_does_not_hi
     today, then = load_config("quickstart"), load_config("quickstart", ["credit.gate_by=constant"])
     assert with_saved_defaults(today, then, {}) == then != today
     assert with_saved_defaults(today, then, {"defaults": DEFAULTS}) == today
+
+
+@pytest.mark.parametrize("recipe", ["alfworld-1.5b", "webshop-7b"])
+def test_a_released_paper_scale_run_resumes_with_its_own_prompt_and_shuffling(recipe):
+    today, then = load_config(recipe), load_config(recipe, ["env.prompt=full", "learner.shuffle=steps"])
+    assert with_saved_defaults(today, then, {}) == then != today
