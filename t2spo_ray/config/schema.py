@@ -13,7 +13,7 @@ from t2spo_ray.config.model import TINY, ModelConfig
 from t2spo_ray.config.rollout import EvalConfig, RolloutConfig
 from t2spo_ray.config.run import RunConfig, WandbConfig
 
-CAUTIOUS_CREDIT = {"weight": 0.5, "gate_by": "skill"}
+CAUTIOUS_CREDIT = {"weight": 0.1, "gate_by": "skill"}
 """A run's defaults. `CreditConfig()` by itself is the bare formula, which can ruin a policy (docs/method.md)."""
 
 

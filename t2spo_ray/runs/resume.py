@@ -40,7 +40,13 @@ CONTENTS = {
 """Keys that name files, and where the manifest has their hash."""
 DEFAULTS = 2
 """The version of the defaults, which the manifest records. Runs of version 1 have none."""
-NEW_DEFAULTS = {"algorithm.name": "t2spo-graph", "credit.weight": 0.5, "credit.gate_by": "skill"}
+NEW_DEFAULTS = {
+    "algorithm.name": "t2spo-graph",
+    "credit.weight": 0.1,
+    "credit.gate_by": "skill",
+    "env.prompt": "shared",
+    "learner.shuffle": "groups",
+}
 """The values that version 2 gives, by default or in a bundled recipe, where version 1 gave others."""
 
 Changes = dict[str, tuple[object, object]]

@@ -26,7 +26,7 @@ def test_every_recipe_survives_being_saved(name, tmp_path):
 def test_the_webshop_recipes_differ_from_alfworlds_as_verl_agents_do(size):
     changes = ["env.name=webshop", "env.max_steps=15", "rollout.max_prompt_tokens=4096", "learner.minibatch=64"]
     config = load_config(f"webshop-{size}")
-    assert config == load_config(f"alfworld-{size}", [*changes, "learner.microbatch_tokens=4608"])
+    assert config == load_config(f"alfworld-{size}", changes)
     assert (config.held_out_split, config.env.webshop.shuffle) == ("test", "fixed")
 
 
@@ -35,7 +35,7 @@ def test_the_paper_scale_recipes_follow_verl_agent(size):
     config = load_config(f"alfworld-{size.lower()}")
     rollout, algorithm, learner = config.rollout, config.algorithm, config.learner
     assert (config.model.name, config.estimator.checkpoint) == (f"Qwen/Qwen2.5-{size}-Instruct", "tabpfn-v2")
-    assert (config.env.max_steps, config.env.window, config.env.prompt, config.run.rounds) == (50, 2, "full", 150)
+    assert (config.env.max_steps, config.env.window, config.env.prompt, config.run.rounds) == (50, 2, "shared", 150)
     assert (rollout.tasks, rollout.group_size, rollout.temperature, rollout.constrained) == (16, 8, 1, False)
     assert (rollout.max_prompt_tokens, rollout.max_reply_tokens, rollout.engine) == (2048, 512, "vllm")
     assert (config.held_out_split, config.eval.every, config.eval.temperature) == ("valid_seen", 5, 0.4)
@@ -149,7 +149,7 @@ def test_the_quickstart_uses_t2spo_graph_unless_a_key_of_t2spos_credit_is_set():
 
 def test_setting_one_key_of_credit_leaves_the_cautious_defaults_of_the_others():
     credit = load_config(None, ["credit.clip=2"]).credit
-    assert (credit.clip, credit.weight, credit.gate_by) == (2, 0.5, "skill")
+    assert (credit.clip, credit.weight, credit.gate_by) == (2, 0.1, "skill")
 
 
 def test_options_and_texts_arrive_as_written_and_survive_being_saved(tmp_path):

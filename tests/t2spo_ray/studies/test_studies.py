@@ -54,7 +54,7 @@ def test_a_comparison_by_hand(tmp_path):
         finished(tmp_path / "d", [0, 0.1, 0.1], "credit.weight=9"),
     ]
     grpo, half, nine = found = arms(runs)
-    assert [arm.name for arm in found] == ["grpo", "t2spo credit.weight=0.5", "t2spo credit.weight=9.0"]
+    assert [arm.name for arm in found] == ["grpo", "t2spo credit.weight=0.1", "t2spo credit.weight=9.0"]
     assert grpo.area == pytest.approx([0.2, 0.4])
     assert [arm.needed(0.6) for arm in (grpo, half, nine)] == [[pytest.approx(150)], [pytest.approx(75)], []]
     assert all(part in summary(found) for part in ("episodes to reach 60.0%", "150, by 1 of 2", "+40.0", "never"))
