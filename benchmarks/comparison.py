@@ -29,7 +29,7 @@ from t2spo_ray.studies.tables import table
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 ALGORITHMS = ("grpo", "gigpo", "graph", "t2spo", "t2spo-graph")
-OURS, KNN = "t2spo-graph", "t2spo-graph estimator.name=knn"
+OURS, KNN, ENCODER = "t2spo-graph", "t2spo-graph estimator.name=knn", "t2spo-graph estimator.features=encoder"
 FIRST_TUNING_SEED = 2000
 
 
@@ -41,28 +41,30 @@ class Testbed:
     settings: str
     seeds: int
     rates_from: str | None
-    """The tuning run that chooses its learning rates. None: the recipe's rate, for every arm."""
+    """The tuning run that chooses its learning rates. None if its settings or its arms have them."""
     arms: tuple[str, ...] = ALGORITHMS
 
 
 PLAYER = "env.data={alfworld} env.split=valid_train"
-SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled eval.every=16 "
-SHOP += "run.rounds=32 rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler estimator.min_support=64"
-SHOP += " algorithm.feedback=score algorithm.entropy=0"  # most rounds of 32 episodes have no success at first
-SHOP += " estimator.features=words"
+PLAYER_TUNING = "env.data={alfworld} eval.split=valid_unseen"
+OTHER_ROOMS = "env.options.games=1 eval.every=12"
+EIGHTS = "rollout.group_size=8 run.rounds=18"
+SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled run.rounds=24 "
+SHOP += "rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler algorithm.entropy=0 "
+SHOP += "estimator.min_support=64 estimator.features=words warmstart.mistakes=0.15"
 TESTBEDS = {
     "player-4": Testbed(None, f"{PLAYER} eval.every=12", 20, "player", (*ALGORITHMS, KNN)),
-    "player-8": Testbed(None, f"{PLAYER} rollout.group_size=8 run.rounds=18 eval.every=6", 20, "player"),
+    "player-8": Testbed(None, f"{PLAYER} {EIGHTS} eval.every=6", 20, "player-8"),
     "large-rooms": Testbed("benchmarks/roles-hard.yaml", "", 5, "model"),
     "small-rooms": Testbed("benchmarks/roles.yaml", "", 5, "model"),
-    "webshop": Testbed("webshop-laptop", SHOP, 3, None),
+    "webshop": Testbed("webshop-laptop", f"{SHOP} eval.every=8", 3, "webshop"),
+    "features": Testbed("benchmarks/roles.yaml", f"{OTHER_ROOMS} learner.lr=1e-3", 3, None, (OURS, ENCODER)),
 }
 TUNING = {
-    "player": (
-        Testbed(None, "env.data={alfworld} eval.split=valid_unseen eval.every=18", 3, None),
-        (0.1, 0.2, 0.4, 0.8),
-    ),
-    "model": (Testbed("benchmarks/roles.yaml", "env.options.games=1 eval.every=12", 1, None), (5e-4, 1e-3)),
+    "player": (Testbed(None, f"{PLAYER_TUNING} eval.every=18", 3, None), (0.1, 0.2, 0.4, 0.8)),
+    "player-8": (Testbed(None, f"{PLAYER_TUNING} {EIGHTS} eval.every=9", 3, None), (0.2, 0.4, 0.8)),
+    "model": (Testbed("benchmarks/roles.yaml", OTHER_ROOMS, 1, None), (5e-4, 1e-3)),
+    "webshop": (Testbed("webshop-laptop", f"{SHOP} eval.split=valid eval.every=12", 1, None), (5e-4, 1e-3)),
 }
 
 
