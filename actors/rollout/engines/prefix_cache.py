@@ -22,7 +22,7 @@ class PrefixCache:
 
     def add(self, tokens: Tokens, cache: DynamicCache, row: int, columns: Tensor) -> None:
         """Keep a sequence, whose tokens are in these columns of a row of `cache`."""
-        layers = [torch.stack([layer.keys[row], layer.values[row]]) for layer in cache.layers]  # type: ignore[index]
+        layers = [torch.stack([layer.keys[row], layer.values[row]]) for layer in cache.layers]
         self._kept.append((tokens, torch.stack(layers).index_select(3, columns)))
 
     def find(self, prompt: Tokens) -> Tensor | None:
