@@ -118,6 +118,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--size", choices=SIZES, default="cpu")
     parser.add_argument("--games", help="a folder of ALFWorld's games, or `generated`")
+    parser.add_argument("--tasks", type=int, help="the number of groups, in place of the size's")
     parser.add_argument("--trl", action="store_true", help="also run TRL's GRPOTrainer")
     parser.add_argument("--old", choices=["auto", "learner", "sampler"], default="auto", help="learner.old_logprobs")
     parser.add_argument("--shuffle", choices=["steps", "groups"], default="groups", help="learner.shuffle")
@@ -132,6 +133,7 @@ def main() -> None:
         if args.tenfold and args.size == "cpu"
         else SIZES[args.size]
     )
+    work = replace(work, tasks=args.tasks or work.tasks)
     own: dict[str, Workload] = {}
     if args.games:
         from benchmarks.real_work import RealWorkload
