@@ -202,7 +202,7 @@ def test_compiled_blocks_and_head_give_the_same_gradient_and_compile_once_for_al
         for learner in (plain, compiled):
             learner.accumulate(learner.prepare(batch, noise(len(batch))), range(len(batch)))
         found = [gradient(learner.policy.parameters) for learner in (plain, compiled)]
-        torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+        torch.testing.assert_close(*found, atol=1e-5, rtol=1e-3)
         counts.append(len(graphs))
     assert 0 < counts[0] == counts[-1] <= 7  # a block and the head, for each kind of pass
 
