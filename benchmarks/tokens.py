@@ -40,7 +40,7 @@ def episodes_of(config: Config) -> list[Episode]:
 
 def learner_tokens(episodes: list[Episode], config: Config) -> int:
     by_group = config.learner.shuffle == "groups"
-    rows, total = [Row(step.prompt, step.reply.ids) for episode in episodes for step in episode.steps], 0
+    rows, total = [Row.of(step) for episode in episodes for step in episode.steps], 0
     for chosen in plan_minibatches(episodes, config.learner.minibatch, 0, whole=False, by_group=by_group):
         for group in plan_microbatches(rows, chosen, config.learner.microbatch_tokens, 1, True)[0]:
             total += Pack.of([rows[at].inputs for at in group], torch.device("cpu")).tokens.numel()
@@ -53,7 +53,8 @@ def main() -> None:
         released = ["env.prompt=full", "learner.shuffle=steps", f"learner.microbatch_tokens={budget}"]
         ways = {"fa69023": released, "its prompt": released[:1], "its shuffle": released[1:2], "the recipe": []}
         configs = {way: load_config(recipe, [f"env.data={data}", *settings]) for way, settings in ways.items()}
-        counts = {way: learner_tokens(episodes_of(config), config) for way, config in configs.items()}
+        played = {"full": episodes_of(configs["fa69023"]), "shared": episodes_of(configs["the recipe"])}
+        counts = {way: learner_tokens(played[config.env.prompt], config) for way, config in configs.items()}
         rows += [[recipe, way, f"{count:,}", f"{counts['fa69023'] / count:.2f}"] for way, count in counts.items()]
     print(table(["recipe", "settings", "tokens", "times fewer"], rows))
 

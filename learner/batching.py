@@ -28,7 +28,7 @@ class Row:
         """The row of a step."""
         return cls(step.prompt, step.reply.ids, step.reply.allowed)
 
-    @property
+    @cached_property
     def key(self) -> Hashable:
         """A value that rows share only if they have the same tokens and masks."""
         return self.prompt.tobytes(), self.reply.tobytes(), repr(self.allowed)

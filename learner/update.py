@@ -165,7 +165,7 @@ class Learner:
         """
         algorithm, policy, lengths = self._config.algorithm, self.policy, batch.lengths
         tokens = int(lengths[[*chosen]].sum())  # of the mini-batch, however it is split
-        units, weight = len(chosen) if self.critic else tokens, self._loss_weights(batch, lengths, [*chosen])
+        units, weight = len(chosen) if self.critic else tokens, self._loss_weights(batch, [*chosen])
         sums: dict[str, Tensor] = {}
         for group, is_real in policy.microbatches(batch.rows, self._with_gradient(batch.rows, batch.advantage, chosen)):
             rows = [batch.rows[index] for index in group]
@@ -238,12 +238,12 @@ class Learner:
         assert advantages.value_targets is not None
         return advantages, metrics | self.critic.fit(prompts, values, advantages.value_targets, minibatches)
 
-    def _loss_weights(self, batch: PreparedBatch, lengths: np.ndarray, chosen: list[int]) -> Floats:
+    def _loss_weights(self, batch: PreparedBatch, chosen: list[int]) -> Floats:
         """By row, the factor of each of its tokens in the loss of this mini-batch."""
-        weight = np.ones(len(lengths)) if batch.token_weight is None else batch.token_weight
+        weight = np.ones(len(batch.rows)) if batch.token_weight is None else batch.token_weight
         if self._config.algorithm.loss_mean == "constant":
             return weight / (len(chosen) * self._config.rollout.max_reply_tokens)
-        return weight / (weight * lengths)[chosen].sum()
+        return weight / (weight * batch.lengths)[chosen].sum()
 
     def _optimizer_steps(self) -> int:
         return sum(optimizer.steps for optimizer in self.optimizers.values())

@@ -82,7 +82,7 @@ def steps(episodes):
 
 
 def rows(episodes):
-    return [Row(step.prompt, step.reply.ids, step.reply.allowed) for step in steps(episodes)]
+    return [*map(Row.of, steps(episodes))]
 
 
 def story(episodes):
