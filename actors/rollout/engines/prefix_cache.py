@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers import DynamicCache
 
+from actors.rollout.engines.kv_cache import new_cache
 from t2spo_ray.modeling.packing import shared_length
 from t2spo_ray.types import Tokens
 
@@ -40,7 +41,7 @@ class PrefixCache:
 
 def as_batch(prefixes: list[Tensor]) -> tuple[DynamicCache, Tensor]:
     """A cache with a row for each prefix, padded on the right, and the mask of its filled columns."""
-    lengths, cache = torch.tensor([each.shape[3] for each in prefixes], device=prefixes[0].device), DynamicCache()
+    lengths, cache = torch.tensor([each.shape[3] for each in prefixes], device=prefixes[0].device), new_cache()
     width = int(lengths.max())
     padded = torch.stack([pad(each, (0, 0, 0, width - each.shape[3])) for each in prefixes], dim=2)
     for layer, (keys, values) in enumerate(padded):

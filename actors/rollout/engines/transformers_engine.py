@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import pad
 from transformers import DynamicCache, DynamicLayer, PreTrainedModel
 
+from actors.rollout.engines.kv_cache import new_cache
 from actors.rollout.engines.partial_reply import PartialReply
 from actors.rollout.engines.prefix_cache import MIN_PREFIX, PrefixCache, as_batch
 from actors.rollout.engines.protocol import Request
@@ -62,7 +63,7 @@ class _Batch:
 
     def __init__(self, streams: list[_Stream], device: torch.device) -> None:
         self.streams = streams
-        self.cache = DynamicCache()
+        self.cache = new_cache()
         self.mask = torch.zeros((len(streams), 0), dtype=torch.long, device=device)
 
     def start_from(self, prefixes: list[torch.Tensor]) -> None:
@@ -110,8 +111,7 @@ class _Batch:
         width = max(self.mask.shape[1], other.mask.shape[1])
         ours, theirs = width - self.mask.shape[1], width - other.mask.shape[1]
         for layer, joining in zip(self.cache.layers, other.cache.layers, strict=True):
-            layer.keys = torch.cat([pad(layer.keys, (0, 0, ours, 0)), pad(joining.keys, (0, 0, theirs, 0))])
-            layer.values = torch.cat([pad(layer.values, (0, 0, ours, 0)), pad(joining.values, (0, 0, theirs, 0))])
+            layer.join(joining)
         self.mask = torch.cat([pad(self.mask, (ours, 0)), pad(other.mask, (theirs, 0))])
         self.streams += other.streams
         return self
@@ -119,11 +119,13 @@ class _Batch:
     def _keep(self, rows: list[int]) -> None:
         if len(rows) == len(self.streams):
             return
+        staying, last = {*rows}, reversed(rows)  # the last rows fill the gaps, so that no other has to move
+        rows = [place if place in staying else next(last) for place in range(len(rows))]
         self.streams, mask = [self.streams[row] for row in rows], self.mask[rows]
         start = int(mask.any(dim=0).long().argmax())  # columns before it served only the streams that left
         self.mask = mask[:, start:]
         for layer in self.cache.layers:
-            layer.keys, layer.values = layer.keys[rows, :, start:], layer.values[rows, :, start:]
+            layer.keep(rows, start)
 
 
 class TransformersEngine:

@@ -1,0 +1,70 @@
+"""A KV cache in which tokens and rows come and go without a copy of all the others."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import pad
+from transformers import DynamicCache, DynamicLayer
+
+SPARE = 64
+"""The tokens that can follow before a layer is copied again."""
+SPARE_ROWS = 8
+"""The rows that can join before it is."""
+
+
+class GrowingLayer(DynamicLayer):
+    """A layer whose `keys` and `values` are views of larger tensors: their first rows, and a range of columns."""
+
+    _room: list[Tensor]
+    """Those tensors, each [rows, heads, columns, width]."""
+    _rows = _start = _end = 0
+
+    def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        if not self.is_initialized:
+            self.lazy_initialization(key_states, value_states)
+            self._room, self._rows = [key_states[:, :, :0], value_states[:, :, :0]], len(key_states)
+        count = key_states.shape[2]
+        self._reserve(after=count)
+        self._end += count
+        keys, values = self.keys, self.values = self._views()
+        keys[:, :, -count:], values[:, :, -count:] = key_states, value_states
+        return keys, values
+
+    def join(self, other: "GrowingLayer") -> None:
+        """Add the other's rows after these. All end at the last column, and the shorter ones start with zeros."""
+        count, width = other._rows, other.get_seq_length()
+        before = max(0, width - self.get_seq_length())
+        self._reserve(rows=count, before=before)
+        self._rows, self._start = self._rows + count, self._start - before
+        self.keys, self.values = self._views()
+        for ours, theirs in zip(self._views(), other._views(), strict=True):
+            ours[:-count, :, :before] = ours[-count:, :, :-width] = 0  # a NaN left there would pass through a mask
+            ours[-count:, :, -width:] = theirs
+
+    def keep(self, rows: list[int], start: int) -> None:
+        """Keep these rows in this order, from column `start` on. A row that stays in its place costs nothing."""
+        self._start += start
+        moved = {place: row for place, row in enumerate(rows) if place != row}
+        for view in self._views() if moved else ():
+            view[[*moved]] = view[[*moved.values()]]
+        self._rows = len(rows)
+        self.keys, self.values = self._views()
+
+    def _views(self) -> tuple[Tensor, Tensor]:
+        keys, values = (each[: self._rows, :, self._start : self._end] for each in self._room)
+        return keys, values
+
+    def _reserve(self, rows: int = 0, before: int = 0, after: int = 0) -> None:
+        """Make room for more rows, and for more columns before and after the present ones."""
+        free_rows, free_columns = len(self._room[0]) - self._rows, self._room[0].shape[2] - self._end
+        if rows > free_rows or before > self._start or after > free_columns:
+            more_rows = rows + SPARE_ROWS if rows else min(free_rows, SPARE_ROWS)
+            self._room = [pad(each, (0, 0, before, after + SPARE, 0, 0, 0, more_rows)) for each in self._views()]
+            self._start, self._end = before, before + self._end - self._start
+
+
+def new_cache() -> DynamicCache:
+    """An empty cache of `GrowingLayer`s."""
+    cache = DynamicCache()
+    cache.layer_class_to_replicate = GrowingLayer
+    return cache
