@@ -50,9 +50,7 @@ class RolloutLoop:
         """The number of steps played so far, which shows that nothing hangs."""
         prompter, critic = env_spec.prompter(think=config.thinks), (needs or algorithm_needs(config)).critic
         sampling = Sampling(engine, chat, MessageEncoder(chat), prompter, self.calls, config, critic, self._count_step)
-        self._new_steps: list[Step] = []
-        if config.overlaps_reference:
-            sampling = replace(sampling, share_step=self._new_steps.append)
+        self._new_steps = sampling.new_steps
         self._player = AgentPlayer(sampling) if env_spec.is_agent else EnvPlayer(sampling)
 
     async def collect(

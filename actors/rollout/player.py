@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from actors.rollout.contexts import Context, new_context
 from actors.rollout.engines import Engine, Request
@@ -31,8 +31,13 @@ class Sampling:
     config: Config
     needs_critic: bool
     count_step: Callable[[], None]
-    share_step: Callable[[Step], None] = lambda _: None
-    """Gets each training step as soon as its reply is sampled."""
+    new_steps: list[Step] = field(default_factory=list)
+    """The steps that wait for the early reference pass."""
+
+    def share(self, assignment: Assignment, steps: Sequence[Step]) -> None:
+        """Offer steps to the early reference pass, if there is one and they will be trained on."""
+        if self.config.overlaps_reference and not assignment.held_out:
+            self.new_steps.extend(steps)
 
     def view(self, past: Sequence[Turn], now: Observation) -> StateView:
         """What an episode records of a state."""
@@ -68,8 +73,7 @@ class EnvPlayer:
                     break
                 raise
             step, move = await self._act(assignment, prompt, past, now, tools, version)
-            if not assignment.held_out:
-                sampling.share_step(step)
+            sampling.share(assignment, [step])
             past.append(Turn(now.text, step.action, now.actions))
             now, results, bad = await sampling.calls.call(perform, env, move, thread=thread)
             context.record({"role": "assistant", "content": step.text, "ids": step.reply.ids}, results)

@@ -47,6 +47,7 @@ class AgentPlayer:
             raise session.overflow or EnvCrash("an agent that returned without calling the endpoint")
         overflowed = bool(session.overflow and crash)  # an agent may also shorten its history and go on
         episode = self._episode(assignment, calls, outcome, version)
+        self._sampling.share(assignment, episode.steps)  # all at once, as calls that continue each other are one pass
         return (
             self._cut_off(episode, overflowed)
             if (session.out_of_steps or overflowed) and not outcome.success
