@@ -10,10 +10,10 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
-from transformers import GradientCheckpointingLayer
 
 from actors.rollout.engines import UpdatableEngine
 from benchmarks.workload import Workload
+from learner.activations import recompute_blocks
 from learner.loss import k3, surrogate
 from t2spo_ray.config import Config
 from t2spo_ray.method.outcome import outcome_advantage
@@ -30,9 +30,7 @@ class Lockstep:
         self.model = load_policy(folder, device)
         enable_packing(self.model)
         self._reference = copy.deepcopy(self.model).requires_grad_(False)
-        self.model.gradient_checkpointing_enable({"use_reentrant": False})
-        for layer in self.model.modules():
-            layer.training = isinstance(layer, GradientCheckpointingLayer)
+        recompute_blocks(self.model)
         settings = config.learner
         self._adam = torch.optim.AdamW(
             self.model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True

@@ -24,7 +24,9 @@ from torch.utils._pytree import tree_leaves
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
 from benchmarks.workload import SIZES
+from learner.activations import recompute_gates
 from learner.batching import Row
+from learner.compiling import compile_blocks
 from learner.head import FusedHead, logit_gradient, logprob_and_entropy
 from learner.logprobs import ForwardPass
 from learner.precision import MasterWeights, cast_parameters
@@ -82,8 +84,9 @@ def gigabytes(*, working_weights: bool, compile: bool) -> float:
         if working_weights:
             MasterWeights(model, torch.bfloat16)
             cast_parameters(reference, torch.bfloat16)
-        for layer in [*model.model.layers, *reference.model.layers] if compile else ():
-            layer.forward = counted.compiled(layer.forward)
+            recompute_gates(model)
+        for each in (model, reference) if compile else ():
+            compile_blocks(each, counted.compiled)
         for _ in range(2):
             counted.bytes = 0
             with counted:

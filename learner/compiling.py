@@ -1,30 +1,26 @@
-"""`torch.compile`, set up to compile a function once for packs of every shape."""
+"""`torch.compile`, for packs of every shape. Attention is left out, as it is one fused kernel already."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
-from torch.fx.experimental import _config as shape_rules
+from torch import nn
+
+from learner.activations import blocks
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-ANY_SHAPE = {"backed_size_oblivious": True, "use_duck_shape": False}
-"""Without these, a size of 1 gets its own code, and so do two sizes that were equal in the first call.
-
-A model would soon reach torch's limit of 8 variants, and then run uncompiled. There is no public way to set them; an
-error names a setting that torch has dropped.
-"""
+LONG_SUM = 4096
+"""On a CPU, torch has other kernels for sums of more terms. The first pack on each side of this is compiled."""
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
     """The function, compiled at its first call."""
-    inner = torch.compile(function, dynamic=True)
+    return torch.compile(function, dynamic=True)
 
-    @wraps(function)
-    def call(*arguments: P.args, **options: P.kwargs) -> R:
-        with shape_rules.patch(ANY_SHAPE):  # type: ignore[attr-defined]
-            return inner(*arguments, **options)
 
-    return call
+def compile_blocks(model: nn.Module, compiler: Callable[[Any], Any] = compiled) -> None:
+    """Compile a model block by block. They all share their graphs, so a deep model takes no longer."""
+    for block in blocks(model):
+        block.forward = compiler(block.forward)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from learner.activations import can_recompute_gates
 from t2spo_ray.config import Config
 from t2spo_ray.method.registry import algorithm_needs
 
@@ -37,4 +38,5 @@ class Footprint:
         block = tokens * (16 * hidden + width * (12 * hidden + 4 * inner))  # the norms work in float32
         casts = parameters * 2 * (width == 2 and not working)  # copies of the weights, by autocast or by FSDP2
         recomputed = layers * tokens * 4 * hidden + block + casts / layers + LOGITS
-        return cls(state, layers * block + casts + LOGITS, recomputed, gathered)
+        gates = tokens * width * 2 * inner * can_recompute_gates(shape, config)  # only one block's at a time
+        return cls(state, layers * (block - gates) + gates + casts + LOGITS, recomputed, gathered)

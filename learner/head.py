@@ -85,12 +85,17 @@ class _Positions:
             yield part, masked(hidden[part] @ weight.T, self.allowed[part])
 
 
+def _copy(whole: Tensor, part: slice) -> Tensor:
+    """Not a view, for which torch would compile again once the whole is longer than the part."""
+    return whole[part].clone(memory_format=torch.contiguous_format)
+
+
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, hidden: Tensor, weight: Tensor, head: FusedHead, at: _Positions) -> Tensor:
         found = hidden.new_empty((len(hidden), 2), dtype=torch.float32)
         for part, logits in at.logits(hidden, weight):
-            found[part] = head.statistics(logits, at.targets[part], at.temperature)
+            found[part] = head.statistics(logits, _copy(at.targets, part), at.temperature)
         context.save_for_backward(hidden, weight, found)
         context.head, context.at = head, at
         return found
@@ -102,7 +107,7 @@ class _Fused(torch.autograd.Function):
         for_weight = torch.zeros_like(weight) if context.needs_input_grad[1] else None
         for part, logits in at.logits(hidden, weight):
             for_logits = context.head.gradient(
-                logits, at.targets[part], at.temperature, found[part, 1:], upstream[part]
+                logits, _copy(at.targets, part), at.temperature, _copy(found[:, 1:], part), _copy(upstream, part)
             )
             for_hidden[part] = for_logits @ weight
             if for_weight is not None:

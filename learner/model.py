@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import GradientCheckpointingLayer, PreTrainedModel
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
+from learner.activations import can_recompute_gates, recompute_blocks, recompute_gates, tile_mlps
 from learner.batching import Row, plan_microbatches
-from learner.compiling import compiled
+from learner.compiling import compile_blocks
 from learner.footprint import Footprint
 from learner.head import FusedHead
 from learner.logprobs import ForwardPass
@@ -70,17 +71,17 @@ class TrainableModel:
         if new_head:
             new_head.requires_grad_(True)
         if recompute:
-            model.gradient_checkpointing_enable({"use_reentrant": False})
-            for layer in model.modules():
-                # A block recomputes only in training mode. Its children stay out of it, and so does their dropout.
-                layer.training = isinstance(layer, GradientCheckpointingLayer)
+            recompute_blocks(model)
+        elif can_recompute_gates(self._base.config, settings):
+            recompute_gates(model)
         ranks.shard(model, dtype, reshard=self._reshards)
         if dtype != torch.float32 and ranks.size == 1 and not self._lora:
             self._masters = MasterWeights(model, dtype)
-        for each in (model, self._frozen) if config.compile else ():
-            for layer in each.modules() if each else ():
-                if isinstance(layer, GradientCheckpointingLayer):
-                    layer.forward = compiled(layer.forward)
+        for each in [self._base] if self._frozen is None else [self._base, self._frozen]:
+            if self.device.type == "cpu":
+                tile_mlps(each)
+            if config.compile:
+                compile_blocks(each)
         self.named = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         self.named = self._masters.named if self._masters else self.named
         self.parameters = [*self.named.values()]

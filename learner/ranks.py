@@ -8,7 +8,8 @@ from torch import distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
-from transformers import GradientCheckpointingLayer
+
+from learner.activations import blocks
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class Ranks:
         if self.size == 1:
             return model.to(self.device)
         mesh, precision = init_device_mesh(self.device.type, (self.size,)), MixedPrecisionPolicy(dtype, torch.float32)
-        for module in [*(part for part in model.modules() if isinstance(part, GradientCheckpointingLayer)), model]:
+        for module in [*blocks(model), model]:
             fully_shard(module, mesh=mesh, reshard_after_forward=reshard, mp_policy=precision)
         return model
 

@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention.bias import causal_lower_right
 from transformers import AttentionInterface, AttentionMaskInterface, Cache, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -93,6 +92,17 @@ class Pack:
         lengths = self.positions[0, own.cumsum(0) - 1] + 1
         return own.tolist(), lengths.tolist(), self.paths[torch.arange(self.paths.shape[1]) < lengths[:, None]]
 
+    @cached_property
+    def masks(self) -> list[Tensor | None]:
+        """For each path, what its own tokens may not see, as terms for the scores. None if all its tokens are its own.
+
+        All layers use these. torch would make a mask for each layer, and keep it for the backward pass.
+        """
+        return [
+            torch.full((own, length), -torch.inf).triu_(length - own + 1) if own < length else None
+            for own, length in zip(*self.spans[:2], strict=True)
+        ]
+
     def run(self, model: nn.Module, sequence: Tensor, position: Tensor, cache: Cache | None = None) -> Tensor:
         """The head's output at these places. A cache gets every sequence's keys and values, padded on the right."""
         places, head = self.paths[self.path_of[sequence], position], model.get_output_embeddings()  # type: ignore[operator]
@@ -108,6 +118,9 @@ class Pack:
             ).logits[0]
 
 
+# Compiled code sees one row of tokens, whose strides are the same in every pack. Those of gathered paths are not, and
+# torch 2.13 can tie a compiled backward pass to the strides of its first call.
+@torch.compiler.disable
 def _attend(
     module: Any,
     query: Tensor,
@@ -125,7 +138,7 @@ def _attend(
     query, key, value = (each[0].transpose(0, 1).to(value.dtype) for each in (query, key, value))
     if pack_cache is not None:
         pack_cache.update(*(_gathered(each, pack.paths[pack.path_of]) for each in (key, value)), module.layer_idx)
-    if query.is_cpu and not torch.compiler.is_compiling() and pack.paths.shape[1] >= LONG_PATH:
+    if query.is_cpu and pack.paths.shape[1] >= LONG_PATH:
         return _path_by_path(query, key, value, pack, options.get("scaling"))[None], None
     query, key, value = (_gathered(each, pack.paths) for each in (query, key, value))
     attended = nn.functional.scaled_dot_product_attention(
@@ -144,10 +157,11 @@ def _path_by_path(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: 
     own, lengths, places = pack.spans
     keys, values = (each.index_select(0, places).split(lengths) for each in (key, value))
     attended = []
-    for path in zip(query.split(own), keys, values, strict=True):
+    for *path, mask in zip(query.split(own), keys, values, pack.masks, strict=True):
         q, k, v = (each.transpose(0, 1)[None] for each in path)
-        mask = causal_lower_right(q.shape[2], k.shape[2])
-        found = nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)
+        found = nn.functional.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=True
+        )
         attended.append(found[0].transpose(0, 1))
     return torch.cat(attended)
 
@@ -155,7 +169,8 @@ def _path_by_path(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: 
 def _grouped(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
     """Heads that share keys ask as one. Under a mask, transformers would copy the whole cache for each of them."""
     rows, heads, length, width = query.shape
-    queries, masks = query.reshape(rows, key.shape[1], -1, width), mask.repeat(1, 1, heads // key.shape[1], 1)
+    queries = query.reshape(rows, key.shape[1], -1, width)
+    masks = mask if length == 1 else mask.repeat(1, 1, heads // key.shape[1], 1)
     attended = nn.functional.scaled_dot_product_attention(queries, key, value, masks, scale=scale)
     return attended.reshape(rows, heads, length, width).transpose(1, 2)
 

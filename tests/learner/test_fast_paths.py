@@ -16,11 +16,9 @@ from benchmarks.round import counting, play
 from benchmarks.workload import SIZES
 from learner import logprobs
 from learner.batching import Row, plan_microbatches, plan_minibatches
-from learner.footprint import Footprint
 from learner.head import FusedHead, logprob_and_entropy, masked
 from learner.logprobs import ForwardPass
 from learner.update import Learner
-from t2spo_ray.config.loading import load_config
 from t2spo_ray.modeling import packing
 from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, enable_packing
 from tests import helpers
@@ -175,55 +173,6 @@ def test_a_whole_update_equals_the_baselines_three_passes(tmp_path, old):
 
 def test_the_engine_plays_the_same_episodes_unpacked(policy, played):
     assert story(helpers.play(policy, small("rollout.tasks=6", "model.packing=false"))) == story(played)
-
-
-@pytest.fixture
-def graphs(monkeypatch):
-    """The graphs that `torch.compile` makes. They are traced and differentiated, without the C++ compiler's minutes."""
-    compile, made = torch.compile, []
-
-    def backend(graph, inputs):
-        made.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
-    torch.compiler.reset()
-    monkeypatch.setattr(torch, "compile", lambda f, **more: compile(f, backend=backend, fullgraph=True, **more))
-    return made
-
-
-def test_compiled_blocks_and_head_give_the_same_gradient_and_compile_once_for_all_shapes(policy, played, graphs):
-    plain, compiled = (Learner(policy, small("algorithm.kl=0.1", f"learner.compile={on}")) for on in (False, True))
-    disturb(plain.policy.parameters)
-    compiled.policy.assign(plain.policy.trained())
-    rng, batches, counts = np.random.default_rng(0), [rows(played)[:20]], []
-    for count, *sizes in [(3, 9, 4), (1, 9, 4), (2, 2, 2), (64, 61, 3), (1, 2, 1), (5, 700, 1), (2, 2000, 30)]:
-        batches.append([Row(*(rng.integers(20, size=size, dtype=np.int32) for size in sizes)) for _ in range(count)])
-    for batch in batches:
-        for learner in (plain, compiled):
-            learner.accumulate(learner.prepare(batch, noise(len(batch))), range(len(batch)))
-        found = [gradient(learner.policy.parameters) for learner in (plain, compiled)]
-        torch.testing.assert_close(*found, atol=1e-5, rtol=1e-3)
-        counts.append(len(graphs))
-    assert 0 < counts[0] == counts[-1] <= 7  # a block and the head, for each kind of pass
-
-
-def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path):
-    work = SIZES["cpu"]
-    work.write_model(tmp_path)
-    config = load_config("laptop", ["learner.microbatch_tokens=1600", "rollout.max_prompt_tokens=500"])
-    trainable, kept = Learner(tmp_path, config).policy, {}
-    batch = [
-        Row(tokens, tokens[:1]) for tokens in np.random.default_rng(0).integers(2048, size=(4, 400), dtype=np.int32)
-    ]
-
-    def keep(tensor):
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        trainable.forward.replies(trainable.model, batch, 1)
-    estimate = Footprint.of(0, trainable.model.config, config).activations - 16 * logprobs.LOGITS_AT_ONCE
-    assert 0.8 < estimate / sum(kept.values()) < 1.4
 
 
 @pytest.mark.parametrize("packed", [True, False])

@@ -72,14 +72,18 @@ class Exchanged(TorchDispatchMode):
         return operation(*given, **options or {})
 
 
-def as_rank(rank, policy, played, folder, device):
+def join_two_ranks(rank, folder, device):
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
     torch.set_num_threads(1)
-    logprobs.LOGITS_AT_ONCE = 2000
     if device == "cuda":
         torch.cuda.set_device(rank)
     backend = "nccl" if device == "cuda" else "gloo"
     dist.init_process_group(backend, f"file://{folder}/meeting", rank=rank, world_size=2)
+
+
+def as_rank(rank, policy, played, folder, device):
+    join_two_ranks(rank, folder, device)
+    logprobs.LOGITS_AT_ONCE = 2000
     torch.save(measure(policy, played, folder, device), folder / f"rank-{rank}.pt")
     dist.destroy_process_group()
 

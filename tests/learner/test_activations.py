@@ -1,0 +1,85 @@
+"""What the learner keeps for the backward pass."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.workload import SIZES
+from learner import activations, logprobs
+from learner.activations import recompute_gates, tile_mlps
+from learner.batching import Row
+from learner.footprint import Footprint
+from learner.logprobs import ForwardPass
+from learner.update import Learner
+from t2spo_ray.config.loading import load_config
+from t2spo_ray.modeling.packing import ARCHITECTURES, enable_packing
+from tests.learner.test_fast_paths import CPU, model
+from tests.learner.test_update import gradient
+
+
+def bytes_kept(run):
+    kept = {}
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        result = run()
+    return sum(kept.values()), result
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+@pytest.mark.parametrize("packed", [True, False])
+@settings(max_examples=4)
+@given(st.integers(0, 99), st.integers(1, 40))
+def test_tiles_and_recomputed_gates_change_no_value_and_no_gradient(kind, packed, seed, tile):
+    rng, found = np.random.default_rng(seed), []
+    batch = [Row(*(rng.integers(300, size=rng.integers(1, 9), dtype=np.int32) for _ in "ab")) for _ in range(3)]
+    for savings in ([], [recompute_gates, tile_mlps]):
+        network = model(kind)
+        for change in (enable_packing, *savings):
+            change(network)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(activations, "TILE", tile)
+            values = torch.cat(ForwardPass(CPU, torch.float32, packed).replies(network, batch, 0.7))
+        values.mean().backward()
+        found.append((values, gradient(network.parameters())))
+    torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
+
+
+@given(st.integers(1, 50_000))
+def test_tiles_cover_a_pack_and_no_two_neighbours_are_equal_but_the_last(tokens):
+    *full, last = activations.tile_sizes(tokens)
+    assert sum(full) + last == tokens and 0 < last <= activations.TILE
+    assert all(0.75 * activations.TILE < size <= activations.TILE for size in full)
+    assert np.diff(full).all()
+
+
+def test_recomputing_gates_drops_two_wide_tensors_a_block_and_repeats_no_matrix_product():
+    found, tokens, inner = [], torch.arange(50)[None], 500
+    for recomputes in (False, True):
+        network = model("qwen2", intermediate_size=inner)
+        if recomputes:
+            recompute_gates(network)
+        kept, logits = bytes_kept(lambda network=network: network(tokens).logits)
+        with FlopCounterMode(display=False) as backward:
+            logits.sum().backward()
+        found.append((kept, backward.get_total_flops()))
+    (plain, plain_work), (lean, lean_work) = found
+    weight = network.model.layers[0].mlp.down_proj.weight.nbytes  # it is there anyway, but now goes uncounted
+    assert plain - lean == 2 * (2 * tokens.numel() * inner * 4 + weight) and lean_work == plain_work > 0
+
+
+@pytest.mark.parametrize("rank", [0, 4], ids=["full", "lora"])
+def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path, rank):
+    SIZES["cpu"].write_model(tmp_path)
+    options = ["learner.microbatch_tokens=1600", "rollout.max_prompt_tokens=500", f"learner.lora.rank={rank}"]
+    trainable = Learner(tmp_path, config := load_config("laptop", options)).policy
+    prompts = np.random.default_rng(0).integers(2048, size=(4, 400), dtype=np.int32)
+    kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, [Row(p, p[:1]) for p in prompts], 1))
+    estimate = Footprint.of(0, trainable.model.config, config).activations - 16 * logprobs.LOGITS_AT_ONCE
+    assert 0.8 < estimate / kept < 1.4

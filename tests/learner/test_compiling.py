@@ -1,0 +1,80 @@
+"""`learner.compile`, against the learner without it. Only the real compiler shows what its kernels assume."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from torch import distributed as dist
+
+from learner import model
+from learner.batching import Row
+from learner.compiling import LONG_SUM
+from learner.ranks import full_tensor
+from learner.update import Learner
+from t2spo_ray.modeling import packing
+from tests.helpers import rows, small
+from tests.learner import test_fast_paths
+from tests.learner.test_ranks import join_two_ranks
+from tests.learner.test_update import disturb, gradient, noise
+
+pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="torch's compiler needs a C++ compiler")
+
+SHAPES = [(3, 9, 4), (1, 9, 4), (2, 2, 2), (64, 61, 3), (5, 700, 1), (2, 2000, 30), (9, 5, 150)]
+"""Rows, and the tokens of each one's prompt and reply."""
+
+
+def batches(shapes=SHAPES):
+    rng = np.random.default_rng(0)
+    for count, *sizes in shapes:
+        yield [Row(*(rng.integers(20, size=size, dtype=np.int32) for size in sizes)) for _ in range(count)]
+
+
+def learners(policy, device, *options):
+    return [Learner(policy, small("algorithm.kl=0.1", f"learner.compile={on}", *options), device) for on in (0, 1)]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpus(1))])
+def test_the_first_packs_kernels_serve_all_shapes_and_give_the_plain_gradient(policy, played, monkeypatch, device):
+    compile, graphs, counts = torch.compile, [], []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("inductor")(graph, inputs)
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", lambda f, **more: compile(f, backend=backend, **more))
+    plain, compiled = learners(policy, device, "learner.microbatch_tokens=8192")
+    disturb(plain.policy.parameters)
+    compiled.policy.assign(plain.policy.trained())
+    for batch in [rows(played)[:20], *batches([(3, LONG_SUM // 2, 5), *SHAPES, (16, 400, 100), (1, 2, 1)])]:
+        for learner in (plain, compiled):
+            learner.accumulate(learner.prepare(batch, noise(len(batch))), range(len(batch)))
+        found = [gradient(learner.policy.parameters) for learner in (plain, compiled)]
+        torch.testing.assert_close(*found, atol=1e-5, rtol=1e-3)
+        counts.append(len(graphs))
+    assert 0 < counts[1 if device == "cpu" else 0] == counts[-2] <= 22  # a block's parts and the head, for each pass
+    assert counts[-1] <= counts[-2] + 3  # torch gives a size of 1 its own code
+
+
+def as_rank(rank, folder, device):
+    join_two_ranks(rank, folder, device)
+    packing.LONG_PATH, model.tile_mlps = 1 << 30, lambda _: None  # as on a GPU
+    pair = learners(folder, device, "model.dtype=bfloat16")
+    with torch.compiler.config.patch(fail_on_recompile_limit_hit=True):
+        for batch in batches():
+            found = []
+            for learner in pair:
+                learner.accumulate(learner.prepare(batch, noise(len(batch))), range(len(batch)))
+                found.append(torch.cat([full_tensor(each.grad).ravel() for each in learner.policy.parameters]))
+                learner.policy.model.zero_grad()
+            assert (found[1] - found[0]).norm() < 0.05 * found[0].norm()  # bfloat16 has 8 bits
+    dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpus(2))])
+def test_two_ranks_in_bfloat16_compile_a_deep_model_and_get_the_plain_gradient(tmp_path, device):
+    """It has more blocks than torch allows variants, so they must share their graphs."""
+    shape = {"num_hidden_layers": 9, "num_key_value_heads": 1, "initializer_range": 0.02}
+    test_fast_paths.model("qwen2", **shape).save_pretrained(tmp_path)
+    torch.multiprocessing.spawn(as_rank, (tmp_path, device), nprocs=2)
