@@ -235,6 +235,7 @@ def test_bfloat16_stays_within_its_rounding_after_an_update(policy):
     learner, engine = Learner(policy, config), make_engine(policy, Chat.load(policy).stop_ids, config)
     for version in (0, 1):
         episodes = asyncio.run(rollout(policy, config, engine=engine).collect(assignments(config), version))
-        assert 0 < learner.update(episodes, np.ones(len(steps(episodes))))["policy/sampler_gap"] < 0.01
+        assert learner.update(episodes, np.ones(len(steps(episodes))))["policy/sampler_gap"] < 0.01
         asyncio.run(engine.load(buckets(learner)))
+    assert engine._model.dtype == learner.policy.forward.dtype == torch.bfloat16
     assert {parameter.dtype for parameter in learner.policy.parameters} == {torch.float32}

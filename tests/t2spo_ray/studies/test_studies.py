@@ -53,10 +53,10 @@ def test_a_comparison_by_hand(tmp_path):
         finished(tmp_path / "c", [0, 0.8, 0.8]),
         finished(tmp_path / "d", [0, 0.1, 0.1], "credit.weight=9"),
     ]
-    grpo, half, nine = found = arms(runs)
+    grpo, default, nine = found = arms(runs)
     assert [arm.name for arm in found] == ["grpo", "t2spo credit.weight=0.1", "t2spo credit.weight=9.0"]
     assert grpo.area == pytest.approx([0.2, 0.4])
-    assert [arm.needed(0.6) for arm in (grpo, half, nine)] == [[pytest.approx(150)], [pytest.approx(75)], []]
+    assert [arm.needed(0.6) for arm in (grpo, default, nine)] == [[pytest.approx(150)], [pytest.approx(75)], []]
     assert all(part in summary(found) for part in ("episodes to reach 60.0%", "150, by 1 of 2", "+40.0", "never"))
     studies.compare([*map(str, runs)], None, tmp_path / "plot.svg")
     assert "credit.weight=9.0" in (tmp_path / "plot.svg").read_text()
