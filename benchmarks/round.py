@@ -1,11 +1,13 @@
 """One fixed round, by verl-agent's procedure and by ours.
 
-    python -m benchmarks.round [--size cpu|gpu] [--games FOLDER] [--trl] [--old learner] [--compile] ...
+    python -m benchmarks.round [--size cpu|gpu] [--games FOLDER] [--trl] [--old learner] [--no-compile] ...
 
 The model has random weights. With --games the prompts are those of real ALFWorld games, and replies vary in length.
 We then run twice: with the peers' prompt, and with env.prompt=shared. Without --games, --trl and --credit it needs only
 torch, transformers and pydantic.
+The defaults are those of alfworld-1.5b-one-gpu. Compiling is done once in a run, so a round bears its share of it.
 Each way has a process of its own. Memory is torch's peak on a GPU, and else the peak resident set on Linux.
+The last line has ratios: the other way's time or memory over ours.
 """
 
 import argparse
@@ -15,7 +17,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
@@ -29,11 +31,16 @@ import torch
 from actors.rollout.engines import UpdatableEngine, make_engine
 from benchmarks.lockstep import Lockstep
 from benchmarks.workload import SIZES, Workload
+from learner.batching import Row
+from learner.compiling import LONG_SUM
 from learner.update import Learner
 from t2spo_ray.config import Config
 from t2spo_ray.types import Episode
 
 Phases = dict[str, dict[str, float]]
+
+ROUNDS = Config().run.rounds
+"""Of the paper's run."""
 
 
 @contextmanager
@@ -68,14 +75,28 @@ async def play(engine: UpdatableEngine, work: Workload, learner: Learner) -> lis
     return await asyncio.gather(*(episode(*each) for each in enumerate(work.lengths())))
 
 
+def compile_passes(learner: Learner) -> None:
+    """Make each kind of pass once, on a short pack and a long one, and leave no gradient."""
+    rng = np.random.default_rng(0)
+    for count in (2, LONG_SUM // 400 + 1):
+        rows = [Row(each[:300], each[300:]) for each in rng.integers(1000, size=(count, 400), dtype=np.int32)]
+        learner.accumulate(learner.prepare(rows, np.ones(count)), range(count))
+    for parameter in learner.policy.parameters:
+        parameter.grad = None
+
+
 def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Phases:
     phases: Phases = {}
     engine = make_engine(folder, (), config)
     learner = (
         Learner(folder, config, work.device) if ours else Lockstep(folder, config, work.device, work.baseline_rows)
     )
-    with measured(phases, "rollout", work.device):
-        episodes = asyncio.run(
+    if isinstance(learner, Learner) and config.learner.compile:
+        with measured(phases, "compile", work.device):
+            compile_passes(learner)
+    # Not `asyncio.run`, which in Python 3.11 takes seconds to format its result for an error that it discards.
+    with measured(phases, "rollout", work.device), closing(asyncio.new_event_loop()) as events:
+        episodes = events.run_until_complete(
             play(engine, work, learner) if isinstance(learner, Learner) else learner.play(engine, work)
         )
     del engine
@@ -114,6 +135,10 @@ def counting(passes: list[int]) -> Iterator[None]:
         yield
 
 
+def seconds_a_round(phases: Phases) -> float:
+    return sum(figures["seconds"] / (ROUNDS if name == "compile" else 1) for name, figures in phases.items())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--size", choices=SIZES, default="cpu")
@@ -122,7 +147,7 @@ def main() -> None:
     parser.add_argument("--trl", action="store_true", help="also run TRL's GRPOTrainer")
     parser.add_argument("--old", choices=["auto", "learner", "sampler"], default="auto", help="learner.old_logprobs")
     parser.add_argument("--shuffle", choices=["steps", "groups"], default="groups", help="learner.shuffle")
-    parser.add_argument("--compile", action="store_true", help="learner.compile; compiling counts in the time")
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True, help="learner.compile")
     parser.add_argument("--credit", action="store_true", help="also score a paper-scale batch, as benchmarks.credit")
     parser.add_argument("--tenfold", action="store_true", help="in place of the baseline, ten times the episodes")
     args = parser.parse_args()
@@ -155,17 +180,21 @@ def main() -> None:
                 print(
                     f"{way:9}{phase:9}", "  ".join(f"{key} {value:.5g}" for key, value in figures.items()), flush=True
                 )
-    totals = {way: sum(phase["seconds"] for phase in phases.values()) for way, phases in found.items()}
+    totals = {way: seconds_a_round(phases) for way, phases in found.items()}
+    peaks = {way: max(phase["peak_gb"] for phase in phases.values()) for way, phases in found.items()}
     other, total = "tenfold" if args.tenfold else "baseline", totals["ours"]
     ratios = {"time_ratio" if args.tenfold else "speedup": totals[other] / total}
-    ratios |= {phase: found[other][phase]["seconds"] / found["ours"][phase]["seconds"] for phase in found["ours"]}
+    ratios |= {name: found[other][name]["seconds"] / found["ours"][name]["seconds"] for name in ("rollout", "learner")}
     ratios["learner_memory"] = found[other]["learner"]["peak_gb"] / found["ours"]["learner"]["peak_gb"]
-    pairs = {
-        "speedup_own_prompt": ("baseline", "shared"),
-        "over_trl": ("trl", "ours"),
-        "over_trl_own_prompt": ("trl", "shared"),
-    }
-    ratios |= {name: totals[peer] / totals[we] for name, (peer, we) in pairs.items() if {peer, we} <= {*totals}}
+    for name, figures, peer, we in [
+        ("speedup_own_prompt", totals, "baseline", "shared"),
+        ("memory_own_prompt", peaks, "baseline", "shared"),
+        ("over_trl", totals, "trl", "ours"),
+        ("over_trl_own_prompt", totals, "trl", "shared"),
+        ("trl_memory_own_prompt", peaks, "trl", "shared"),
+    ]:
+        if peer in figures and we in figures:
+            ratios[name] = figures[peer] / figures[we]
     if args.credit:
         from benchmarks.credit import seconds
 
