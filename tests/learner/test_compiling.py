@@ -39,8 +39,9 @@ def test_the_first_packs_kernels_serve_all_shapes_and_give_the_plain_gradient(po
     compile, graphs, counts = torch.compile, [], []
 
     def backend(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("inductor")(graph, inputs)
+        kernels = torch._dynamo.lookup_backend("inductor")(graph, inputs)
+        graphs.append(graph)  # only once it is compiled: how many attempts torch abandons depends on its disk cache
+        return kernels
 
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", lambda f, **more: compile(f, backend=backend, **more))
@@ -53,8 +54,8 @@ def test_the_first_packs_kernels_serve_all_shapes_and_give_the_plain_gradient(po
         found = [gradient(learner.policy.parameters) for learner in (plain, compiled)]
         torch.testing.assert_close(*found, atol=1e-5, rtol=1e-3)
         counts.append(len(graphs))
-    assert 0 < counts[1 if device == "cpu" else 0] == counts[-2] <= 22  # a block's parts and the head, for each pass
-    assert counts[-1] <= counts[-2] + 3  # torch gives a size of 1 its own code
+    assert 0 < counts[1 if device == "cpu" else 0] == counts[-2] <= 18  # a block's parts and the head, for each pass
+    assert counts[-1] <= counts[-2] + 2  # torch gives a size of 1 its own code
 
 
 def as_rank(rank, folder, device):
