@@ -13,5 +13,3 @@ QUIET = {
 
 # These libraries read their variables on import, and every process of a run imports this package first.
 os.environ.update({name: value for name, value in QUIET.items() if name not in os.environ})
-
-import t2spo_ray.compat  # noqa: E402, F401

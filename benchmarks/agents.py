@@ -22,6 +22,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from actors.rollout.engines import Request
 from actors.rollout.loop import RolloutLoop
+from actors.rollout.policies import ModelPolicy
 from envs import Endpoint, Observation, Tool
 from envs.own import ClassSpec
 from learner.batching import Row
@@ -118,21 +119,14 @@ def settings(*overrides: str) -> Config:
 def seconds_to_play(kind: type, count: int, config: Config) -> float:
     """The time of a second round, as environments are built once."""
 
-    class Spec(ClassSpec):
-        _file = __file__
-
-        def facts(self) -> dict[str, object]:
-            return {}
-
-        def _class(self) -> type:
-            return kind
-
     async def play() -> float:
-        with closing(RolloutLoop(Instant(chat), chat, Spec(config.env), config)) as loop:
+        with closing(
+            RolloutLoop(ModelPolicy(Instant(chat), chat, config), ClassSpec(config.env, kind, {}), config)
+        ) as loop:
             for round in (1, 2):
                 began = time.perf_counter()
                 assignments = [Assignment(f"task {round} {n}", round, n, 0, n, 1.0) for n in range(count)]
-                episodes: list[Episode] = await loop.collect(assignments, 0)
+                episodes: list[Episode] = await loop.collect(assignments)
             assert all(len(episode.steps) == config.env.max_steps for episode in episodes)
             return time.perf_counter() - began
 

@@ -20,7 +20,8 @@ from pathlib import Path
 
 import numpy as np
 
-from t2spo_ray.cli.rules import arm_config, run_seed
+from actors.driver.screening import learning_curve
+from t2spo_ray.cli.rules import arm_config
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import Arm, arms, plot, summary
@@ -84,7 +85,7 @@ class Run:
         if not (file := Path(f"{place}.json")).exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             settings = [*self.settings, f"run.seed={self.seed}"]
-            found = self._train(place, settings) if self.recipe else run_seed(arm_config(self.arm, settings))
+            found = self._train(place, settings) if self.recipe else learning_curve(arm_config(self.arm, settings))
             file.write_text(json.dumps([*found.items()]))
             print(self.folder.name, place.name, np.round([*found.values()], 2), flush=True)
         return dict(json.loads(file.read_text()))

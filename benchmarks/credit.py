@@ -19,7 +19,8 @@ from tabpfn.architectures import tabpfn_v2
 import envs
 from envs import Turn
 from t2spo_ray.config import CreditConfig, EnvConfig, EstimatorConfig, GeneratorConfig
-from t2spo_ray.method.estimator.memory import Memory
+from t2spo_ray.method.estimator.history import steps_to_success
+from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.types import NO_REPLY, Assignment, Episode, Step
 
 V2 = {"emsize": 192, "nlayers": 12, "nhead": 6, "max_num_classes": 0, "num_buckets": 5000}
@@ -50,7 +51,8 @@ def seconds(device: str, ensemble: int = 8) -> dict[str, float]:
     weights |= {"criterion.borders": torch.linspace(-3, 3, 5001), "criterion.losses_per_bucket": torch.zeros(5000)}
     with TemporaryDirectory() as folder:
         torch.save({"state_dict": weights, "config": V2}, file := Path(folder, "v2.ckpt"))
-        memory = Memory(config := EstimatorConfig(checkpoint=str(file), ensemble=ensemble), CreditConfig(), device)
+        config = EstimatorConfig(checkpoint=str(file), ensemble=ensemble)
+        memory = DistanceEstimator(config, CreditConfig(), lambda batch: steps_to_success(batch.episodes), device)
     memory.seed(wandering(0, config))
     batch, began = wandering(1, config), time.perf_counter()
     memory.snapshot()

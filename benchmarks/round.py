@@ -33,9 +33,10 @@ from benchmarks.lockstep import Lockstep
 from benchmarks.workload import SIZES, Workload
 from learner.batching import Row
 from learner.compiling import LONG_SUM
-from learner.update import Learner
+from learner.update import Learner, PreparedBatch
 from t2spo_ray.config import Config
-from t2spo_ray.types import Episode
+from t2spo_ray.method.outcome import outcome_advantage
+from t2spo_ray.types import Advantages, Episode, Estimates, ScoredBatch
 
 Phases = dict[str, dict[str, float]]
 
@@ -80,9 +81,16 @@ def compile_passes(learner: Learner) -> None:
     rng = np.random.default_rng(0)
     for count in (2, LONG_SUM // 400 + 1):
         rows = [Row(each[:300], each[300:]) for each in rng.integers(1000, size=(count, 400), dtype=np.int32)]
-        learner.accumulate(learner.prepare(rows, np.ones(count)), range(count))
+        logprobs = learner.logprobs(rows)
+        learner.accumulate(PreparedBatch(rows, np.ones(count), logprobs, logprobs), range(count))
     for parameter in learner.policy.parameters:
         parameter.grad = None
+
+
+def train(learner: Learner, episodes: list[Episode], config: Config) -> None:
+    """The learner's stages of a round, with GRPO's advantages."""
+    advantages = Advantages(outcome_advantage(episodes, config.algorithm))
+    learner.update(ScoredBatch(episodes, learner.read(episodes), Estimates.none(episodes), advantages))
 
 
 def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Phases:
@@ -103,7 +111,7 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
     steps, passes = [step for episode in episodes for step in episode.steps], list[int]()
     with measured(phases, "learner", work.device), counting(passes):
         if isinstance(learner, Learner):
-            learner.update(episodes, np.zeros(len(steps)))
+            train(learner, episodes, config)
         else:
             learner.update(episodes)
     model = learner.policy.model if isinstance(learner, Learner) else learner.model

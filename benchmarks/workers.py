@@ -24,9 +24,9 @@ from actors.backends.ray.dispatch import Dispatcher
 from actors.backends.ray.pool import Worker, WorkerPool
 from actors.rollout.engines import Request
 from actors.rollout.loop import RolloutLoop
+from actors.rollout.policies import ModelPolicy
 from actors.workers import Job, RolloutActor, WeightUpdate
 from actors.workers.handles import remote_pair
-from actors.workers.inputs import Inputs
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.modeling.chat import Chat
@@ -44,7 +44,8 @@ class Waiter(RolloutActor):
     async def start(self) -> None:
         text = {"encode": lambda text: [*text.encode()], "decode": lambda ids: "<action>look</action>"}
         chat = Chat(SimpleNamespace(eos_token_id=0, chat_template=None, added_tokens_decoder={}, **text))
-        self._loop = RolloutLoop(self, chat, self._env_spec(), self._config)
+        self._model = ModelPolicy(self, chat, self._config)
+        self.loop = RolloutLoop(self._model, self._env_spec(), self._config)
 
     async def generate(self, request: Request) -> Reply:
         await asyncio.sleep(WAIT_SECONDS)
@@ -52,8 +53,8 @@ class Waiter(RolloutActor):
 
 
 class Sink:
-    def add_episodes(self, start: int, episodes: list[object]) -> None:
-        pass
+    def copy(self, episodes: list[object]) -> tuple[list[object], None]:
+        return episodes, None
 
 
 def play(worker: Worker, chunk: list[Assignment]) -> Any:
@@ -63,7 +64,7 @@ def play(worker: Worker, chunk: list[Assignment]) -> Any:
 def seconds(config: Config, kind: type, rounds: int) -> float:
     env_spec, sink = envs.load(config.env), ray.remote(Sink).options(num_cpus=0).remote()
     with TemporaryDirectory() as folder:
-        job, tasks = Job(env_spec, config, RunFolder(folder), Inputs.of(config)), env_spec.make().tasks("train")
+        job, tasks = Job(config, RunFolder(folder)), env_spec.make().tasks("train")
         pool = WorkerPool(
             config.rollout, lambda peers: cluster.spawn(job, kind, config.rollout, peers), lambda: None, lambda _: None
         )
@@ -73,9 +74,10 @@ def seconds(config: Config, kind: type, rounds: int) -> float:
         times = []
         for round in range(rounds + 1):
             work, began = training_round(tasks, round + 1, config), time.perf_counter()
-            Dispatcher(pool, play, sink.add_episodes.remote).run(
-                work if round else work[: 8 * len(pool.ready)], lambda: pool.ready
-            )
+            dispatcher = Dispatcher(pool, play, sink.copy.options(num_returns=2).remote)
+            rollout = dispatcher.submit(work if round else work[: 8 * len(pool.ready)])
+            while not rollout.is_done():
+                dispatcher.advance(pool.ready)
             times.append(time.perf_counter() - began)
     for worker in [*pool.workers]:
         pool.drop(worker, "left")

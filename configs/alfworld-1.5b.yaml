@@ -15,7 +15,6 @@ estimator:
 learner:
   gpus: 0.75
   old_logprobs: auto
-  early_reference: true
   shuffle: groups
   compile: true
   microbatch_tokens: 6144

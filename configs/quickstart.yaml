@@ -23,7 +23,7 @@ rollout:
 eval:
   every: 5
 algorithm:
-  name: auto  # t2spo-graph, or t2spo if you set a key of `credit`
+  name: t2spo-graph
   kl: 0
 estimator:
   checkpoint: mini-pfn  # ours, not Prior Labs'

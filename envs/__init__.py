@@ -5,12 +5,15 @@ observation = env.reset(env.tasks("train")[0])
 observation = env.step(observation.actions[0])
 """
 
+from collections.abc import Mapping
+from pkgutil import resolve_name
 from typing import Any
 
 from envs.gym import GymText
+from envs.own import ClassSpec, spec_in_file
 from envs.prompter import Prompter
 from envs.protocol import Endpoint, Env, Observation, Outcome, Teacher, Turn
-from envs.spec import EnvSpec
+from envs.spec import ENV_FILE, EnvSpec, read_sources
 from envs.tools import Tool, ToolError
 from t2spo_ray.config import EnvConfig, names_a_file
 from t2spo_ray.config.env import BUNDLED_ENV
@@ -22,7 +25,6 @@ __all__ = [
     "Env",
     "EnvSpec",
     "GymText",
-    "Kit",
     "Observation",
     "Outcome",
     "Prompter",
@@ -31,10 +33,17 @@ __all__ = [
     "ToolCall",
     "ToolError",
     "Turn",
-    "from_config",
     "load",
     "make",
 ]
+
+BUILT_IN = {"alfworld": "envs.alfworld.spec:AlfWorldSpec", "webshop": "envs.webshop.spec:WebShopSpec"}
+BUNDLED = {
+    "recall": ("envs.bundled.recall:Recall", None),
+    "gem": ("envs.bundled.gem:Gem", "id"),
+    "openenv": ("envs.bundled.openenv:OpenEnv", "url"),
+}
+"""By the NAME in `env.name=NAME[:ARGUMENT]`: the class, and the option that takes the argument."""
 
 
 def make(name: str, **options: Any) -> Env:
@@ -48,29 +57,23 @@ def make(name: str, **options: Any) -> Env:
 
         return WebShop(**options)
     if names_a_file(name) or BUNDLED_ENV.fullmatch(name):
-        return from_config(EnvConfig(name=name, options=options))
+        return load(EnvConfig(name=name, options=options)).make()
     raise ConfigError(f"env.name: there is no environment {name!r}; use alfworld, webshop or a .py file")
 
 
-def load(config: EnvConfig) -> EnvSpec:
-    """The spec of the environment that a config names."""
-    if config.name == "alfworld":
-        from envs.alfworld.spec import AlfWorldSpec
+def load(config: EnvConfig, sources: Mapping[str, bytes] | None = None) -> EnvSpec:
+    """The spec of the environment that a config names.
 
-        return AlfWorldSpec(config)
-    if config.name == "webshop":
-        from envs.webshop.spec import WebShopSpec
-
-        return WebShopSpec(config)
-    if not names_a_file(config.name):
-        from envs.bundled import BundledSpec
-
-        return BundledSpec(config)
-    from envs.own import FileSpec
-
-    return FileSpec(config)
-
-
-def from_config(config: EnvConfig) -> Env:
-    """The environment that a config names."""
-    return load(config).make()
+    `sources` are the `EnvSpec.sources` of an earlier call, which spare a node the files themselves.
+    """
+    sources = read_sources(config) if sources is None else sources
+    if names_a_file(config.name):
+        spec = spec_in_file(config, sources[ENV_FILE])
+    elif config.name in BUILT_IN:
+        spec = resolve_name(BUILT_IN[config.name])(config)
+    else:
+        name, _, argument = config.name.partition(":")
+        kind, option = BUNDLED[name]
+        spec = ClassSpec(config, resolve_name(kind), {option: argument} if option else {})
+    spec.sources = sources
+    return spec

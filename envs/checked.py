@@ -25,7 +25,8 @@ class Checked:
     """What a user's environment and a user's agent have in common."""
 
     def __init__(self, inner: Any) -> None:
-        self.inner, self._is_async = inner, is_async(type(inner))
+        self.inner = inner
+        self._is_async = is_async(type(inner))
         self.blocking = self._is_async or bool(getattr(inner, "blocking", False))
 
     def tasks(self, split: str) -> Sequence[str]:
@@ -46,7 +47,8 @@ class Checked:
         """The result of one of the object's functions, which may be `async def`."""
         if self._is_async:
             return run_on_loop(partial(function, *arguments))
-        return run_on_loop(lambda: found) if inspect.isawaitable(found := function(*arguments)) else found
+        found = function(*arguments)
+        return run_on_loop(lambda: found) if inspect.isawaitable(found) else found
 
     def _reward(self, method: str, reward: object) -> float:
         if not (isinstance(reward, Real) and abs(reward) <= MAX_REWARD):  # type: ignore[operator]
@@ -68,7 +70,8 @@ class CheckedEnv(Checked):
     _tools: dict[str, Tool]
 
     def reset(self, task: str) -> Observation:
-        if (first := self._checked("reset", self.invoke(self.inner.reset, task))).done:
+        first = self._checked("reset", self.invoke(self.inner.reset, task))
+        if first.done:
             raise self._broken("reset", f"gave an episode that is already done, on {task!r}")
         return first
 
@@ -77,7 +80,8 @@ class CheckedEnv(Checked):
 
     def tools(self) -> list[ToolSchema]:
         """The tools of the episode that `reset` has just begun."""
-        given = self.invoke(found) if callable(found := getattr(self.inner, "tools", None)) else found
+        found = getattr(self.inner, "tools", None)
+        given = self.invoke(found) if callable(found) else found
         if not (given and isinstance(given, (list, tuple)) and all(isinstance(t, Tool) or callable(t) for t in given)):
             raise self._broken("tools", f"must give a list of functions for env.reply=tools, and gave {given!r:.80}")
         self._tools = {
@@ -114,7 +118,8 @@ class CheckedEnv(Checked):
             raise self._broken(method, f"gave a text that is no string: {seen.text!r:.80}")
         if not isinstance(seen.actions, (list, tuple)) or not all(isinstance(item, str) for item in seen.actions):
             raise self._broken(method, f"gave actions that are no list of strings: {seen.actions!r:.80}")
-        reward, info = self._reward(method, seen.reward), self._info(method, seen.info)
+        reward = self._reward(method, seen.reward)
+        info = self._info(method, seen.info)
         if seen.success and not seen.done:
             raise self._broken(method, "gave success without done. A success ends the episode")
         done, success, truncated = map(bool, (seen.done, seen.success, seen.truncated))

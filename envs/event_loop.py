@@ -22,7 +22,8 @@ def run_on_loop(function: Callable[[], Any]) -> Any:
     result: Future[Any] = Future()
 
     async def work() -> None:
-        _tasks.add(task := asyncio.current_task())  # type: ignore[arg-type]
+        task = asyncio.current_task()
+        _tasks.add(task)  # type: ignore[arg-type]
         try:
             found = function()
             result.set_result(await found if inspect.isawaitable(found) else found)

@@ -38,7 +38,8 @@ class GymText:
         # Some games end a lost episode with both flags and a partial reward. A win on the last step has both too.
         in_doubt = truncated and "success" not in info and type(self).success is GymText.success and reward < 1
         success = bool(terminated and not in_doubt and self.success(reward, info))
-        done, cut = bool(terminated or truncated), bool(truncated and not terminated)
+        done = bool(terminated or truncated)
+        cut = bool(truncated and not terminated)
         numbers = dict(item for item in info.items() if is_metric(*item))
         return Observation(self.text(observation), self.actions(info), float(reward), done, success, cut, numbers)
 

@@ -25,11 +25,14 @@ class Prompter:
 
     def __init__(self, style: str, window: int, *, think: bool) -> None:
         self._template = _compile(Path(__file__).with_name(f"{style}.jinja").read_text(encoding="utf-8"))
-        self.style, self.window, self.think = style, window, think
+        self.style = style
+        self.window = window
+        self.think = think
 
     def use_template(self, source: str) -> None:
         """Word prompts with this Jinja template, in place of the style's."""
-        self._template, self._has_own_template = _compile(source), True
+        self._template = _compile(source)
+        self._has_own_template = True
 
     def prompt(self, past: Sequence[Turn], now: Observation) -> str:
         """The text that the policy reads before it acts."""
@@ -48,7 +51,8 @@ class Prompter:
         """The user's message for this step of a conversation, in which the earlier steps are still in view."""
         if self._has_own_template or self.style == "compact" or (self.tags and not past):
             return self.prompt(past, now)
-        text, actions = self.scene(now.text) if past else now.text, self.shown_actions(now)
+        text = self.scene(now.text) if past else now.text
+        actions = self.shown_actions(now)
         return "\n".join([text, "", "Admissible actions:", *actions]) if actions else text
 
     def state(self, past: Sequence[Turn], now: Observation) -> dict[str, str]:
@@ -109,6 +113,7 @@ def _compile(source: str) -> Template:
 
 def view_state(prompter: Prompter, past: Sequence[Turn], now: Observation, fields: Sequence[str]) -> StateView:
     """What an episode records of a state. `fields` are `estimator.state_fields`."""
-    texts, identity = prompter.state(past, now) if fields else {}, prompter.identity(past, now)
+    texts = prompter.state(past, now) if fields else {}
+    identity = prompter.identity(past, now)
     key = hashlib.blake2b(str(identity).encode(errors="backslashreplace"), digest_size=8).hexdigest()
     return StateView(tuple(texts[field] for field in fields), tuple(now.actions), tuple(prompter.deeds(past, now)), key)

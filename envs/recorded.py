@@ -32,7 +32,8 @@ def recorded(source: str) -> Iterator[Episode]:
 
 def with_states(episode: Episode, prompter: Prompter, fields: Sequence[str]) -> Episode:
     """The episode with these fields as its steps' states, and without its tokens."""
-    turns, steps = [Turn(step.observation, step.action, step.actions) for step in episode.steps], []
+    turns = [Turn(step.observation, step.action, step.actions) for step in episode.steps]
+    steps = []
     for at, step in enumerate(episode.steps):
         view = view_state(prompter, turns[:at], Observation(step.observation, [*step.actions]), fields)
         steps.append(replace(step, **vars(view), prompt=NO_REPLY.ids, reply=NO_REPLY, text=""))
@@ -50,7 +51,9 @@ def _from_lines(file: Path) -> list[Episode]:
 def _from_record(line: str, origin: str) -> Episode:
     try:
         record = json.loads(line)
-        task, won, turns = record["game"], record["success"], [(at["obs"], at["action"]) for at in record["steps"]]
+        task = record["game"]
+        won = record["success"]
+        turns = [(at["obs"], at["action"]) for at in record["steps"]]
         texts = [task, *(text for turn in turns for text in turn)]
         if not (turns and isinstance(won, bool) and all(isinstance(text, str) for text in texts)):
             raise TypeError("a value has another type, or there are no steps")

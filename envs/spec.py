@@ -3,32 +3,36 @@
 import logging
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import MappingProxyType
 
 from jinja2 import Template, TemplateSyntaxError
 
 from envs.prompter import Prompter
 from envs.protocol import Env, Observation, Teacher
-from t2spo_ray.config import EnvConfig
+from t2spo_ray.config import EnvConfig, names_a_file, split_file_name
 from t2spo_ray.errors import ConfigError
 
 logger = logging.getLogger(__name__)
+
+ENV_FILE = "env.py"
+PROMPT_FILE = "prompt.jinja"
 
 
 class EnvSpec(ABC):
     """A factory of one kind of environment, with its prompter and its scripted teacher.
 
-    The driver makes it and sends it to the actors, so it holds nothing that belongs to one process.
+    `env.name=FILE.py` may name a subclass. Each process of a run makes its own, from the config.
     """
 
     prompter_type: type[Prompter] = Prompter
+    sources: Mapping[str, bytes] = MappingProxyType({})
+    """The user's files that it was made from, by their names in a run folder."""
 
     def __init__(self, config: EnvConfig) -> None:
         self.config = config
-        self.prompt_source = _read_prompt(config.prompt) if config.prompt.endswith(".jinja") else None
-        """The text of a user's `env.prompt`, which travels with the spec."""
 
     @property
     def is_agent(self) -> bool:
@@ -44,17 +48,28 @@ class EnvSpec(ABC):
     def make(self) -> Env:
         """A new environment."""
 
-    @abstractmethod
     def teacher(self, env: Env, first: Observation, rng: random.Random) -> Teacher:
-        """The script that plays the episode which `env` has just begun."""
+        """The script that plays the episode which `env` has just begun, for a warm start."""
+        raise ConfigError(
+            f"a warm start needs demonstrations, and {self.config.name} has no `expert` method or teacher. Add one, "
+            "or set warmstart.mistakes=1 to imitate random actions, or set warmstart.steps=0 and name a pretrained "
+            "model in model.name"
+        )
 
-    @abstractmethod
     def facts(self) -> dict[str, object]:
         """What was played, for the run's manifest and its first lines."""
+        return {}
 
     def prompter(self, *, think: bool) -> Prompter:
         """The prompter. `think` asks the policy to reason before it acts."""
-        return self._make_prompter(self.prompter_type, think)
+        template = self.sources.get(PROMPT_FILE)
+        prompter = self.prompter_type(
+            self.config.prompt if template is None else "full", self.config.window, think=think
+        )
+        prompter.tags = self.config.reply == "tags"
+        if template is not None:
+            prompter.use_template(template.decode())
+        return prompter
 
     @contextmanager
     def opened(self) -> Iterator[Env]:
@@ -81,17 +96,25 @@ class EnvSpec(ABC):
         """What a user should know about these splits, such as an overlap."""
         return []
 
-    def _make_prompter(self, kind: type[Prompter], think: bool) -> Prompter:
-        prompter = kind(self.config.prompt if self.prompt_source is None else "full", self.config.window, think=think)
-        prompter.tags = self.config.reply == "tags"
-        if self.prompt_source is not None:
-            prompter.use_template(self.prompt_source)
-        return prompter
+
+def read_sources(config: EnvConfig) -> dict[str, bytes]:
+    """The content of the user's files that a config names, by their names in a run folder."""
+    sources = {}
+    if names_a_file(config.name):
+        file = Path(split_file_name(config.name)[0]).expanduser()
+        try:
+            sources[ENV_FILE] = file.read_bytes()
+        except OSError as error:
+            raise ConfigError(f"env.name: cannot read {file.absolute()}: {error.strerror}") from error
+    if config.prompt.endswith(".jinja"):
+        sources[PROMPT_FILE] = _read_prompt(config.prompt).encode()
+    return sources
 
 
 def _read_prompt(name: str) -> str:
     try:
-        Template(source := Path(name).expanduser().read_text(encoding="utf-8-sig"))
+        source = Path(name).expanduser().read_text(encoding="utf-8-sig")
+        Template(source)
     except TemplateSyntaxError as error:
         raise ConfigError(f"env.prompt: {name}, line {error.lineno}: {error.message}") from error
     except (OSError, UnicodeError) as error:

@@ -61,7 +61,8 @@ class _Untitled(GenerateJsonSchema):
 def _arguments(function: Callable[..., Any], bound: bool) -> tuple[type[BaseModel], dict[str, Any]]:
     """The model that checks a function's arguments, and its JSON schema."""
     try:
-        hints, fields = get_type_hints(function, include_extras=True), {}
+        hints = get_type_hints(function, include_extras=True)
+        fields = {}
         for number, each in enumerate([*inspect.signature(function).parameters.values()][bound:]):
             if each.name not in hints or each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
                 raise TypeError(f"`{each.name}` must be a named argument with a type hint")

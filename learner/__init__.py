@@ -1,3 +1,1 @@
-"""Turns episodes into weights. Plain torch, with no Ray."""
-
-import t2spo_ray.compat  # noqa: F401
+"""The learner: it turns episodes and their advantages into weights. Plain torch, with no Ray."""

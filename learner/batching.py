@@ -120,8 +120,13 @@ def _packed(rows: Sequence[Row], order: list[tuple[int, int]], budget: int) -> I
         length = len(rows[index].inputs)
         if group and (tokens + own > budget or (paths + 1) * max(longest, length) > PATH_SLACK * budget):
             yield group
-            group, tokens, paths, longest = [], 0, 0, 0
-        tokens, paths, longest = tokens + (own if group else length), paths + 1, max(longest, length)
+            group = []
+            tokens = 0
+            paths = 0
+            longest = 0
+        tokens = tokens + (own if group else length)
+        paths = paths + 1
+        longest = max(longest, length)
         group.append(index)
     if group:
         yield group

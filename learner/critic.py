@@ -31,7 +31,8 @@ class Critic:
             nn.init.zeros_(parameter)
         model.config.tie_word_embeddings = False
         model.set_output_embeddings(head)
-        self._clip, self._ranks = config.algorithm.ppo.value_clip, ranks
+        self._clip = config.algorithm.ppo.value_clip
+        self._ranks = ranks
         self.value_model = TrainableModel(model, config, ranks, keep_reference=False, new_head=head, has_critic=True)
         settings = config.learner.model_copy(update={"lr": config.algorithm.ppo.critic_lr})
         self.optimizer = Optimizer(self.value_model, settings, ranks)
@@ -39,14 +40,16 @@ class Critic:
     @torch.no_grad()
     def values(self, prompts: Sequence[Tokens]) -> Floats:
         """The value of the state that each prompt shows."""
-        rows, found = _rows(prompts), torch.zeros(len(prompts), device=self._ranks.device)
+        rows = _rows(prompts)
+        found = torch.zeros(len(prompts), device=self._ranks.device)
         for group, is_real in self.value_model.microbatches(rows, range(len(rows))):
             found[group] += self._values(rows, group) * is_real
         return self._ranks.sum(found).double().cpu().numpy()
 
     def fit(self, prompts: Sequence[Tokens], old: Floats, targets: Floats, minibatches: list[list[int]]) -> Metrics:
         """Make one pass of the clipped value loss over the mini-batches, and return its metrics."""
-        rows, losses = _rows(prompts), []
+        rows = _rows(prompts)
+        losses = []
         before, wanted = torch.tensor(np.stack([old, targets]), dtype=torch.float32, device=self._ranks.device)
         for chosen in minibatches:
             total = before.new_zeros(())
@@ -60,22 +63,18 @@ class Critic:
         explained = {"explained_variance": 1 - np.var(targets - old) / np.var(targets)} if np.ptp(targets) else {}
         return {"value_loss": float(np.mean(losses)), "value_mean": old.mean(), **explained}
 
-    def save(self, folder: Path | None, *, optimizer: bool = True) -> None:
-        """Write the weights and the optimizer. Only the main rank gives a folder."""
+    def save(self, folder: Path | None) -> None:
+        """Write the weights. Only the main rank gives a folder."""
         trained = self.value_model.trained()
         if folder:
             folder.mkdir()
             safetensors.torch.save_file(trained, folder / WEIGHTS)
-        if optimizer:
-            self.optimizer.save(folder and folder / "optimizer")
 
-    def restore(self, folder: Path | None, *, optimizer: bool = True) -> None:
+    def restore(self, folder: Path | None) -> None:
         """Read what `save` wrote."""
         with loading("run.dir", folder or Path()):
             saved = safetensors.torch.load_file(folder / WEIGHTS) if folder else {}
         self.value_model.assign(saved)
-        if optimizer:
-            self.optimizer.restore(folder and folder / "optimizer")
 
     def _values(self, rows: list[Row], group: list[int]) -> Tensor:
         inputs = [rows[index].prompt for index in group]

@@ -3,7 +3,6 @@
 import json
 import math
 from itertools import count
-from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -15,18 +14,23 @@ from t2spo_ray.config import Config, LearnerConfig
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.modeling.policy import Weights, in_buckets
-from t2spo_ray.runs.store import Store, open_store
+from t2spo_ray.runs.store import Store
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 COUNTS = "counts.json"
 FILE_BYTES = 1 << 30
+MAX_SKIPS = 3
+"""Optimizer steps in a row that may be skipped as not finite. One more stops the run."""
 
 
 class Optimizer:
     """AdamW with gradient clipping, over a model's trained weights."""
 
     def __init__(self, model: TrainableModel, config: LearnerConfig, ranks: Ranks) -> None:
-        self._model, self._named, self._config, self._ranks = model, model.named, config, ranks
+        self._model = model
+        self._named = model.named
+        self._config = config
+        self._ranks = ranks
         self._adam = torch.optim.AdamW(model.parameters, config.lr, weight_decay=config.weight_decay, fused=True)
         self._skipped_in_a_row = 0
         self.steps = 0
@@ -39,29 +43,22 @@ class Optimizer:
     def step(self, loss: float) -> float | None:
         """Apply and clear the gradient. Returns its norm, or None if the step was skipped as not finite."""
         norm = full_tensor(nn.utils.clip_grad_norm_(self._named.values(), self._config.max_grad_norm)).item()
-        if finite := math.isfinite(norm) and math.isfinite(loss):
+        finite = math.isfinite(norm) and math.isfinite(loss)
+        if finite:
             self.steps += 1
             self._adam.step()
             self._model.refresh()
         self._adam.zero_grad()
         self._skipped_in_a_row = 0 if finite else self._skipped_in_a_row + 1
-        if self._skipped_in_a_row > self._config.max_skips:
+        if self._skipped_in_a_row > MAX_SKIPS:
             raise T2spoError(
-                f"the loss or gradient was not finite in {self._skipped_in_a_row} optimizer steps in a row, over "
-                f"learner.max_skips={self._config.max_skips}. Move away the checkpoints of rounds that skipped steps, "
+                f"the loss or gradient was not finite in {self._skipped_in_a_row} optimizer steps in a row. "
+                "Move away the checkpoints of rounds that skipped steps, "
                 "and try run.resume=true with a lower learner.lr"
             )
         return norm if finite else None
 
-    def save(self, folder: Path | None) -> None:
-        """Write the moments and step counts. Only the main rank gives a folder."""
-        self.write(open_store(folder) if folder else None, ".")
-
-    def restore(self, folder: Path | None) -> None:
-        """Read what `save` wrote, under any number of ranks."""
-        self.read(open_store(folder) if folder else None, ".")
-
-    def write(self, store: Store | None, folder: str) -> None:
+    def save(self, store: Store | None, folder: str) -> None:
         """Save into a store's folder, one file at a time and with no copy on the local disk."""
         states = {name: state for name, parameter in self._named.items() if (state := self._adam.state.get(parameter))}
         moments = ((f"{name}.{kind}", full_tensor(state[kind])) for name, state in states.items() for kind in MOMENTS)
@@ -75,7 +72,7 @@ class Optimizer:
         counts = {"steps": steps, "skipped_in_a_row": self._skipped_in_a_row}
         store.write(f"{folder}/{COUNTS}", json.dumps(counts).encode())
 
-    def read(self, store: Store | None, folder: str) -> None:
+    def restore(self, store: Store | None, folder: str) -> None:
         """Restore from a store's folder, one file at a time."""
 
         def content(name: str) -> bytes:
@@ -89,7 +86,8 @@ class Optimizer:
                     unused.update(safetensors.torch.load(content(next(files))))
             return unused.pop(key)
 
-        place, files = f"{store.location}/{folder}" if store else folder, map(_moments_file, count())
+        place = f"{store.location}/{folder}" if store else folder
+        files = map(_moments_file, count())
         unused: Weights = {}
         with loading("run.dir", place):
             counts = json.loads(content(COUNTS)) if store else {}
@@ -108,8 +106,8 @@ def _moments_file(number: int) -> str:
 
 def rate_share(config: Config, round: int) -> float:
     """The share of the full learning rate that a round trains with. Rounds count from 1."""
-    warmup, schedule = config.learner.warmup_rounds, config.learner.schedule
+    warmup = config.learner.warmup_rounds
     if round <= warmup:
         return round / warmup
     done = min(1.0, (round - warmup - 1) / max(1, config.run.rounds - warmup))
-    return {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[schedule]
+    return {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[config.learner.schedule]

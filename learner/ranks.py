@@ -31,7 +31,8 @@ class Ranks:
         """
         if self.size == 1:
             return model.to(self.device)
-        mesh, precision = init_device_mesh(self.device.type, (self.size,)), MixedPrecisionPolicy(dtype, torch.float32)
+        mesh = init_device_mesh(self.device.type, (self.size,))
+        precision = MixedPrecisionPolicy(dtype, torch.float32)
         for module in [*blocks(model), model]:
             fully_shard(module, mesh=mesh, reshard_after_forward=reshard, mp_policy=precision)
         return model

@@ -27,7 +27,8 @@ def fine_tune(model: TrainableModel, rows: list[Row], config: Config) -> Iterato
     order = np.concatenate([rng.permutation(len(rows)) for _ in range(epochs)]).tolist()
     for step in range(settings.steps):
         chosen = order[step * settings.batch : (step + 1) * settings.batch]
-        tokens, loss = sum(len(rows[index].reply) for index in chosen), 0.0
+        tokens = sum(len(rows[index].reply) for index in chosen)
+        loss = 0.0
         for group, _ in model.microbatches(rows, chosen):
             logprob, _ = model.forward.replies(model.model, [rows[index] for index in group], 1.0)
             share = -logprob.sum() / tokens
@@ -35,7 +36,8 @@ def fine_tune(model: TrainableModel, rows: list[Row], config: Config) -> Iterato
             loss += share.item()
         if not nn.utils.clip_grad_norm_(model.parameters, config.learner.max_grad_norm).isfinite():
             raise T2spoError(f"the gradient in warm-start step {step + 1} is not finite; try a lower warmstart.lr")
-        rise, fall = (step + 1) / (WARMUP * settings.steps), 2 * (1 - step / settings.steps)
+        rise = (step + 1) / (WARMUP * settings.steps)
+        fall = 2 * (1 - step / settings.steps)
         optimizer.param_groups[0]["lr"] = settings.lr * min(rise, 1.0, fall)
         optimizer.step()
         model.refresh()

@@ -1,11 +1,8 @@
 """T2SPO: step-level credit for LLM agents. The method, its settings and its stored formats; no Ray."""
 
-from t2spo_ray import compat  # noqa: F401  (before any other import, so that released names resolve)
-
-# isort: split
 from t2spo_ray.method.algorithm import Algorithm, Needs
-from t2spo_ray.method.credit import step_credit
 from t2spo_ray.method.standalone import Creditor, make_algorithm
+from t2spo_ray.method.t2spo import step_credit
 from t2spo_ray.method.trajectory import Trajectory
 from t2spo_ray.types import Advantages, Batch
 

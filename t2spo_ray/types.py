@@ -1,7 +1,8 @@
 """The vocabulary of a round.
 
-An `Assignment` is played as an `Episode` of `Step`s. The estimator gives `Estimates` for a round's episodes.
-Together they are a `Batch`, which an algorithm turns into `Advantages`.
+An `Assignment` is played as an `Episode` of `Step`s. The learner takes `Readings` of a round's episodes, and the
+estimator gives `Estimates` for them. An algorithm gets all that as a `Batch`, and returns `Advantages`. The learner
+trains on the `ScoredBatch`.
 """
 
 from dataclasses import dataclass, field
@@ -36,7 +37,7 @@ NOTES = {
 
 @dataclass(frozen=True)
 class Assignment:
-    """An episode to play. It names no worker, so that any worker gives the same episode."""
+    """An episode to play. Any worker plays it alike."""
 
     task: str
     round: int
@@ -178,8 +179,20 @@ class Estimates:
     @classmethod
     def none(cls, episodes: list[Episode]) -> "Estimates":
         """The estimates for a batch with no prediction: NaN distances, and no credit."""
-        steps = sum(len(episode.steps) for episode in episodes)
+        steps = sum(episode_lengths(episodes))
         return cls(np.full(steps, np.nan), np.zeros(steps, bool), np.zeros(steps), np.full(steps, "no_prediction"))
+
+
+@dataclass(frozen=True)
+class Readings:
+    """What the learner's models give for a round's episodes before the update. Each is None unless it was asked for."""
+
+    reference: list[NDArray[np.float32]] | None = None
+    """For each step, the log-probabilities of its reply under the starting policy."""
+    values: Floats | None = None
+    """The critic's value of each step's state."""
+    bootstrap_values: Floats | None = None
+    """The critic's value of the state after each truncated episode."""
 
 
 @dataclass(frozen=True)
@@ -197,7 +210,7 @@ class Batch:
     @cached_property
     def steps(self) -> list[Step]:
         """The steps of all episodes, one episode after another."""
-        return [step for episode in self.episodes for step in episode.steps]
+        return steps_of(self.episodes)
 
 
 @dataclass(frozen=True)
@@ -212,8 +225,37 @@ class Advantages:
     """What the critic is trained towards at each step, if the algorithm needs a critic."""
     credit: Floats | None = None
     """The part of `per_step` that is the algorithm's own step credit. It is logged and stored in place of T2SPO's."""
+    state_values: Floats | None = None
+    """The return that the algorithm expected before each step. It is stored, and the report explains credit with it."""
+    action_values: Floats | None = None
+    """The return that it expected once the step's action was taken, the step's own reward included."""
+
+
+@dataclass(frozen=True)
+class ScoredBatch:
+    """A round's episodes with their advantages, and with what those were made from."""
+
+    episodes: list[Episode]
+    readings: Readings
+    estimates: Estimates
+    advantages: Advantages
+
+
+def steps_of(episodes: list[Episode]) -> list[Step]:
+    """The steps of all episodes, one episode after another."""
+    return [step for episode in episodes for step in episode.steps]
 
 
 def episode_lengths(episodes: list[Episode]) -> list[int]:
     """The number of steps in each episode."""
     return [len(episode.steps) for episode in episodes]
+
+
+def last_steps(episodes: list[Episode]) -> NDArray[np.int64]:
+    """The index of each episode's last step, among the steps of all."""
+    return np.cumsum(episode_lengths(episodes), dtype=np.int64) - 1
+
+
+def by_episode(values: Floats, episodes: list[Episode]) -> list[Floats]:
+    """An array with an entry for each step, split into one array for each episode."""
+    return np.split(values, last_steps(episodes) + 1)[:-1]

@@ -8,8 +8,10 @@ import numpy as np
 import envs
 from actors.rollout.engines.partial_reply import PartialReply
 from actors.rollout.loop import RolloutLoop
+from actors.rollout.policies import ModelPolicy
 from learner.tiny import tiny_tokenizer
 from t2spo_ray.config.loading import load_config
+from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.types import Assignment
 
@@ -56,9 +58,11 @@ def play(name, replies, *overrides, count=1, seconds=0, task=None, set_aside=Fal
     task = task or spec.checked_tasks("train")[0]
 
     async def collect():
-        with closing(RolloutLoop(engine, words, spec, config)) as loop:
+        with closing(
+            RolloutLoop(ModelPolicy(engine, words, config), spec, config, has_critic=algorithm_needs(config).critic)
+        ) as loop:
             assignments = [Assignment(task, 1, 0, member, member, 1.0) for member in range(count)]
-            return await loop.collect(assignments, 0, set_aside=set_aside)
+            return await loop.collect(assignments, set_aside=set_aside)
 
     return asyncio.run(collect()), engine
 

@@ -9,9 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from typer.testing import CliRunner
 from wandb.proto.wandb_internal_pb2 import Record
 
 from actors import QUIET
+from t2spo_ray.cli.commands import app
 from t2spo_ray.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +27,11 @@ def environment(**extra):
     kept = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
     kept = {name: value for name, value in kept.items() if name not in (*QUIET, "DO_NOT_TRACK")}
     return kept | {"NETRC": os.devnull, "HF_HUB_OFFLINE": "1", "PYTHONPATH": str(ROOT)} | extra
+
+
+def command(*arguments, input=None):
+    """The output of a `t2spo` command in this process. Its errors are raised."""
+    return CliRunner().invoke(app, [*map(str, arguments)], input=input, catch_exceptions=False).stdout
 
 
 def t2spo(*arguments, under=(), python=(), cwd=None, **extra):

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import safetensors.torch
@@ -10,13 +11,20 @@ import torch
 import envs
 from actors.rollout.engines import make_engine
 from actors.rollout.loop import RolloutLoop
+from actors.rollout.policies import ModelPolicy
 from actors.rollout.warmstart import demonstrations, warm_start
+from learner import update
 from learner.batching import Row
+from learner.checkpoint import restore_learner, save_learner
 from t2spo_ray.config.loading import load_config
+from t2spo_ray.method.estimator.history import steps_to_success
+from t2spo_ray.method.registry import algorithm_needs, load_algorithm
+from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.policy import in_buckets
 from t2spo_ray.runs.schedule import training_round
-from t2spo_ray.types import Assignment, Episode, Reply, Step
+from t2spo_ray.runs.store import open_store
+from t2spo_ray.types import Assignment, Batch, Episode, Estimates, Reply, ScoredBatch, Step
 
 SMALL = [
     "env.max_steps=6",
@@ -25,7 +33,8 @@ SMALL = [
     "warmstart={steps: 120, episodes: 200, batch: 16, lr: 3e-3, noise: 0.1, mistakes: 0}",
     "rollout={workers: 1, tasks: 3, group_size: 4, max_prompt_tokens: 400, max_reply_tokens: 24}",
     "estimator.min_support=8",
-    "credit.gate_by=constant",  # which selects t2spo, with credit from the second round on
+    "algorithm.name=t2spo",
+    "credit.gate_by=constant",  # for credit from the second round on
     "learner={minibatch: 32, lr: 3e-4}",
 ]
 
@@ -33,6 +42,43 @@ SMALL = [
 def small(*overrides):
     """The quickstart, shrunk to seconds."""
     return load_config("quickstart", [*SMALL, *overrides])
+
+
+class Learner(update.Learner):
+    """The learner, with the stages around its update in single calls."""
+
+    def __init__(self, folder, config, device="cpu"):
+        super().__init__(folder, config, device, critic=algorithm_needs(config).critic)
+
+    def train(self, episodes, credit):
+        """Read the episodes, and update with the algorithm's advantages for this step credit."""
+        readings = self.read(episodes)
+        estimates = replace(Estimates.none(episodes), credit=credit)
+        batch = Batch(episodes, estimates, readings.values, readings.bootstrap_values)
+        advantages = load_algorithm(self._config.algorithm).advantages(batch)
+        return self.update(ScoredBatch(episodes, readings, estimates, advantages))
+
+    def prepare(self, rows, advantage):
+        """Rows for `accumulate`, whose old policy is the present one."""
+        with self.policy.reference() as model:
+            reference = self._logprobs(model, rows, range(len(rows))) if self._config.algorithm.kl else None
+        return update.PreparedBatch(rows, advantage, self.logprobs(rows), reference)
+
+    def resampled(self, episodes):
+        """The episodes, as if the present weights had sampled them."""
+        logprobs = iter(self.logprobs(rows(episodes)))
+
+        def anew(step):
+            return replace(step, version=self.version, reply=replace(step.reply, logprobs=next(logprobs).cpu().numpy()))
+
+        return [replace(each, steps=[*map(anew, each.steps)]) for each in episodes]
+
+    def save(self, folder, base=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        save_learner(self, open_store(folder), ".", base)
+
+    def restore(self, folder, version):
+        restore_learner(self, open_store(folder), ".", version)
 
 
 def episode(length, ending="success", *, group=0, member=0, round=1, held_out=False, seen=None, malformed=()):
@@ -55,12 +101,14 @@ def warm(config, folder):
     return list(warm_start(envs.load(config.env), config, nullcontext(folder)))
 
 
-def rollout(folder, config, make_env=None, engine=None):
+def rollout(folder, config, make_env=None, engine=None, version=0):
     chat = Chat.load(folder)
     engine = engine or make_engine(folder, chat.stop_ids, config)
     env_spec = envs.load(config.env)
     env_spec.make = make_env or env_spec.make
-    return RolloutLoop(engine, chat, env_spec, config)
+    model = ModelPolicy(engine, chat, config)
+    model.resume(version)
+    return RolloutLoop(model, env_spec, config, has_critic=algorithm_needs(config).critic)
 
 
 async def buckets(learner):
@@ -70,11 +118,11 @@ async def buckets(learner):
 
 
 def assignments(config, round=1):
-    return training_round(envs.from_config(config.env).tasks("train"), round, config)
+    return training_round(envs.load(config.env).make().tasks("train"), round, config)
 
 
 def play(folder, config, make_env=None):
-    return asyncio.run(rollout(folder, config, make_env).collect(assignments(config), version=0))
+    return asyncio.run(rollout(folder, config, make_env).collect(assignments(config)))
 
 
 def steps(episodes):
@@ -97,3 +145,8 @@ def gap(learner, episodes):
     """The largest difference between the sampler's log-probabilities and the learner's."""
     sampled = np.concatenate([step.reply.logprobs for step in steps(episodes)])
     return np.abs(torch.cat(learner.logprobs(rows(episodes))).numpy() - sampled).max()
+
+
+def distances(config, credit):
+    """T2SPO's estimator, with its own labels."""
+    return DistanceEstimator(config, credit, lambda batch: steps_to_success(batch.episodes))

@@ -8,15 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from actors.workers.base import Job
-from actors.workers.inputs import Inputs
 from actors.workers.memory import MemoryActor
 from t2spo_ray.config.base import Resources
 from t2spo_ray.config.loading import load_config
-from t2spo_ray.method.outcome import outcome_advantage
-from t2spo_ray.method.registry import checked_advantages, load_algorithm
+from t2spo_ray.method.registry import load_algorithm
 from t2spo_ray.monitoring.report import write_report
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.types import Batch, CutOff
+from t2spo_ray.types import Batch, CutOff, Readings, steps_of
 from tests.helpers import episode
 
 WORDS = ["red", "green", "blue", "amber", "violet"]
@@ -58,7 +56,7 @@ def walks(rounds, groups=4, members=4, seed=0):
 def record(location, config, rounds, task="task {round}-{group}".format):
     """Store rounds of groups of episodes as training does. Returns each round's batch and advantages."""
     (run := RunFolder(location)).describe(config, {})
-    memory = MemoryActor(Job(None, config, run, Inputs("", {})), Resources(), None)
+    memory = MemoryActor(Job(config, run), Resources(), None)
     memory.restore(None)
     algorithm, found = load_algorithm(config.algorithm), []
     for round, groups in enumerate(rounds, 1):
@@ -73,15 +71,11 @@ def record(location, config, rounds, task="task {round}-{group}".format):
             for group, episodes in enumerate(groups)
             for member, each in enumerate(episodes)
         ]
-        memory.add_episodes(0, played)
-        (episodes, estimates), (metrics, _) = memory.score(round)
         # What an untrained critic would say.
-        values = np.zeros(len(estimates.credit)), np.zeros(sum(each.ending == "truncated" for each in episodes))
-        advantages = checked_advantages(algorithm, batch := Batch(episodes, estimates, *values))
-        metrics |= memory.record_advantages(round, advantages)[0]
-        metrics["policy/outcome_mean_abs"] = np.abs(outcome_advantage(episodes, config.algorithm)).mean()
+        values = np.zeros(len(steps_of(played))), np.zeros(sum(each.ending == "truncated" for each in played))
+        scored, (metrics, _) = memory.credit(round, played, Readings(None, *values))
         run.append_metrics({"round": round} | metrics)
-        found.append((batch, advantages))
+        found.append((Batch(played, scored.estimates, *values), scored.advantages))
     return found
 
 

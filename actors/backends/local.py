@@ -7,7 +7,7 @@ from actors.backends.stopping import StopSignal
 from actors.backends.watchdog import watched
 from actors.workers import Job, LearnerActor, MemoryActor, RolloutActor, WeightUpdate
 from t2spo_ray.monitoring.episode_table import Rows
-from t2spo_ray.types import Assignment, Episode, Estimates, Metrics
+from t2spo_ray.types import Assignment, Episode, Metrics, Readings, ScoredBatch
 
 
 class LocalBackend:
@@ -16,53 +16,60 @@ class LocalBackend:
     workers = 1
 
     def __init__(self, job: Job, stop: StopSignal) -> None:
-        config, threads = job.config, job.config.learner.threads  # one process has one number of threads
-        self._worker = RolloutActor(job, config.rollout, threads)
-        self._memory = MemoryActor(job, config.estimator, threads)
-        self._learner = LearnerActor(job, config.learner, threads)
-        self._stop, self._version, self._events = stop, 0, asyncio.Runner()
-        self._run, self._sleeps = job.run, job.config.run.shared_gpu
-        self._hang_seconds = config.rollout.hang_seconds
+        self._job = job
+        self._stop = stop
+        self._events = asyncio.Runner()
+        threads = job.config.learner.threads  # one process has one number of threads
+        self._worker = RolloutActor(job, job.config.rollout, threads)
+        self._memory = MemoryActor(job, job.config.estimator, threads)
+        self._learner = LearnerActor(job, job.config.learner, threads)
 
     def restore(self, round: int) -> None:
-        checkpoint = self._run.checkpoint(round) if round else None
+        checkpoint = self._job.run.checkpoint(round) if round else None
         self._events.run(self._worker.start())
         self._memory.restore(checkpoint)
         self._learner.restore(checkpoint, round)
-        if round:
-            self.broadcast(round)
 
-    def collect(self, assignments: list[Assignment]) -> None:
+    def start(self, assignments: list[Assignment]) -> list[Assignment]:
+        return assignments
+
+    def finish(self, rollout: list[Assignment]) -> list[Episode]:
         self._stop.raise_if_requested()
-        playing = self._worker.play(assignments, WeightUpdate(version=self._version))
+        assert self._worker.loop
+        playing = self._worker.play(rollout, WeightUpdate())
+        watching = watched(playing, self._worker.loop.calls, self._stop, self._job.config.rollout.hang_seconds)
         try:
-            episodes, _ = self._events.run(watched(playing, self._worker.env_calls(), self._stop, self._hang_seconds))
+            episodes, _ = self._events.run(watching)
         except asyncio.CancelledError:
             self._stop.raise_if_requested()
             raise
-        self._memory.add_episodes(0, episodes)
+        return self._memory.join(episodes)[0]
 
-    def score(self, round: int) -> tuple[tuple[list[Episode], Estimates], tuple[Metrics, Rows]]:
-        if self._sleeps:
+    def read(self, episodes: list[Episode]) -> Readings:
+        if self._job.config.run.shared_gpu:
             self._events.run(self._worker.sleep())
-        return self._memory.score(round)
+        return self._learner.read(episodes)[0]
 
-    def record_evaluation(self, round: int) -> Metrics:
-        return self._memory.record_evaluation(round)
+    def credit(
+        self, round: int, episodes: list[Episode], readings: Readings
+    ) -> tuple[ScoredBatch, tuple[Metrics, Rows]]:
+        return self._memory.credit(round, episodes, readings)
 
-    def update(self, batch: tuple[list[Episode], Estimates], prefetch: list[Assignment] | None = None) -> Metrics:
+    def update(self, batch: ScoredBatch) -> Metrics:
         return self._learner.update(batch)
-
-    def record_advantages(self, round: int) -> tuple[Metrics, Rows]:
-        return self._memory.record_advantages(round, self._learner.advantages())
 
     def broadcast(self, version: int) -> None:
         async def buckets() -> AsyncIterator[bytes]:
             for bucket in self._learner.buckets():
                 yield bucket
 
-        self._events.run(self._worker.load(buckets()))
-        self._version = version
+        self._events.run(self._worker.load(buckets(), version))
+
+    def probe(self) -> None:
+        self._learner.check_probe(self._events.run(self._worker.probe(WeightUpdate())))
+
+    def record_evaluation(self, round: int, episodes: list[Episode]) -> Metrics:
+        return self._memory.record_evaluation(round, episodes)
 
     def undo_after(self, round: int) -> bool:
         self._memory.undo_after(round)

@@ -17,8 +17,11 @@ GRACE_SECONDS = 2
 
 async def watched(playing: Coroutine[Any, Any, T], calls: EnvCalls, stop: StopSignal, hang_seconds: float) -> T:
     """The coroutine's result. A call that hangs meanwhile is given up, and a request to stop cancels all."""
-    task, events, ended = asyncio.ensure_future(playing), asyncio.get_running_loop(), threading.Event()
-    calls.limit, main = hang_seconds, threading.current_thread() is threading.main_thread()  # no other gets signals
+    task = asyncio.ensure_future(playing)
+    events = asyncio.get_running_loop()
+    ended = threading.Event()
+    calls.limit = hang_seconds
+    main = threading.current_thread() is threading.main_thread()  # no other gets signals
 
     def interrupt(*_: object) -> None:
         if calls.is_overdue:
@@ -27,13 +30,15 @@ async def watched(playing: Coroutine[Any, Any, T], calls: EnvCalls, stop: StopSi
     def watch() -> None:
         while not ended.wait(TICK_SECONDS):
             if stop.requested and not calls.abandoned:
-                calls.abandoned, calls.limit = True, min(hang_seconds, GRACE_SECONDS)
+                calls.abandoned = True
+                calls.limit = min(hang_seconds, GRACE_SECONDS)
                 events.call_soon_threadsafe(task.cancel)
             if main and calls.is_overdue:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
 
     before = signal.signal(signal.SIGUSR2, interrupt) if main else None
-    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
         return await task
     finally:

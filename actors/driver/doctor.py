@@ -13,8 +13,8 @@ from packaging.requirements import Requirement
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from actors.backends.ray import cluster
-from actors.driver import launch, preflight
-from actors.rollout.contexts import new_context
+from actors.driver import launch, manifest, preflight
+from actors.rollout.episode import Situation
 from actors.rollout.limits import require_prompt_fits
 from actors.rollout.moves import begin
 from actors.workers import required_actors
@@ -27,6 +27,7 @@ from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_encoder, fetch_policy, loading
 from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.monitoring.wandb_log import wandb_mode
+from t2spo_ray.types import Assignment
 
 PROMPTS_TRIED = 20
 NEEDS = {
@@ -60,9 +61,10 @@ def versions(config: Config) -> str:
     installed = {package.name.lower().replace("_", "-"): package for package in metadata.distributions()}
     wanted = map(Requirement, installed["t2spo-ray"].requires or () if "t2spo-ray" in installed else ())
     for need in wanted:
-        if (package := installed.get(need.name)) and not need.specifier.contains(package.version, prereleases=True):
+        package = installed.get(need.name)
+        if package and not need.specifier.contains(package.version, prereleases=True):
             raise ConfigError(f"{need.name} is {package.version}. Install {need.name}{need.specifier}")
-    return ", ".join(f"{name} {version}" for name, version in preflight.versions().items())
+    return ", ".join(f"{name} {version}" for name, version in manifest.versions().items())
 
 
 def run_folder(config: Config) -> str:
@@ -74,14 +76,14 @@ def run_folder(config: Config) -> str:
 
 def data(config: Config) -> str:
     config, env_spec, tasks = preflight.load_env(config)
-    held_out = preflight.checked_tasks(env_spec, config.held_out_split, config) if config.eval.every else []
+    held_out = preflight.held_out_tasks(env_spec, config)
     seeds = len(preflight.seed_episodes(config, env_spec, held_out))
     found = [f"{len(tasks)} tasks to train on and {len(held_out)} held out", *env_spec.warnings(tasks, held_out)]
     return "; ".join(found + [f"{seeds} successes seed the history"] * bool(seeds))
 
 
 def policy(config: Config) -> str:
-    pinned, _ = preflight.pin_models(config, estimator=False)
+    pinned, _ = manifest.pin_models(config, estimator=False)
     return f"{config.model.name}{f' at {pinned.model.revision}' if pinned.model.revision else ''}"
 
 
@@ -96,7 +98,8 @@ def prompts(config: Config) -> str:
 
     def length(task: str) -> int:
         first, tools = begin(env, task, config)
-        return len(encoder.encode(new_context(prompter, config.env).messages([], first), tools))
+        situation = Situation(Assignment(task, 0, 0, 0, 0, 1.0), env, prompter, config, tools, first)
+        return len(encoder.encode(situation.messages, tools))
 
     with env_spec.opened() as env:
         longest, task = max((length(task), task) for task in tasks[:PROMPTS_TRIED])
@@ -105,13 +108,15 @@ def prompts(config: Config) -> str:
 
 
 def algorithm(config: Config) -> str:
-    return preflight.describe_algorithm(config)["name"]
+    algorithm_needs(config)
+    return config.algorithm.name
 
 
 def estimator(config: Config) -> str:
     if not algorithm_needs(config).estimator:
         return "none is needed"
-    if encoded := preflight.uses_encoder(config):
+    encoded = config.estimator.uses_encoder(for_prior=algorithm_needs(config).prior)
+    if encoded:
         fetch_encoder(config.estimator)
     features = config.estimator.encoder if encoded else "word counts"
     found = describe_estimator(config.estimator)
@@ -125,7 +130,8 @@ def resources(config: Config) -> str:
         return f"this machine has {here}"
     with cluster.connect():
         cluster.require_resources(required_actors(config))
-        total, nodes = ray.cluster_resources(), sum(node["Alive"] for node in ray.nodes())
+        total = ray.cluster_resources()
+        nodes = sum(node["Alive"] for node in ray.nodes())
     return f"{total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs on {nodes} node(s); this machine has {here}"
 
 

@@ -38,7 +38,8 @@ class LocalJob:
         )
 
     def succeeded(self) -> bool | None:
-        return None if (status := self._process.poll()) is None else status == 0
+        status = self._process.poll()
+        return None if status is None else status == 0
 
     def stop(self) -> None:
         self._process.terminate()

@@ -2,22 +2,20 @@
 
 import secrets
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from actors.backends.local import LocalBackend
 from actors.backends.protocol import Backend
 from actors.backends.stopping import StopSignal
 from actors.driver import preflight
+from actors.driver.manifest import describe_algorithm, describe_env, pin_models
 from actors.driver.trainer import Trainer
 from actors.workers import Job, WarmstartActor, required_actors
-from actors.workers.inputs import Inputs
 from envs import EnvSpec
-from envs.own import FileSpec
-from t2spo_ray.config import Config, Resources, split_file_name
+from t2spo_ray.config import Config, Resources, names_a_file, split_file_name
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.estimator.checkpoint import licence_notice
@@ -34,25 +32,22 @@ def train(config: Config) -> str:
     """Train, and return the run folder. It is made only after every check has passed."""
     config, run = choose_folder(config)
     preflight.require_engine(config)
-    algorithm = preflight.describe_algorithm(config)
+    needs = algorithm_needs(config)
     config, env_spec, tasks = preflight.load_env(config)
-    held_out = preflight.checked_tasks(env_spec, config.held_out_split, config) if config.eval.every else []
-    seed_episodes, mode, stop = (
-        preflight.seed_episodes(config, env_spec, held_out),
-        wandb_mode(config.wandb),
-        StopSignal(),
-    )
-    with _hardware(config, required_actors(config)) as inputs, Terminal() as terminal, ExitStack() as stack:
-        config, manifest = preflight.pin_models(config, estimator=algorithm_needs(config).estimator)
-        wandb_id = stack.enter_context(
-            _claiming(run, env_spec, tasks, config, manifest | {"algorithm": algorithm}, terminal)
-        )
+    held_out = preflight.held_out_tasks(env_spec, config)
+    seed_episodes = preflight.seed_episodes(config, env_spec, held_out)
+    mode = wandb_mode(config.wandb)
+    stop = StopSignal()
+    with _hardware(config, required_actors(config)), Terminal() as terminal, ExitStack() as stack:
+        config, manifest = pin_models(config, estimator=needs.estimator)
+        manifest |= {"algorithm": describe_algorithm(config), "env": describe_env(env_spec, tasks)}
+        wandb_id = stack.enter_context(_claiming(run, env_spec, config, manifest, terminal))
         terminal.describe(config, env_spec.facts(), len(tasks), len(held_out), mode)
         if notice := licence_notice([manifest]):
             terminal.say(f"licence: {notice}")
         for warning in [*env_spec.warnings(tasks, held_out), *preflight.warnings(config)]:
             terminal.warn(warning)
-        job = Job(env_spec, config, run, inputs, seed_episodes)
+        job = Job(config, run, env_spec.sources, seed_episodes)
         _warm_start(job, terminal)
         stack.enter_context(stop.listening(terminal.say))
         wandb = stack.enter_context(WandbLog(config, run, mode, wandb_id, terminal.warn))
@@ -65,19 +60,46 @@ def train(config: Config) -> str:
 
 def warmstart(config: Config) -> str:
     """Only warm-start, and return the policy's folder."""
+    config, run = choose_folder(config)
     if not config.warmstart.steps:
         raise ConfigError("warmstart.steps is 0, so there is nothing to do. Set it, such as warmstart.steps=200")
-    config, run = choose_folder(config)
     config, env_spec, tasks = preflight.load_env(config)
-    with _hardware(config, {"learner": (1, config.learner)}) as inputs, Terminal() as terminal:
-        config, manifest = preflight.pin_models(config, estimator=False)
-        with _claiming(run, env_spec, tasks, config, manifest, terminal):
-            _warm_start(Job(env_spec, config, run, inputs), terminal)
+    with _hardware(config, {"learner": (1, config.learner)}), Terminal() as terminal:
+        config, manifest = pin_models(config, estimator=False)
+        with _claiming(run, env_spec, config, manifest | {"env": describe_env(env_spec, tasks)}, terminal):
+            _warm_start(Job(config, run, env_spec.sources), terminal)
         terminal.say(f"done. Train from it with: {shlex.quote(f'model.name={run}/{WARMSTART}')} warmstart.steps=0")
     return f"{run}/{WARMSTART}"
 
 
-def _backend(job: Job, stop: StopSignal, terminal: Terminal) -> Backend[Any]:
+def choose_folder(config: Config) -> tuple[Config, RunFolder]:
+    """The config to run with, and its folder. One that the run could not use is refused at once."""
+    run = RunFolder(config.run.dir or f"runs/{datetime.now():%Y%m%d-%H%M%S}")
+    if "/runtime_resources/" in str(run):
+        raise ConfigError(
+            f"run.dir: {run} is in Ray's temporary copy of the working folder, which Ray deletes. "
+            "Set run.dir to an absolute path that every node shares, or to s3://BUCKET/FOLDER"
+        )
+    config = with_settings(config, {"run.dir": str(run)})
+    manifest = run.manifest() if config.run.resume else None
+    saved = run.config() if manifest else None
+    if not manifest:
+        run.require_unused()
+    elif saved:
+        config = resume.resumed_config(config, saved, manifest)
+        resume.checked_changes(config, saved)
+        if run.lacks_its_checkpoints() and "checkpoints" not in config.run.accept_changes:
+            raise ConfigError(
+                f"cannot resume: {run} had checkpoints and now has none, so its episodes and metrics would be erased. "
+                "Put checkpoints/ back, or to start again from round 0 add run.accept_changes=[checkpoints]"
+            )
+        reached = run.latest().round
+        if reached > config.run.rounds:
+            raise ConfigError(f"run.rounds is {config.run.rounds}, but {run} has reached round {reached}. Raise it")
+    return config, run
+
+
+def _backend(job: Job, stop: StopSignal, terminal: Terminal) -> Backend:
     if not job.config.run.ray:
         return LocalBackend(job, stop)
     from actors.backends.ray.backend import RayBackend
@@ -86,69 +108,47 @@ def _backend(job: Job, stop: StopSignal, terminal: Terminal) -> Backend[Any]:
 
 
 @contextmanager
-def _hardware(config: Config, needs: Mapping[str, tuple[int, Resources]]) -> Iterator[Inputs]:
-    """A context with the hardware that the actors need. It gives the files that nodes may have to copy."""
+def _hardware(config: Config, needs: Mapping[str, tuple[int, Resources]]) -> Iterator[None]:
+    """A context with the hardware that the actors need."""
     if not config.run.ray:
         preflight.require_local_gpu(config, [*needs])
-        yield Inputs("", {})
+        yield
         return
     from actors.backends.ray import cluster, internals
 
     with cluster.connect():
         cluster.require_resources(needs)
-        internals.ask_for_time_to_stop(config.run.stop_seconds)
-        yield Inputs.of(config)
-
-
-def choose_folder(config: Config) -> tuple[Config, RunFolder]:
-    """The config with `run.dir` filled in, and that folder. One that the run could not use is refused at once."""
-    run = RunFolder(config.run.dir or f"runs/{datetime.now():%Y%m%d-%H%M%S}")
-    config = with_settings(config, {"run.dir": str(run)})
-    if not (config.run.resume and run.manifest()):
-        run.require_unused()
-    elif saved := run.config():
-        config = resume.with_saved_defaults(resume.with_saved_revisions(config, saved), saved, run.manifest() or {})
-        resume.checked_changes(config, saved)
-        if run.lacks_its_checkpoints() and "checkpoints" not in config.run.accept_changes:
-            raise ConfigError(
-                f"cannot resume: {run} had checkpoints and now has none, so its episodes and metrics would be erased. "
-                "Put checkpoints/ back, or to start again from round 0 add run.accept_changes=[checkpoints]"
-            )
-        if (reached := run.latest().round) > config.run.rounds:
-            raise ConfigError(f"run.rounds is {config.run.rounds}, but {run} has reached round {reached}. Raise it")
-    return config, run
+        internals.ask_for_time_to_stop()
+        yield
 
 
 @contextmanager
 def _claiming(
-    run: RunFolder, env_spec: EnvSpec, tasks: Sequence[str], config: Config, manifest: Manifest, terminal: Terminal
+    run: RunFolder, env_spec: EnvSpec, config: Config, manifest: Manifest, terminal: Terminal
 ) -> Iterator[str]:
     """A context that locks the run folder and describes this job in it. It gives the run's id in wandb."""
-    manifest |= {"env": preflight.describe_env(env_spec, tasks)}
     with run.store.locked():
-        if config.run.resume and (first := run.manifest()):
+        first = run.manifest() if config.run.resume else None
+        if first:
             resumes = first.get("resumes", [])
             resume.require_same_contents(manifest, [first, *resumes][-1], config)
-            changes, round = resume.checked_changes(config, run.config() or config), run.latest().round
+            changes = resume.checked_changes(config, run.config() or config)
+            round = run.latest().round
             manifest = first | {"resumes": [*resumes, {"round": round, "changes": changes, **manifest}]}
             terminal.resuming(round, changes)
         else:
             run.require_unused()
-            manifest |= {"wandb_id": secrets.token_hex(6), "defaults": resume.DEFAULTS}
+            manifest = manifest | {"wandb_id": secrets.token_hex(6)}
         run.describe(config, manifest)
         run.store.remove(SCALE)
-        sources = {"env.py": env_spec.source} if isinstance(env_spec, FileSpec) else {}
-        if env_spec.prompt_source is not None:
-            sources["prompt.jinja"] = env_spec.prompt_source.encode()
-        if "sha256" in manifest.get("algorithm", ()):
+        sources = {**env_spec.sources}
+        if names_a_file(config.algorithm.name):
             sources["algorithm.py"] = Path(split_file_name(config.algorithm.name)[0]).read_bytes()
         for name, source in sources.items():
             if run.store.read(name) != source:
                 resumes = len(manifest.get("resumes", ()))
                 run.store.write(name.replace(".", f"-{resumes}.") if resumes else name, source)
         terminal.say(f"run folder: {run}")
-        if "/runtime_resources/" in str(run):
-            terminal.warn("the run folder is in Ray's temporary copy of the working folder. Give run.dir a full path")
         yield manifest["wandb_id"]
 
 
@@ -158,7 +158,8 @@ def _warm_start(job: Job, terminal: Terminal) -> None:
     if not config.warmstart.steps or job.run.progress(WARMSTART):
         return
     if config.run.warmstart_from:
-        copy_warm_start(source := RunFolder(config.run.warmstart_from), job.run)
+        source = RunFolder(config.run.warmstart_from)
+        copy_warm_start(source, job.run)
         terminal.say(f"warm start: copied from {source}")
         return
     if config.run.ray:

@@ -9,9 +9,10 @@ from actors.driver.jobs import TrainingJob
 from actors.driver.launch import choose_folder
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, T2spoError
+from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.runs.arms import is_incidental
 from t2spo_ray.runs.folder import WARMSTART, RunFolder
-from t2spo_ray.runs.resume import checked_changes
+from t2spo_ray.runs.resume import changed_settings, with_saved_revisions
 from t2spo_ray.runs.warmstarts import warm_start_settings
 from t2spo_ray.studies.grid import Point
 
@@ -56,7 +57,8 @@ class Sweep:
         waiting = [run for run in self._runs if not run.is_finished]
         self._done = len(self._runs) - len(waiting)
         self.say(f"{len(self._runs)} runs in {self.root}; {self._done} are finished")
-        with (stop := StopSignal()).listening(self.say):
+        stop = StopSignal()
+        with stop.listening(self.say):
             try:
                 while waiting or self._running:
                     stop.raise_if_requested()
@@ -79,14 +81,17 @@ class Sweep:
 
     def _checked(self, point: Point) -> _Run:
         """A point's run. What is already in its folder must have its settings, or an arm would mix two."""
-        config, folder = choose_folder(
-            with_settings(point.config, {"run.dir": f"{self.root}/{point.name}", "run.resume": True})
-        )
-        if saved := folder.config():
-            unset = () if config.env.data else ("env.data",)  # a run fills in the default folder
-            changed = [key for key in checked_changes(config, saved) if not is_incidental(key) and key not in unset]
-            if changed := [key for key in changed if key not in config.run.accept_changes]:
-                raise ConfigError(f"{folder} was trained with another {changed[0]}. Give this sweep its own run.dir")
+        config = with_settings(point.config, {"run.dir": f"{self.root}/{point.name}", "run.resume": True})
+        algorithm_needs(config)  # which refuses an unknown name now, and not when that run's turn comes
+        _, folder = choose_folder(config)
+        saved = folder.config()
+        if saved:
+            # Every key counts here, set or not, since a run that is added to the sweep gets today's defaults.
+            config = with_saved_revisions(config, saved)
+            accepted = [*config.run.accept_changes, *([] if config.env.data else ["env.data"])]  # a run fills that in
+            for key in changed_settings(config, saved):
+                if not is_incidental(key) and key not in accepted:
+                    raise ConfigError(f"{folder} was trained with another {key}. Set that, or choose another run.dir")
         return _Run(point, folder, warm_start_settings(point.config) if config.warmstart.steps else None)
 
     def _try_to_start(self, run: _Run) -> bool:
@@ -114,7 +119,8 @@ class Sweep:
         succeeded = run.job.succeeded()
         for line in run.folder.metrics():
             if "eval/success" in line and line["round"] > run.shown:
-                run.shown, rounds = int(line["round"]), run.point.config.run.rounds
+                run.shown = int(line["round"])
+                rounds = run.point.config.run.rounds
                 self._tell(run, f"round {run.shown} of {rounds}, held-out {line['eval/success']:.1%}")
         if succeeded is None:
             return
@@ -129,7 +135,9 @@ class Sweep:
     def _end(self, run: _Run) -> str:
         """Keep the output of a job that has ended, and return it."""
         assert run.job
-        output, run.job, log = run.job.output(), None, f"logs/{run.point.name}.log"
+        output = run.job.output()
+        run.job = None
+        log = f"logs/{run.point.name}.log"
         self.root.store.write(log, (self.root.store.read(log) or b"") + output.encode())
         return output
 

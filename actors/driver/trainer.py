@@ -1,10 +1,10 @@
 """The training loop."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Generic
+from dataclasses import dataclass, field
+from functools import partial
 
-from actors.backends.protocol import Backend, ScoredBatch, StateLost
+from actors.backends.protocol import Backend, Held, StateLost
 from actors.backends.stopping import Stopped
 from t2spo_ray.config import Config
 from t2spo_ray.errors import StorageError, T2spoError
@@ -13,14 +13,14 @@ from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
 from t2spo_ray.runs.folder import Progress, RunFolder
 from t2spo_ray.runs.schedule import evaluation_round, training_round
-from t2spo_ray.types import Assignment, Metrics
+from t2spo_ray.types import Metrics
 
 
 @dataclass
-class Trainer(Generic[ScoredBatch]):
+class Trainer:
     """Runs the rounds of a job on a backend: rollout, scoring, update, and at intervals evaluation and a checkpoint."""
 
-    backend: Backend[ScoredBatch]
+    backend: Backend
     tasks: Sequence[str]
     held_out: Sequence[str]
     config: Config
@@ -32,6 +32,8 @@ class Trainer(Generic[ScoredBatch]):
     """The last round whose update is done."""
     saved: int = 0
     """The round of the last checkpoint."""
+    _rollouts: dict[int, Held] = field(default_factory=dict)
+    """Those that have been started and not yet trained on, by round."""
 
     def run(self) -> None:
         """Train to the last round, going back to the last checkpoint whenever the learner or the memory is lost."""
@@ -53,7 +55,10 @@ class Trainer(Generic[ScoredBatch]):
         self.trained = self.folder.latest()
         self.saved = start = self.trained.round
         logged = self.folder.rewind(start)
+        self._rollouts.clear()
         self.backend.restore(start)
+        self.backend.broadcast(start)
+        self.backend.probe()
         try:
             if not logged:  # as in a new run, whose round 0 is the evaluation before any update
                 self._evaluate_and_log(start, self.trained.metrics)
@@ -71,45 +76,51 @@ class Trainer(Generic[ScoredBatch]):
 
     def _train_round(self, round: int) -> Metrics:
         """Run one round of the method, and return its metrics."""
-        backend, phase = self.backend, self.tracker.phase
+        backend = self.backend
         metrics: Metrics = {}
-        with phase("rollout", metrics):  # 1: play a group of episodes on each task
-            backend.collect(training_round(self.tasks, round, self.config))
-        with phase("credit", metrics):  # 2, 3 and 5: encode, predict with the frozen snapshot, and only then admit
-            batch, (scored, _) = backend.score(round)
-        with phase("update", metrics):  # 4: advantages, and a pass of the clipped surrogate
-            metrics |= scored | backend.update(batch, prefetch=self._prefetch_after(round))
+        phase = partial(self.tracker.phase, metrics=metrics)
+        with phase("rollout"):
+            episodes = backend.finish(self._rollout(round))
+        with phase("read"):
+            readings = backend.read(episodes)
+        with phase("credit"):
+            batch, (credit_metrics, self.tracker.episodes) = backend.credit(round, episodes, readings)
+        with phase("update"):
+            metrics |= credit_metrics | backend.update(batch)
             self.trained = Progress(round, metrics, self.wandb_id)
-            credit, self.tracker.episodes = backend.record_advantages(round)
-            metrics |= credit
-        with phase("broadcast", metrics):
+        with phase("broadcast"):
             backend.broadcast(round)
+            if self.config.rollout.staleness:  # the update cannot check steps that older weights sampled
+                backend.probe()
         metrics["system/workers"] = backend.workers
         metrics |= throughput(metrics, overlapped=self.config.rollout.staleness > 0)
         if self._is_due(round, self.config.run.checkpoint_every):
-            with phase("checkpoint", metrics):
+            with phase("checkpoint"):
                 self._checkpoint()
         return metrics
 
-    def _prefetch_after(self, round: int) -> list[Assignment] | None:
-        """The assignments to play during this round's update, if any.
+    def _rollout(self, round: int) -> Held:
+        """The round's rollout. Those of the next `rollout.staleness` rounds are started too.
 
-        A round that is saved has none: a resumed run would play them with newer weights than an unbroken one.
+        Rounds are trained on in their order, so a slow task is never dropped, and no step gets older than that.
         """
-        if self.config.rollout.staleness and not self._is_due(round, self.config.run.checkpoint_every):
-            return training_round(self.tasks, round + 1, self.config)
-        return None
+        last = min(round + self.config.rollout.staleness, self.config.run.rounds)
+        for ahead in range(round, last + 1):
+            if ahead not in self._rollouts:
+                self._rollouts[ahead] = self.backend.start(training_round(self.tasks, ahead, self.config))
+        return self._rollouts.pop(round)
 
     def _evaluate_and_log(self, round: int, metrics: Metrics) -> None:
         if self._is_due(round, self.config.eval.every):
             with self.tracker.phase("eval", metrics):
-                self.backend.collect(evaluation_round(self.held_out, round, self.config))
-                metrics |= self.backend.record_evaluation(round)
+                rollout = self.backend.start(evaluation_round(self.held_out, round, self.config))
+                metrics |= self.backend.record_evaluation(round, self.backend.finish(rollout))
         self.tracker.log(round, metrics)
 
     def _save_after_error(self) -> None:
         """Save the last whole round. If that fails too, the first error is still the one to report."""
-        if (round := self.trained.round) <= self.saved:
+        round = self.trained.round
+        if round <= self.saved:
             return
         try:
             if self.backend.undo_after(round):
@@ -123,12 +134,13 @@ class Trainer(Generic[ScoredBatch]):
             self.terminal.warn(f"round {round} could not be saved: {error}")
 
     def _checkpoint(self, *, prune: bool = True) -> None:
-        if (round := self.trained.round) > self.saved:
+        round = self.trained.round
+        if round > self.saved:
             with self.folder.new_checkpoint(self.folder.checkpoint(round), self.trained) as draft:
                 self.backend.save(draft)
             self.saved = round
-            if prune and (keep := self.config.run.keep_checkpoints):
-                self.folder.prune(keep)
+            if prune and self.config.run.keep_checkpoints:
+                self.folder.prune(self.config.run.keep_checkpoints)
 
     def _is_due(self, round: int, every: int) -> bool:
         return bool(every) and (round % every == 0 or round == self.config.run.rounds)

@@ -59,7 +59,8 @@ def where(error: BaseException, skip: int = 0) -> str:
     frames = [*traceback.extract_tb(error.__traceback__)]
     frames = frames[: len(frames) - skip]
     ours = [frame for frame in frames if not frame.filename.startswith(LIBRARIES) and frame.filename != __file__]
-    return f" at {(frame := (ours or frames)[-1]).filename}, line {frame.lineno}"
+    frame = (ours or frames)[-1]
+    return f" at {frame.filename}, line {frame.lineno}"
 
 
 class EnvThread:
@@ -102,7 +103,8 @@ class EnvCalls:
     @property
     def is_overdue(self) -> bool:
         """Whether a call is holding up the event loop for longer than the limit."""
-        return (began := self._began) is not None and time.monotonic() - began > self.limit
+        began = self._began
+        return began is not None and time.monotonic() - began > self.limit
 
     def inline(self, function: Callable[..., T], *arguments: object) -> T:
         """The function's result, from this thread."""
@@ -122,7 +124,8 @@ class EnvCalls:
             raise asyncio.CancelledError
         if not thread:
             return self.inline(function, *arguments)
-        waiting, began = asyncio.wrap_future(thread.submit(function, *arguments)), time.monotonic()
+        waiting = asyncio.wrap_future(thread.submit(function, *arguments))
+        began = time.monotonic()
         try:
             await self._wait(waiting, began)
         except asyncio.CancelledError:
@@ -137,7 +140,8 @@ class EnvCalls:
         waiting = asyncio.wrap_future(running)
         waiting.add_done_callback(asyncio.Future.exception)  # so that asyncio logs no error that nobody waited for
         while not waiting.done():
-            if (idle := idle_seconds()) > limit:
+            idle = idle_seconds()
+            if idle > limit:
                 raise EnvHang(f"an agent that made no call for rollout.hang_seconds={limit:g}")
             self.ticks += idle > 0
             await asyncio.wait([waiting], timeout=TICK_SECONDS)

@@ -18,7 +18,8 @@ def require_choices(choices: list[str], task: str, remedy: str) -> list[str]:
 
 def require_prompt_fits(tokens: int, task: str, config: Config) -> None:
     """Refuse a prompt that is over `rollout.max_prompt_tokens`."""
-    if tokens > (limit := config.rollout.max_prompt_tokens):
+    limit = config.rollout.max_prompt_tokens
+    if tokens > limit:
         raise PromptTooLong(
             f"a prompt for {task} has {tokens} tokens, over rollout.max_prompt_tokens={limit}. "
             "Raise that limit, or shorten the prompt with a lower env.window"
@@ -27,13 +28,15 @@ def require_prompt_fits(tokens: int, task: str, config: Config) -> None:
 
 def require_reply_fits(tokens: int, config: Config) -> None:
     """Refuse a command that is over `rollout.max_reply_tokens`."""
-    if tokens > (limit := config.rollout.max_reply_tokens):
+    limit = config.rollout.max_reply_tokens
+    if tokens > limit:
         raise ConfigError(f"a command takes {tokens} tokens, over rollout.max_reply_tokens={limit}. Raise that limit")
 
 
 def require_few_faults(episodes: list[Episode], config: Config) -> list[Episode]:
     """The episodes that could be played. More than `rollout.max_set_aside` of a batch that could not stop the run."""
-    faults, most = [episode.fault for episode in episodes if episode.fault], config.rollout.max_set_aside
+    faults = [episode.fault for episode in episodes if episode.fault]
+    most = config.rollout.max_set_aside
     if len(faults) > most * len(episodes):
         raise T2spoError(
             f"{faults[0]}.\n{len(faults)} of {len(episodes)} episodes could not be played, "

@@ -2,22 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from concurrent import futures
+from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import Any
 
 from actors.rollout.agents.player import AgentPlayer
-from actors.rollout.engines import Engine
 from actors.rollout.env_calls import EnvCalls, EnvCrash, EnvHang, EnvThread
+from actors.rollout.episode import EnvPlayer, Policy
 from actors.rollout.limits import PromptTooLong
-from actors.rollout.player import EnvPlayer, Sampling
+from actors.rollout.policies import ModelPolicy
 from envs import Env, EnvSpec
 from t2spo_ray.config import Config
-from t2spo_ray.method.algorithm import Needs
-from t2spo_ray.method.registry import algorithm_needs
-from t2spo_ray.modeling.chat import Chat
-from t2spo_ray.modeling.messages import MessageEncoder
-from t2spo_ray.types import Assignment, Episode, Step
+from t2spo_ray.types import Assignment, Episode
 
 logger = logging.getLogger(__name__)
 
@@ -34,29 +32,29 @@ class _Instance:
 
 
 class RolloutLoop:
-    """Plays assignments on environments or with agents, with one engine as the policy.
+    """Plays assignments with one policy. It keeps the environments, and replays an episode after a fault.
 
-    `needs` are the algorithm's. Giving them spares a worker from loading a user's algorithm file.
+    `has_critic` says that the state after a cut-off needs a prompt.
     """
 
-    def __init__(
-        self, engine: Engine, chat: Chat, env_spec: EnvSpec, config: Config, needs: Needs | None = None
-    ) -> None:
-        self._env_spec, self._config = env_spec, config
+    def __init__(self, policy: Policy, env_spec: EnvSpec, config: Config, *, has_critic: bool = False) -> None:
+        self._env_spec = env_spec
+        self._config = config
         self._idle: list[_Instance] = []
         self._closing: set[futures.Future[None]] = set()
         self.calls = EnvCalls()
-        self.steps = 0
-        """The number of steps played so far, which shows that nothing hangs."""
-        prompter, critic = env_spec.prompter(think=config.thinks), (needs or algorithm_needs(config)).critic
-        sampling = Sampling(engine, chat, MessageEncoder(chat), prompter, self.calls, config, critic, self._count_step)
-        self._new_steps = sampling.new_steps
-        self._player = AgentPlayer(sampling) if env_spec.is_agent else EnvPlayer(sampling)
+        prompter = env_spec.prompter(think=config.thinks)
+        model = policy if isinstance(policy, ModelPolicy) else None
+        self._player: EnvPlayer | AgentPlayer
+        if model and env_spec.is_agent:
+            self._player = AgentPlayer(model, prompter, self.calls, config, has_critic)
+        else:
+            self._player = EnvPlayer(
+                policy, prompter, self.calls, config, model.prompt if model and has_critic else None
+            )
 
-    async def collect(
-        self, assignments: Sequence[Assignment], version: int, *, set_aside: bool = False
-    ) -> list[Episode]:
-        """One episode for each assignment, in their order. `version` is that of the engine's weights.
+    async def collect(self, assignments: Sequence[Assignment], *, set_aside: bool = False) -> list[Episode]:
+        """One episode for each assignment, in their order.
 
         An episode that cannot be played raises, or with `set_aside` comes back with its `fault`.
         """
@@ -65,7 +63,7 @@ class RolloutLoop:
         async def in_slot(assignment: Assignment) -> Episode:
             try:
                 async with slots:
-                    return await self._play_with_retries(assignment, version)
+                    return await self._play_with_retries(assignment)
             except (EnvCrash, PromptTooLong) as fault:
                 if not set_aside:
                     raise
@@ -76,14 +74,8 @@ class RolloutLoop:
         try:
             return await asyncio.gather(*episodes)
         finally:
-            for game in episodes:
-                game.cancel()
-
-    def take_new_steps(self) -> list[Step]:
-        """The training steps that were sampled since the last call, with `learner.early_reference`."""
-        taken = self._new_steps.copy()
-        self._new_steps.clear()
-        return taken
+            for episode in episodes:
+                episode.cancel()
 
     def close(self) -> None:
         """Close the environments that are kept for later episodes, and any endpoint."""
@@ -93,9 +85,6 @@ class RolloutLoop:
         if isinstance(self._player, AgentPlayer):
             self._player.close()
 
-    def _count_step(self) -> None:
-        self.steps += 1
-
     def _close(self, instance: _Instance) -> None:
         def report(closed: futures.Future[None]) -> None:
             self._closing.discard(closed)
@@ -104,8 +93,9 @@ class RolloutLoop:
 
         if instance.thread:
             if instance.env is not None:
-                self._closing.add(closing := instance.thread.submit(instance.env.close))
-                closing.add_done_callback(report)
+                closed = instance.thread.submit(instance.env.close)
+                self._closing.add(closed)
+                closed.add_done_callback(report)
             instance.thread.end()
         elif instance.env is not None:
             try:
@@ -113,7 +103,7 @@ class RolloutLoop:
             except EnvCrash as crash:
                 logger.warning("closing an environment failed with %s", crash)
 
-    async def _play_with_retries(self, assignment: Assignment, version: int) -> Episode:
+    async def _play_with_retries(self, assignment: Assignment) -> Episode:
         attempts = self._config.rollout.retries + 1
         for _ in range(attempts):
             instance = self._idle.pop() if self._idle else _Instance(EnvThread() if self._env_spec.blocking else None)
@@ -121,12 +111,13 @@ class RolloutLoop:
                 if instance.env is None:
                     instance.env = await self.calls.call(self._env_spec.make, thread=instance.thread)
                     instance.thread = instance.thread or (EnvThread() if instance.env.blocking else None)
-                episode = await self._player.play(instance.env, instance.thread, assignment, version)
+                episode = await self._player.play(instance.env, instance.thread, assignment)
             except BaseException as error:
                 self._close(_Instance(instance.thread) if isinstance(error, EnvHang) else instance)
                 if not isinstance(error, EnvCrash):
                     raise
-                logger.warning("the environment crashed on %s: %s", assignment.task, cause := error)
+                cause = error
+                logger.warning("the environment crashed on %s: %s", assignment.task, cause)
             else:
                 self._idle.append(instance)
                 return replace(episode, task_type=self._env_spec.task_type(assignment.task))
@@ -134,3 +125,23 @@ class RolloutLoop:
             f"the environment crashed {attempts} times on {assignment.task}, last with {cause}. "
             "Repair or remove that task"
         ) from cause
+
+
+def play_in_turn(
+    policy: Policy, env_spec: EnvSpec, config: Config, assignments: Sequence[Assignment], *, set_aside: bool = False
+) -> list[Episode]:
+    """The episodes of a policy that can follow only one at a time, such as a script or a person."""
+    alone = config.model_copy(update={"rollout": config.rollout.model_copy(update={"concurrency": 1})})
+    with closing(RolloutLoop(policy, env_spec, alone)) as loop:
+        return run_to_end(loop.collect(assignments, set_aside=set_aside))
+
+
+def run_to_end(playing: Coroutine[Any, Any, list[Episode]]) -> list[Episode]:
+    """`asyncio.run`, which in Python 3.11 takes seconds to format a large result for a message that it never shows."""
+    episodes: list[Episode] = []
+
+    async def keep() -> None:
+        episodes.extend(await playing)
+
+    asyncio.run(keep())
+    return episodes

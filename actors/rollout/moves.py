@@ -1,15 +1,11 @@
-"""From a reply to what it does in an environment: `env.reply`."""
+"""Moves, and what they do in an environment: a command is a step, and tool calls run in their order."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
-from envs import Env, Observation, Prompter, ToolError
+from envs import Env, Observation, ToolError
 from envs.checked import CheckedEnv, plain
 from t2spo_ray.config import Config
-from t2spo_ray.modeling.chat import Chat
-from t2spo_ray.modeling.replies import format_reply, parse_reply
-from t2spo_ray.modeling.tool_calls import ToolCallParser
+from t2spo_ray.modeling.replies import format_reply
 from t2spo_ray.types import Message, ToolCall, ToolSchema
 
 
@@ -30,49 +26,6 @@ class Move:
         return cls("; ".join(map(str, calls)), calls=calls)
 
 
-class ReplyFormat(Protocol):
-    """A way to read replies."""
-
-    def read(self, text: str, tools: Sequence[ToolSchema]) -> Move:
-        """The move in any text that the policy can write."""
-
-
-class Tags:
-    """A command in action tags, after any reasoning."""
-
-    def __init__(self, chat: Chat, prompter: Prompter) -> None:
-        self._chat, self._prompter = chat, prompter
-
-    def read(self, text: str, tools: Sequence[ToolSchema]) -> Move:
-        written, malformed = parse_reply(text, think=self._prompter.think, opened=self._chat.opens_reasoning)
-        return Move(self._prompter.command(written), malformed)
-
-
-class Text:
-    """The reply as it is."""
-
-    def read(self, text: str, tools: Sequence[ToolSchema]) -> Move:
-        return Move(text, malformed=not text.strip())
-
-
-class Tools:
-    """Tool calls in the model's own format. A reply with none is a command, without its reasoning."""
-
-    def __init__(self, chat: Chat) -> None:
-        self._parser = ToolCallParser(chat)
-
-    def read(self, text: str, tools: Sequence[ToolSchema]) -> Move:
-        if (parsed := self._parser.parse(text, tools)).calls:
-            return Move.calling(*parsed.calls)
-        return Move(parsed.content, bool(parsed.error) or not parsed.content, error=parsed.error)
-
-
-def reply_format(chat: Chat, prompter: Prompter, config: Config) -> ReplyFormat:
-    """The format that `env.reply` selects."""
-    formats: dict[str, ReplyFormat] = {"tags": Tags(chat, prompter), "text": Text(), "tools": Tools(chat)}
-    return formats[config.env.reply]
-
-
 def write_command(command: str, config: Config, thought: str | None = None) -> str:
     """The well-formed reply that gives a command."""
     return format_reply(command, thought) if config.env.reply == "tags" else command
@@ -90,7 +43,8 @@ def perform(env: Env, move: Move) -> tuple[Observation, list[Message], bool]:
     Calls run in their order, until one ends the episode.
     """
     if move.error:
-        return Observation(text := f"Error: {move.error}"), [{"role": "tool", "content": text}], True
+        text = f"Error: {move.error}"
+        return Observation(text), [{"role": "tool", "content": text}], True
     if not move.calls:
         return env.step(move.action), [], False
     assert isinstance(env, CheckedEnv)
@@ -107,5 +61,6 @@ def perform(env: Env, move: Move) -> tuple[Observation, list[Message], bool]:
     results = [
         {"role": "tool", "name": c.name, "content": each.text} for c, each in zip(move.calls, seen, strict=False)
     ]
-    text, info = "\n".join(each.text for each in seen), {key: at for each in seen for key, at in each.info.items()}
+    text = "\n".join(each.text for each in seen)
+    info = {name: value for each in seen for name, value in each.info.items()}
     return replace(seen[-1], text=text, reward=sum(each.reward for each in seen), info=info), results, bad

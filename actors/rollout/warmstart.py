@@ -3,18 +3,20 @@
 import logging
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from actors.rollout.contexts import new_context
-from actors.rollout.env_calls import EnvCrash, guarded, retried
-from actors.rollout.limits import require_choices, require_prompt_fits
-from actors.rollout.moves import Move, begin, perform, write_command
-from envs import EnvSpec, Observation, Turn
+from actors.rollout.env_calls import guarded, retried
+from actors.rollout.episode import Decision, Situation
+from actors.rollout.limits import require_choices, require_few_faults, require_prompt_fits
+from actors.rollout.loop import play_in_turn
+from actors.rollout.policies import scripted
+from envs import EnvSpec, Teacher
 from learner.batching import Row
 from learner.model import TrainableModel
 from learner.ranks import Ranks
@@ -24,10 +26,10 @@ from t2spo_ray.config import TINY, Config
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy
-from t2spo_ray.modeling.messages import MessageEncoder, calling
+from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.modeling.policy import load_policy
 from t2spo_ray.runs.schedule import derive_seed, task_stream
-from t2spo_ray.types import Message, ToolCall, ToolSchema
+from t2spo_ray.types import Assignment, Message, ToolCall, ToolSchema
 
 logger = logging.getLogger(__name__)
 
@@ -37,80 +39,73 @@ class Demonstration:
     """One step of the script, as a prompt and the reply to learn."""
 
     task: str
-    prompt: str
-    """The last of `messages`."""
     reply: str
     """Empty for a tool call, which the model's chat template words."""
     messages: Sequence[Message] = ()
     tools: Sequence[ToolSchema] = ()
     call: ToolCall | None = None
 
+    @property
+    def prompt(self) -> str:
+        """The text of the last message."""
+        return self.messages[-1]["content"]
 
-def demonstrations(env_spec: EnvSpec, config: Config) -> Iterator[Demonstration]:
-    """The script's choice in each state that it meets. Noise sends it off its path; only mistakes are taught."""
-    seed, think = derive_seed(config.run.seed, "demonstrations"), config.thinks
-    prompter, rng, settings = env_spec.prompter(think=think), random.Random(seed), config.warmstart
 
-    def at_random(past: Sequence[Turn], now: Observation) -> str:
-        remedy = "warmstart.noise=0 warmstart.mistakes=0"
-        return rng.choice(require_choices(prompter.choices(past, now), task, remedy))
+class Demonstrator:
+    """The script as a `Policy`, which notes its choice in each state. Its noise is played, and not taught."""
 
-    def demonstrate(task: str) -> list[Demonstration]:
-        lessons: list[Demonstration] = []
-        past: list[Turn] = []
-        envs[:] = envs or [guarded(env_spec.make)]
-        (now, tools), context = guarded(begin, envs[0], task, config), new_context(prompter, config.env)
-        teacher = at_random if settings.mistakes == 1 else env_spec.teacher(envs[0], now, rng)
-        while not now.done and len(past) < config.env.max_steps:
-            action = guarded(teacher, past, now)
-            if rng.random() < settings.mistakes:
-                action = at_random(past, now)
-            messages, call = context.messages(past, now), action if isinstance(action, ToolCall) else None
-            lessons.append(Demonstration(task, messages[-1]["content"], say(action)["content"], messages, tools, call))
-            played = at_random(past, now) if rng.random() < settings.noise else action
-            move = Move.calling(played) if isinstance(played, ToolCall) else Move(played)
-            past.append(Turn(now.text, move.action, now.actions))
-            now, results, _ = guarded(perform, envs[0], move)
-            context.record(say(played), results)
-        return lessons
+    def __init__(self, env_spec: EnvSpec, config: Config, seed: int) -> None:
+        self.lessons: dict[Assignment, list[Demonstration]] = {}
+        self._env_spec = env_spec
+        self._config = config
+        self._rng = random.Random(seed)
+        self._rng_at_start = self._rng.getstate()
+        self._teacher: Teacher | None = None
 
-    def say(action: str | ToolCall) -> Message:
-        if isinstance(action, ToolCall):
-            return calling(action)
-        return {"role": "assistant", "content": write_command(action, config, f"I should {action}." if think else None)}
+    async def __call__(self, situation: Situation) -> Decision:
+        settings = self._config.warmstart
+        if not situation.past:
+            self._begin(situation)
+        action = guarded(self._teacher, situation.past, situation.now) if self._teacher else self._at_random(situation)
+        if self._rng.random() < settings.mistakes:
+            action = self._at_random(situation)
+        decision = scripted(action, self._config)
+        call = action if isinstance(action, ToolCall) else None
+        lesson = Demonstration(
+            situation.assignment.task, decision.message["content"], situation.messages, situation.tools, call
+        )
+        self.lessons[situation.assignment].append(lesson)
+        strays = self._rng.random() < settings.noise and situation.choices()
+        return scripted(self._at_random(situation), self._config) if strays else decision
 
-    def close() -> None:
-        while envs:
-            with suppress(EnvCrash):
-                guarded(envs.pop().close)
+    def _begin(self, situation: Situation) -> None:
+        if situation.assignment in self.lessons:  # a replay, after a fault that must change no demonstration
+            self._rng.setstate(self._rng_at_start)
+        self._rng_at_start = self._rng.getstate()
+        self.lessons[situation.assignment] = []
+        if self._config.warmstart.mistakes < 1:
+            self._teacher = self._env_spec.teacher(situation.env, situation.now, self._rng)
 
-    envs, set_aside = [retried(env_spec.make, config.rollout.retries)], 0
-    try:
-        for task in task_stream(envs[0].tasks(config.env.split), seed, 0, settings.episodes):
-            state = rng.getstate()
-            for _ in range(config.rollout.retries + 1):
-                try:
-                    yield from demonstrate(task)
-                    break
-                except EnvCrash as crash:
-                    fault = f"the environment crashed on {task} in the warm start, with {crash}"
-                    rng.setstate(state)  # so that a passing fault changes no demonstration
-                    close()
-            else:
-                logger.warning("a demonstration is set aside: %s", fault)
-                if (set_aside := set_aside + 1) > (most := config.rollout.max_set_aside) * settings.episodes:
-                    raise EnvCrash(
-                        f"{fault}.\n{set_aside} demonstrations could not be played, over rollout.max_set_aside={most:g}"
-                    )
-    finally:
-        close()
+    def _at_random(self, situation: Situation) -> str:
+        return self._rng.choice(require_choices(situation.choices(), situation.assignment.task, "warmstart.mistakes=0"))
+
+
+def demonstrations(env_spec: EnvSpec, config: Config) -> list[Demonstration]:
+    """The script's choices in `warmstart.episodes` episodes of the training split."""
+    seed = derive_seed(config.run.seed, "demonstrations")
+    tasks = retried(partial(env_spec.checked_tasks, config.env.split), config.rollout.retries)
+    stream = task_stream(tasks, seed, 0, config.warmstart.episodes)
+    assignments = [Assignment(task, 0, number, 0, seed, 1.0) for number, task in enumerate(stream)]
+    script = Demonstrator(env_spec, config, seed)
+    played = require_few_faults(play_in_turn(script, env_spec, config, assignments, set_aside=True), config)
+    return [lesson for episode in played for lesson in script.lessons[episode.assignment]]
 
 
 def warm_start(
     env_spec: EnvSpec, config: Config, out: AbstractContextManager[Path], device: str = "cpu"
 ) -> Iterator[float]:
     """Yield the loss of each step, and then write the policy, as a Hugging Face model, where `out` says."""
-    lessons = list(demonstrations(env_spec, config))
+    lessons = demonstrations(env_spec, config)
     torch.manual_seed(config.run.seed)
     if config.model.name == TINY:
         chat = _tiny_chat(lessons, config)
@@ -118,15 +113,15 @@ def warm_start(
         settings = with_settings(config, {"learner.lora.rank": 0})  # random weights need more than adapters
     else:
         folder = fetch_policy(config.model).folder
-        chat, model, settings = (
-            Chat.load(folder, config),
-            load_policy(folder, device, trust=config.model.trust_remote_code),
-            config,
-        )
+        chat = Chat.load(folder, config)
+        model = load_policy(folder, device, trust=config.model.trust_remote_code)
+        settings = config
 
     encoder = MessageEncoder(chat)
-    replies = (chat.encode_reply(encoder.write_call(item.call) if item.call else item.reply) for item in lessons)
-    rows = [Row(encoder.encode(item.messages, item.tools), np.array(next(replies), np.int32)) for item in lessons]
+    rows = []
+    for lesson in lessons:
+        reply = chat.encode_reply(encoder.write_call(lesson.call) if lesson.call else lesson.reply)
+        rows.append(Row(encoder.encode(lesson.messages, lesson.tools), np.array(reply, np.int32)))
     rows = _fitting(rows, lessons, config)
     trainable = TrainableModel(model, settings, Ranks(device), keep_reference=False)
     yield from fine_tune(trainable, rows, config)

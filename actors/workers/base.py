@@ -1,16 +1,14 @@
 """What every actor is told about its run, and what all actors share."""
 
-import copy
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from huggingface_hub.utils import disable_progress_bars
 
-from actors.workers.inputs import Inputs
-from envs import EnvSpec
+import envs
 from t2spo_ray.config import Config, Resources
 from t2spo_ray.method.algorithm import Needs
 from t2spo_ray.method.registry import algorithm_needs
@@ -23,48 +21,49 @@ from t2spo_ray.types import Episode
 class Job:
     """Everything that an actor needs to know of its run."""
 
-    env_spec: EnvSpec
     config: Config
     run: RunFolder
-    inputs: Inputs
+    sources: Mapping[str, bytes] | None = None
+    """The `EnvSpec.sources` that the driver read."""
     seed_episodes: Sequence[Episode] = ()
+    folder: Path = field(default_factory=Path.cwd)
+    """The driver's working folder, from which the config's relative paths start."""
     needs: Needs = field(init=False)
-    """The algorithm's. They are found on the driver, so that rollout workers need no copy of a user's file."""
+    """The algorithm's. The driver finds them, so that only the memory has to load a user's algorithm."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "needs", algorithm_needs(self.config))
 
 
 class Actor:
-    """The base of the actors. `needs` is the hardware that it was given."""
+    """The base of the actors. `hardware` is what Ray reserved for it."""
 
-    def __init__(self, job: Job, needs: Resources, threads: int | None) -> None:
+    def __init__(self, job: Job, hardware: Resources, threads: int | None) -> None:
         if threads:
             os.environ["OMP_NUM_THREADS"] = str(threads)  # read when torch is imported
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
         disable_progress_bars()
-        self._job, self._config, self._run = job, job.config, job.run
-        self._device = "cuda" if needs.gpus else "cpu"
+        with suppress(OSError):  # a node that lacks the folder stays in Ray's copy of it
+            os.chdir(job.folder)
+        self._job = job
+        self._config = job.config
+        self._run = job.run
+        self._device = "cuda" if hardware.gpus else "cpu"
 
     def ping(self) -> None:
         """Do nothing. An answer shows that the actor has a node and is not busy."""
 
-    def _env_spec(self) -> EnvSpec:
-        env_spec = copy.copy(self._job.env_spec)
-        env_spec.config = self._job.inputs.localize(self._config, "env.data").env
-        return env_spec
+    def _env_spec(self) -> envs.EnvSpec:
+        return envs.load(self._config.env, self._job.sources)
 
     @contextmanager
     def _policy(self) -> Iterator[Path]:
-        """A context that gives the folder of round 0's weights.
-
-        A model from the hub is fetched by each machine, at the commit that the driver pinned.
-        """
+        """A context that gives the folder of round 0's weights. Each node fetches a hub model by itself."""
         if self._config.warmstart.steps:
             with self._run.store.reading(WARMSTART) as folder:
                 yield folder
         else:
-            yield fetch_policy(self._job.inputs.localize(self._config, "model.name").model).folder
+            yield fetch_policy(self._config.model).folder
 
 
 def required_actors(config: Config) -> dict[str, tuple[int, Resources]]:

@@ -1,123 +1,79 @@
 """The memory actor."""
 
-from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING
-
-import numpy as np
-
+from actors.rollout.limits import require_few_faults
 from actors.workers.base import Actor
-from t2spo_ray.method.registry import load_algorithm
-from t2spo_ray.method.runner import load_memory
+from t2spo_ray.method.estimator.base import Arrays
+from t2spo_ray.method.memory import Memory
+from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.monitoring.episode_table import Rows, sample_rows
 from t2spo_ray.monitoring.metrics import credit_metrics, outcome_metrics
-from t2spo_ray.types import Advantages, Episode, Estimates, Metrics
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from t2spo_ray.method.estimator.base import Arrays, BaseMemory
+from t2spo_ray.runs.episode_file import encode_episodes
+from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch
 
 
 class MemoryActor(Actor):
-    """The owner of a round's episodes, of the estimator's `Memory` and of the episode files."""
+    """The host of the algorithm and its history. It also writes the episode files."""
 
-    _held: dict[str, dict[int, Episode]]
-    """The episodes that have arrived, by phase and by place in the batch."""
-    _encoded: int
-    _scored: "tuple[list[Episode], Estimates, pa.Table]"
-    """The last training batch, until its advantages come."""
-    _before: "tuple[int, Arrays | None]" = 0, None
-    """The round that was last scored, and the history before it."""
+    _memory: Memory
+    _before: tuple[int, Arrays] | None = None
+    """The round that was last scored, and the estimator's state before it."""
 
     def restore(self, checkpoint: str | None) -> None:
-        """Drop any episodes held, and put the history back to a checkpoint or to the run's start."""
-        self._held, self._encoded = {"train": {}, "eval": {}}, 0
-        if self._memory and checkpoint:
+        """Build the algorithm anew, with the history of a checkpoint or of the run's start."""
+        self._memory = Memory(self._config, self._device)
+        self._before = None
+        estimator = self._memory.estimator
+        if estimator and checkpoint:
             with self._run.store.reading(f"{checkpoint}/memory") as folder:
-                self._memory.restore(folder)
-        elif self._memory:
-            self._memory.restore(None)
-            if self._job.seed_episodes:
-                self._memory.seed([*self._job.seed_episodes])
+                estimator.restore(folder)
+        elif estimator and self._job.seed_episodes:
+            estimator.seed([*self._job.seed_episodes])
 
-    def add_episodes(self, start: int, episodes: list[Episode]) -> None:
-        """Take a part of a batch, whose first episode has the place `start`.
+    def copy(self, episodes: list[Episode]) -> tuple[list[Episode], None]:
+        """The episodes, which Ray then keeps on this node and not only on their worker's; and an empty receipt."""
+        return episodes, None
 
-        Groups are encoded as they arrive, but in order: an embedding's last bits depend on the texts beside it.
-        """
-        self._held["eval" if episodes[0].assignment.held_out else "train"].update(enumerate(episodes, start))
-        held, size = self._held["train"], self._config.rollout.group_size
-        encoder = self._memory and self._memory.encoder
-        while encoder and held.keys() >= {*(places := range(self._encoded, self._encoded + size))}:
-            if texts := [text for at in places for step in held[at].steps for text in step.state]:
-                encoder.encode(texts)
-            self._encoded += size
+    def join(self, *parts: list[Episode]) -> tuple[list[Episode], None]:
+        """The parts of a rollout as one list; and an empty receipt. Too many faults among them stop the run."""
+        episodes = [episode for part in parts for episode in part]
+        require_few_faults(episodes, self._config)
+        return episodes, None
 
-    def score(self, round: int) -> tuple[tuple[list[Episode], Estimates], tuple[Metrics, Rows]]:
-        """Score and store the training batch. Returns it with its estimates; and its metrics, with episodes to show."""
-        (episodes, set_aside), self._encoded = self._take("train"), 0
-        self._before = round, self._memory.mark() if self._memory else None
-        scores = self._memory.score(episodes) if self._memory else Estimates.none(episodes)
-        self._scored = episodes, scores, self._store("train", round, episodes, scores)
-        metrics = outcome_metrics("train", episodes) | set_aside | credit_metrics(scores)
+    def credit(
+        self, round: int, episodes: list[Episode], readings: Readings
+    ) -> tuple[ScoredBatch, tuple[Metrics, Rows]]:
+        """Score and store a round's episodes. Returns the batch to train on; and its metrics, with steps to show."""
+        played = [episode for episode in episodes if not episode.fault]
+        if self._memory.estimator:
+            self._before = round, self._memory.estimator.state()
+        scored, metrics = self._memory.credit(played, readings)
+        self._run.store.write(
+            self._run.episodes("train", round), encode_episodes(played, scored.estimates, scored.advantages)
+        )
+        metrics |= outcome_metrics("train", episodes) | credit_metrics(scored.estimates)
+        metrics["policy/outcome_mean_abs"] = float(abs(outcome_advantage(played, self._config.algorithm)).mean())
         if self._config.algorithm.feedback == "success" and not metrics["train/success"]:
-            metrics["train/score_ignored"] = float(any(episode.score for episode in episodes))
-        if self._memory:
-            metrics |= {f"estimator/{key}": value for key, value in self._memory.report.items()}
-        return (episodes, scores), (metrics, sample_rows(episodes, scores, self._config.wandb.episodes))
-
-    def record_advantages(self, round: int, advantages: Advantages) -> tuple[Metrics, Rows]:
-        """Store the scored batch again, with its advantages. Returns its credit's metrics, and episodes to show."""
-        from t2spo_ray.runs.episode_file import encode_steps
-
-        episodes, scores, steps = vars(self).pop("_scored")
-        if advantages.credit is not None:
-            note = np.where(advantages.credit == 0, "tied", "")
-            scores = replace(scores, credit=advantages.credit, mask=advantages.credit != 0, note=note)
-        self._run.store.write(self._run.episodes("train", round), encode_steps(steps, scores, advantages.per_step))
-        return credit_metrics(scores), sample_rows(episodes, scores, self._config.wandb.episodes)
+            metrics["train/score_ignored"] = float(any(episode.score for episode in played))
+        return scored, (metrics, sample_rows(played, scored.estimates, self._config.wandb.episodes))
 
     def prepare_snapshot(self) -> None:
         """Build the next snapshot, while the learner works."""
-        if self._memory:
-            self._memory.snapshot()
+        if self._memory.estimator:
+            self._memory.estimator.snapshot()
 
-    def record_evaluation(self, round: int) -> Metrics:
+    def record_evaluation(self, round: int, episodes: list[Episode]) -> Metrics:
         """Store an evaluation's episodes, and return their metrics. They never reach the estimator."""
-        episodes, set_aside = self._take("eval")
-        self._store("eval", round, episodes, Estimates.none(episodes))
-        return outcome_metrics("eval", episodes) | set_aside
+        played = [episode for episode in episodes if not episode.fault]
+        self._run.store.write(self._run.episodes("eval", round), encode_episodes(played))
+        return outcome_metrics("eval", episodes)
 
     def undo_after(self, round: int) -> None:
         """Take the next round's batch out of the history, if it has been scored."""
-        scored, mark = self._before
-        if self._memory and mark and scored > round:
-            self._memory.go_back(mark)
+        if self._memory.estimator and self._before and self._before[0] > round:
+            self._memory.estimator.load_state(self._before[1])
 
     def save(self, checkpoint: str) -> None:
         """Write the history into a checkpoint's draft."""
-        if self._memory:
+        if self._memory.estimator:
             with self._run.store.writing(f"{checkpoint}/memory") as folder:
-                self._memory.save(folder)
-
-    @cached_property
-    def _memory(self) -> "BaseMemory | None":
-        if not self._job.needs.estimator:
-            return None
-        config = self._job.inputs.localize(self._config, "estimator.encoder", "estimator.checkpoint", "algorithm.name")
-        return load_memory(config, load_algorithm(config.algorithm), self._device)
-
-    def _take(self, phase: str) -> tuple[list[Episode], Metrics]:
-        """The batch's episodes that could be played, and the count of the others."""
-        from actors.rollout.limits import require_few_faults
-
-        held, self._held[phase] = self._held[phase], {}
-        played = require_few_faults([held[place] for place in sorted(held)], self._config)
-        return played, {f"{phase}/set_aside": len(held) - len(played)}
-
-    def _store(self, phase: str, round: int, episodes: list[Episode], scores: Estimates) -> "pa.Table":
-        from t2spo_ray.runs.episode_file import encode_steps, step_table
-
-        self._run.store.write(self._run.episodes(phase, round), encode_steps(steps := step_table(episodes), scores))
-        return steps
+                self._memory.estimator.save(folder)

@@ -3,16 +3,20 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from actors.rollout.engines import UpdatableEngine, WeightReceiver, make_engine
+import numpy as np
+
+from actors.rollout.engines import Request, UpdatableEngine, WeightReceiver, make_engine
+from actors.rollout.loop import RolloutLoop
+from actors.rollout.policies import ModelPolicy
 from actors.workers.base import Actor
 from actors.workers.handles import Ref
+from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.types import Assignment, Episode, Step
 
-if TYPE_CHECKING:
-    from actors.rollout.env_calls import EnvCalls
-    from actors.rollout.loop import RolloutLoop
+PROBES = ("You are in a room.", "The answer is", "1, 2, 3,", "Task: open the")
+PROBE_TOKENS = 16
 
 
 @dataclass(frozen=True)
@@ -24,69 +28,79 @@ class WeightUpdate:
     version: int = 0
     """The number of rounds that the weights were trained for."""
     buckets: tuple[Ref[bytes], ...] = ()
-    """Empty if the engine has them already: from disk, or pushed by the learner."""
+    """Empty if the learner pushes them."""
 
 
 class RolloutActor(Actor):
     """A rollout worker: an engine, and the `RolloutLoop` that it serves."""
 
+    loop: RolloutLoop | None = None
     _engine: UpdatableEngine
-    _loop: "RolloutLoop | None" = None
+    _model: ModelPolicy
     _update_number = 0
     _loading: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        """Load the engine with round 0's weights."""
-        from actors.rollout.loop import RolloutLoop
-        from t2spo_ray.modeling.chat import Chat
-
+        """Build the engine. It starts without the policy's weights, so that a transfer which skips any will show."""
         with self._policy() as folder:
             chat = Chat.load(folder, self._config)
             self._engine = make_engine(folder, chat.stop_ids, self._config)
-        self._loop = RolloutLoop(self._engine, chat, self._env_spec(), self._config, self._job.needs)
-
-    def env_calls(self) -> "EnvCalls":
-        """The loop's calls into its environments, for a watchdog in the same process."""
-        assert self._loop
-        return self._loop.calls
+        self._model = ModelPolicy(self._engine, chat, self._config)
+        self.loop = RolloutLoop(self._model, self._env_spec(), self._config, has_critic=self._job.needs.critic)
 
     async def pulse(self) -> int:
         """A count that grows for as long as play goes on, as a heartbeat."""
-        return self._loop.steps + self._loop.calls.ticks if self._loop else 0
+        return self._model.replies + self.loop.calls.ticks if self.loop else 0
 
     async def play(self, assignments: list[Assignment], weights: WeightUpdate) -> tuple[list[Episode], None]:
-        """The assignments' episodes, played with these weights; and an empty receipt that the driver can wait on."""
-        assert self._loop
+        """The assignments' episodes, played with these weights or newer ones; and an empty receipt."""
+        assert self.loop
+        await self.catch_up(weights)
+        return await self.loop.collect(assignments, set_aside=True), None
+
+    async def probe(self, weights: WeightUpdate) -> list[Step]:
+        """A few short replies to fixed texts, whose log-probabilities the learner can check."""
+        await self.catch_up(weights)
+
+        async def sample(text: str) -> Step:
+            prompt = np.array(self._model.chat.encode_text(text)[: self._config.rollout.max_prompt_tokens], np.int32)
+            request = Request(prompt, self._config.rollout.temperature, seed=len(text), max_tokens=PROBE_TOKENS)
+            reply, version = await self._model.generate(request)
+            return Step(text, (), prompt, reply, "", "", malformed=False, admissible=True, version=version)
+
+        return await asyncio.gather(*map(sample, PROBES))
+
+    async def catch_up(self, weights: WeightUpdate) -> None:
+        """Load these weights from the object store, unless the engine has them or gets them pushed."""
         if weights.buckets and weights.number > self._update_number:
-            self._update_number, self._loading = weights.number, asyncio.create_task(self._load(weights, self._loading))
+            self._update_number = weights.number
+            self._loading = asyncio.create_task(self._fetch(weights, self._loading))
         if self._loading:
             await asyncio.shield(self._loading)  # a cancelled call must not leave half the weights
-        return await self._loop.collect(assignments, weights.version, set_aside=True), None
 
-    async def take_new_steps(self) -> list[Step]:
-        """The training steps that were sampled since the last call."""
-        assert self._loop
-        return self._loop.take_new_steps()
-
-    async def load(self, buckets: AsyncIterable[bytes]) -> None:
-        """Replace the engine's weights."""
+    async def load(self, buckets: AsyncIterable[bytes], version: int) -> None:
+        """Replace the engine's weights, between two steps of the episodes in play."""
+        await self._model.pause()
         await self._engine.load(buckets)
+        self._model.resume(version)
 
     async def sleep(self) -> None:
         await self._engine.sleep()
 
     async def pause(self) -> None:
+        await self._model.pause()
         await self._receiver.pause()
 
     async def transfer(self, method: str, arguments: dict[str, Any]) -> None:
         await self._receiver.transfer(method, arguments)
 
-    async def resume(self) -> None:
+    async def resume(self, version: int) -> None:
         await self._receiver.resume()
+        self._model.resume(version)
 
     async def close(self) -> None:
-        if self._loop:
-            self._loop.close()
+        if self.loop:
+            self.loop.close()
             self._engine.close()
 
     @property
@@ -94,11 +108,11 @@ class RolloutActor(Actor):
         assert isinstance(self._engine, WeightReceiver)
         return self._engine
 
-    async def _load(self, weights: WeightUpdate, earlier: asyncio.Task[None] | None) -> None:
+    async def _fetch(self, weights: WeightUpdate, earlier: asyncio.Task[None] | None) -> None:
         async def buckets() -> AsyncIterator[bytes]:
             for reference in weights.buckets:
                 yield await reference
 
         if earlier:
             await earlier
-        await self.load(buckets())
+        await self.load(buckets(), weights.version)

@@ -76,6 +76,7 @@ class AlfWorld:
 
     def close(self) -> None:
         """Ends the episode. A later `reset` starts another."""
-        episode, self._episode = self._episode, None
+        episode = self._episode
+        self._episode = None
         if isinstance(episode, RemoteEpisode):
             episode.close()

@@ -22,7 +22,6 @@ GET_DATA = (
 OFFICIAL = Remote(
     "json_2.1.3_tw-pddl.zip",
     "https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip",
-    36_507_267,
     "5df77ea759f2211a4106082839ddbbb790f1ba4e7d097ed732cf453f72aa36cf",
 )
 
@@ -64,7 +63,8 @@ def _unpacked(data: Path) -> Path | None:
 def _archives(data: Path) -> list[Path]:
     if not data.exists():
         raise DataError(f"The ALFWorld data folder {data} does not exist. {GET_DATA}")
-    if not (archives := archives_at(data)):
+    archives = archives_at(data)
+    if not archives:
         cause = (
             f"holds no <split>/<task>/<trial>/{GAME_FILE} files" if data.is_dir() else "is not a folder or an archive"
         )
@@ -88,7 +88,8 @@ def _unpack(archives: list[Path], out: Path) -> None:
 
 def _copy(root: Path, out: Path) -> None:
     for game in root.glob(GAMES):
-        (copy := out / game.relative_to(root)).parent.mkdir(parents=True)
+        copy = out / game.relative_to(root)
+        copy.parent.mkdir(parents=True)
         shutil.copyfile(game, copy)
     _require_whole(out, root)
 

@@ -45,7 +45,8 @@ _TASK = re.compile(r'"Your task is to: ([^"\\#{}\[\]|\n]*)"')
 
 def recognise(domain: str, grammar: str) -> tuple[Dialect, str]:
     """A game's dialect and its task sentence."""
-    if (rules := _DOMAINS.get(domain_digest(domain))) is None:
+    rules = _DOMAINS.get(domain_digest(domain))
+    if rules is None:
         raise Unsupported("its PDDL domain is not one that ALFWorld has released")
     task = _TASK.search(grammar)
     legacy = _GRAMMARS.get(grammar_digest(grammar))

@@ -12,10 +12,12 @@ from envs.alfworld.native import Episode
 
 def distances(game: Game, actions: Sequence[str]) -> list[float]:
     """The true distance before each action, and after the last."""
-    episode, known = Episode(game), _known(game)
+    episode = Episode(game)
+    known = _known(game)
 
     def here() -> float:
-        if (key := episode.key()) not in known:
+        key = episode.key()
+        if key not in known:
             known[key] = shortest(game, episode)
         return known[key]
 
@@ -33,19 +35,24 @@ def shortest(game: Game, start: Episode) -> float:
 
     Every receptacle is one step from any other, so no other walk can help.
     """
-    order, seen = count(), set()
+    order = count()
+    seen = set()
     frontier = [(0, False, next(order), start)]
     while frontier:
         cost, playing_on, _, episode = heapq.heappop(frontier)
         if cost and not playing_on:
             return cost
-        if (key := episode.key()) not in seen:
+        key = episode.key()
+        if key not in seen:
             seen.add(key)
             for errand in _errands(game, episode):
-                after, won, steps = episode.fork(), False, 0
+                after = episode.fork()
+                won = False
+                steps = 0
                 for command in errand:
                     if not won and command in after.commands:
-                        won, steps = after.step(command).success, steps + 1
+                        won = after.step(command).success
+                        steps = steps + 1
                 if steps:
                     heapq.heappush(frontier, (cost + steps, not won, next(order), after))
     return math.inf
@@ -53,10 +60,13 @@ def shortest(game: Game, start: Episode) -> float:
 
 def _errands(game: Game, episode: Episode) -> Iterator[list[str]]:
     """Go to a receptacle, open it if that is needed, and do one thing there. Commands that do not apply are skipped."""
-    goal, held, types = game.goal, episode.held, game.object_types
+    goal = game.goal
+    held = episode.held
+    types = game.object_types
     wanted = held is not None and types.get(held) == goal.object_type
     for name, receptacle in game.receptacles.items():
-        go, inside = f"go to {name}", sorted(episode.contents(name))
+        go = f"go to {name}"
+        inside = sorted(episode.contents(name))
         fits = held and (receptacle.type, types.get(held)) in game.fits
         if held is None:
             yield from (

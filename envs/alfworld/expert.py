@@ -57,7 +57,8 @@ class Expert:
         if match := _CONTENTS.search(text):
             self._contents[match[1] or match[2]] = re.findall(_NAME, match[3])
         elif match := _TOOK.match(text):
-            self._held, self._held_from = match[1], match[2]
+            self._held = match[1]
+            self._held_from = match[2]
             self._contents[match[2]] = [item for item in self._contents.get(match[2], []) if item != match[1]]
         elif _PUT.match(text):
             self._held = None  # The take commands now show where it went.

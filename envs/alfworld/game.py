@@ -19,7 +19,9 @@ class Game:
     """The fixed part of a game and its initial state. Episodes share one and never change it."""
 
     def __init__(self, problem: Problem, task: str, dialect: Dialect) -> None:
-        self.goal, self.task, self.dialect = problem.goal, task, dialect
+        self.goal = problem.goal
+        self.task = task
+        self.dialect = dialect
         facts = {predicate: sorted(problem.facts.get(predicate, ())) for predicate in SIGNATURES}
         names = display_names({entity for rows in facts.values() for row in rows for entity in row})
         self.rank = {name: rank for rank, name in enumerate(names.values())}

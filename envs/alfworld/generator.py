@@ -144,7 +144,8 @@ def _problem(scene: Scene) -> pddl.Problem:
     facts["atlocation"].add(("agent1", "loc_bar_start"))
     present = {item for _, items in scene.receptacles for item in items}
     for i, (kind, items) in enumerate(scene.receptacles):
-        receptacle, location = _entity(kind, f"{i:03d}"), f"loc_bar_{i:03d}"
+        receptacle = _entity(kind, f"{i:03d}")
+        location = f"loc_bar_{i:03d}"
         facts["receptacletype"].add((receptacle, f"{kind}type"))
         facts["receptacleatlocation"].add((receptacle, location))
         facts["cancontain"].update((f"{kind}type", f"{item}type") for item in present if kind in ITEMS[item].places)

@@ -91,7 +91,9 @@ class Episode:
     def fork(self) -> "Episode":
         """An independent copy of the episode."""
         other = Episode(self._game)
-        other._location, other._held, other._taken_from = self._location, self._held, {*self._taken_from}
+        other._location = self._location
+        other._held = self._held
+        other._taken_from = {*self._taken_from}
         other._having, other._contents, other._objects_at = (
             {key: {*names} for key, names in sets.items()} for sets in (self._having, self._contents, self._objects_at)
         )
@@ -134,7 +136,8 @@ class Episode:
                     yield f"slice {food} with {held}", partial(self._slice, food, held)
 
     def _commands_at(self, name: str) -> Iterator[Command]:
-        game, held = self._game, self._held
+        game = self._game
+        held = self._held
         receptacle = game.receptacles[name]
         closed = self._is_closed(name)
         yield f"examine {name}", partial(self._describe_receptacle, name)
@@ -151,7 +154,8 @@ class Episode:
         if not closed and (receptacle.type, game.object_types.get(held)) in game.fits:
             command = f"put {held} in/on {name}" if game.dialect.legacy else f"move {held} to {name}"
             yield command, partial(self._put, held, name)
-        if (verb := self._appliances.get(receptacle.type)) and held in self._having[_TREATMENTS[verb][0]]:
+        verb = self._appliances.get(receptacle.type)
+        if verb and held in self._having[_TREATMENTS[verb][0]]:
             yield f"{verb} {held} with {name}", partial(self._treat, verb, held, name)
 
     def _here(self) -> Sequence[str]:
@@ -209,7 +213,8 @@ class Episode:
     # Commands that only describe it
 
     def _look(self) -> str:
-        if not (here := self._here()):
+        here = self._here()
+        if not here:
             return _OVERVIEW.format("nothing")  # Upstream lists the room only in the introduction.
         # Upstream means to list what lies on the floor, but knows "not in a receptacle" only of what was
         # taken out of one. It names such an object once for each receptacle that it left.
@@ -239,7 +244,8 @@ class Episode:
     # The goal
 
     def _won(self) -> bool:
-        goal, types = self._game.goal, self._game.object_types
+        goal = self._game.goal
+        types = self._game.object_types
         if goal.task_type == "look":
             lit = self._having["istoggled"] & self._having["toggleable"]
             return (

@@ -104,7 +104,8 @@ def sections(text: str) -> tuple[str, str]:
     text = normalize(text)
     if text.count("(") != text.count(")"):
         raise Malformed("the brackets of its PDDL problem do not balance")
-    if not (match := _SECTIONS.match(text)):
+    match = _SECTIONS.match(text)
+    if not match:
         raise Malformed("its PDDL problem has no :init section followed by a :goal")
     return match[1], match[2]
 

@@ -12,18 +12,18 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from envs.alfworld import AlfWorld
 from envs.alfworld.expert import parse_task
-from envs.alfworld.prompts import AlfWorldPrompter
-from envs.prompter import view_state
+from envs.alfworld.prompts import TASK_MARK
 from envs.protocol import Observation, Turn
-from t2spo_ray.types import NO_REPLY, Assignment, Episode, Floats, StateView, Step
+from t2spo_ray.types import Assignment, Floats
 
 IDLE = ("look", "help", "inventory", "examine", "close")
 HABITS = {"untried": 1.5, "named": 1.5, "idle": -1.5}
 """The starting weights: prefer a new command, or one that names a thing of the task."""
 MAX_FEATURES = 1 << 16
-MOMENTUM, SCALE_DECAY, SCALE_FLOOR = 0.5, 0.9, 0.05
+MOMENTUM = 0.5
+SCALE_DECAY = 0.9
+SCALE_FLOOR = 0.05
 
 
 @dataclass
@@ -60,9 +60,10 @@ class _Mind:
 class LogLinearPlayer:
     """A softmax over the admissible commands, each of which has four binary features."""
 
-    def __init__(self, env: AlfWorld, max_steps: int, state_fields: Sequence[str]) -> None:
-        self._env, self._max_steps, self._fields = env, max_steps, state_fields
-        self._prompter = AlfWorldPrompter("compact", 0, think=False)
+    _mind: _Mind
+    _rng: np.random.Generator
+
+    def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {habit: at for at, habit in enumerate(HABITS)}
         self._first_rows: dict[Hashable, int] = {}
         self._rows = np.zeros((1024, 4), np.int64)
@@ -70,45 +71,27 @@ class LogLinearPlayer:
         self._tables: dict[Hashable, dict[str, int]] = {}
         """By task and stage, each command's first row."""
         self._weights, self._momentum, self._square = np.zeros((3, MAX_FEATURES))
-        self._weights[: len(HABITS)], self._updates = [*HABITS.values()], 0
+        self._weights[: len(HABITS)] = [*HABITS.values()]
+        self._updates = 0
         self._choices: list[tuple[NDArray[np.int64], Floats]] = []
         """For each step since the last update: its commands' features, and the gradient of its log-probability."""
 
-    def play(self, assignment: Assignment) -> Episode:
-        """The assignment's episode. A held-out one has only its ending, and is not learned from."""
-        rng, now = np.random.default_rng(assignment.seed), self._env.reset(assignment.task)
-        mind, steps = _Mind(parse_task(goal := self._prompter.task(now.text))), []
-        past: list[Turn] = []
-        while not now.done and len(past) < self._max_steps:
-            mind.note(action := self._choose(mind, now, assignment, rng))
-            after = self._env.step(action)
-            if not assignment.held_out:
-                view = vars(view_state(self._prompter, past, now, self._fields))
-                steps.append(
-                    Step(
-                        now.text,
-                        prompt=NO_REPLY.ids,
-                        reply=NO_REPLY,
-                        text="",
-                        action=action,
-                        malformed=False,
-                        admissible=True,
-                        version=self._updates,
-                        reward=after.reward,
-                        **view,
-                    )
-                )
-            past.append(Turn(now.text, action, now.actions))
-            now = after
-        final = StateView() if now.done else view_state(self._prompter, past, now, self._fields)
-        return Episode(assignment, steps, now.ending, now.text, float(now.success), goal=goal, final=final)
+    def act(self, assignment: Assignment, past: Sequence[Turn], now: Observation) -> str:
+        """The command to take. Episodes must come one after another, and held-out ones are not learned from."""
+        if not past:
+            self._mind = _Mind(parse_task(now.text.partition(TASK_MARK)[2].strip()))
+            self._rng = np.random.default_rng(assignment.seed)
+        action = self._choose(self._mind, now, assignment, self._rng)
+        self._mind.note(action)
+        return action
 
     def learn(self, advantage: Floats, lr: float) -> None:
         """One policy-gradient step on the episodes since the last. Like Adam, it ignores the advantages' scale."""
         features = np.concatenate([features for features, _ in self._choices])
         push = np.concatenate([value * slope for (_, slope), value in zip(self._choices, advantage, strict=True)])
         gradient = np.bincount(features.ravel(), np.repeat(push, features.shape[1]), MAX_FEATURES)
-        self._choices, self._updates = [], self._updates + 1
+        self._choices = []
+        self._updates += 1
         self._momentum += (1 - MOMENTUM) * (gradient - self._momentum)
         self._square += (1 - SCALE_DECAY) * (gradient**2 - self._square)
         scale = np.sqrt(self._square / (1 - SCALE_DECAY**self._updates))
@@ -131,12 +114,16 @@ class LogLinearPlayer:
     def _add_rows(self, mind: _Mind, command: str) -> int:
         """Describe a command at this stage of this task, and return the number of its first row."""
         verb, kinds = _verb_and_kinds(command)
-        if (alike := (mind.task, stage := mind.stage(), verb, kinds)) in self._first_rows:
+        stage = mind.stage()
+        alike = (mind.task, stage, verb, kinds)
+        if alike in self._first_rows:
             return self._first_rows[alike]
-        (task_type, item, target), (hand, treated, _) = mind.task, stage
+        task_type, item, target = mind.task
+        hand, treated, _ = stage
         roles = tuple({target: "target", item: "item"}.get(kind, "other") for kind in kinds)
         place = (verb, *kinds[-1:], hand, task_type if hand else item, treated)
-        if (first := self._first_rows.setdefault(alike, 2 * len(self._first_rows))) == len(self._rows):
+        first = self._first_rows.setdefault(alike, 2 * len(self._first_rows))
+        if first == len(self._rows):
             self._rows = np.concatenate([self._rows, self._rows])
         for repeated, novelty in enumerate(("untried", "tried")):
             habit = "idle" if verb in IDLE else "named" if {*roles} - {"other"} else novelty

@@ -89,7 +89,8 @@ class RemoteEpisode:
     """One play of a game, holding a worker's slot until it is closed or collected."""
 
     def __init__(self, worker: Worker, slot: int, document: dict[str, str], origin: str) -> None:
-        self._worker, self._slot = worker, slot
+        self._worker = worker
+        self._slot = slot
         self.close = weakref.finalize(self, worker.busy_slots.discard, slot)
         try:
             reply = worker.call(slot=slot, game=document)

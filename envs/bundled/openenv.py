@@ -32,7 +32,9 @@ class OpenEnv:
     tasks = GymText.tasks
 
     def __init__(self, url: str, text: str | None = None, **options: Any) -> None:
-        self._url, self._text, self._options = url.rstrip("/"), text, options
+        self._url = url.rstrip("/")
+        self._text = text
+        self._options = options
         self._http = aiohttp.ClientSession(raise_for_status=True)
         self._socket: aiohttp.ClientWebSocketResponse | None = None
         self._action: dict[str, Any] = {}
@@ -72,7 +74,8 @@ class OpenEnv:
     async def end_episode(self) -> None:
         """Give the session back, since a server has only a few."""
         if self._socket:
-            socket, self._socket = self._socket, None
+            socket = self._socket
+            self._socket = None
             await socket.close()
 
     async def close(self) -> None:
@@ -88,7 +91,8 @@ class OpenEnv:
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> Observation:
         data = await self._ask("step", {"type": "call_tool", "tool_name": name, "arguments": arguments})
-        if (error := data["observation"].get("error")) and not data.get("done"):
+        error = data["observation"].get("error")
+        if error and not data.get("done"):
             is_bad_call = error["error_type"] not in ("transport_error", "timeout")
             raise (ToolError if is_bad_call else ConnectionError)(error["message"])
         result = data["observation"].get("result")
@@ -110,7 +114,9 @@ class OpenEnv:
     def _observation(self, data: dict[str, Any], text: str | None = None) -> Observation:
         fields = dict(data["observation"])
         metadata = fields.pop("metadata", None) or {}
-        reward, done, facts = data.get("reward") or 0, bool(data.get("done")), metadata | fields
+        reward = data.get("reward") or 0
+        done = bool(data.get("done"))
+        facts = metadata | fields
         success = done and bool(facts.get("success", reward > 0))
         numbers = dict(item for item in facts.items() if is_metric(*item))
         return Observation(

@@ -35,7 +35,8 @@ class Recall:
         return [f"{split}-{seed}" for seed in SPLITS[split][0]]
 
     def reset(self, task: str) -> Observation:
-        rng, part = random.Random(task), SPLITS[task.partition("-")[0]][1]
+        rng = random.Random(task)
+        part = SPLITS[task.partition("-")[0]][1]
         name = rng.choice(NAMES.split()[part])
         answers = {fact: rng.choice(FACTS[fact][1].split()[part]) for fact in rng.sample([*FACTS], len(FACTS))}
         self._left = [(FACTS[fact][0].format(name), answers[fact]) for fact in rng.sample([*FACTS], self._count)]

@@ -17,7 +17,10 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 
-from envs.webshop.porter import stem
+from nltk.stem.porter import PorterStemmer
+
+_stem = PorterStemmer(PorterStemmer.MARTIN_EXTENSIONS).stem
+"""Porter's algorithm as his own reference code has it, which Lucene follows."""
 
 STOP_WORDS = frozenset(
     "a an and are as at be but by for if in into is it no not of on or such that the their then there these they "  # noqa: SIM905
@@ -27,7 +30,8 @@ MAX_WORD = 255
 """Lucene splits a longer word."""
 
 _POSSESSIVES = ("'s", "\u2019s", "\uff07s")
-_MARKS, _PLAIN_MARKS = "[XZVvks]*+", "[XZks]*"
+_MARKS = "[XZVvks]*+"
+_PLAIN_MARKS = "[XZks]*"
 _LETTER, _DIGIT, _UNDER = (f"[{classes}]{_MARKS}" for classes in ("AaH", "Nn", "U"))
 _HEBREW = f"H{_MARKS}(?:D{_MARKS}H{_MARKS}|Q{_MARKS})"
 _RUN = f"(?:(?:K{_MARKS})+|(?:{_HEBREW}|{_DIGIT}(?:[CPQ]{_MARKS}{_DIGIT})*|{_LETTER}(?:[LPQ]{_MARKS}{_LETTER})*)+)"
@@ -48,12 +52,13 @@ def analyse(text: str) -> list[str]:
 @lru_cache(maxsize=1 << 16)
 def _terms(piece: str) -> tuple[str, ...]:
     words = (word[:-2] if word.endswith(_POSSESSIVES) else word for word in _words(piece))
-    return tuple(stem(word) for word in words if word not in STOP_WORDS)
+    return tuple(_stem(word, to_lowercase=False) for word in words if word not in STOP_WORDS)
 
 
 def _words(text: str) -> Iterator[str]:
     """At each place the longest match wins. A character that starts none is dropped."""
-    classes, start = text.translate(_classes()), 0
+    classes = text.translate(_classes())
+    start = 0
     while start < len(text):
         matches = (rule.match(classes, start, start + MAX_WORD) for rule in _RULES)
         end = max((match.end() for match in matches if match), default=start)
@@ -68,6 +73,7 @@ def _classes() -> bytearray:
     for letter, spans in json.loads(Path(__file__).with_name("characters.json").read_bytes()).items():
         for span in spans.split():
             first, _, last = span.partition("-")
-            low, high = int(first, 16), int(last or first, 16) + 1
+            low = int(first, 16)
+            high = int(last or first, 16) + 1
             table[low:high] = letter.encode() * (high - low)
     return table

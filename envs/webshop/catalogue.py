@@ -28,7 +28,8 @@ class Catalogue:
             self.summary = json.loads((folder / SUMMARY).read_bytes())
             if self.summary["format"] != FORMAT:
                 raise DataError(f"{folder} has format {self.summary['format']}, and this release reads {FORMAT}.")
-            self._products, self._nouns = Rows(folder / "products"), Rows(folder / "nouns")
+            self._products = Rows(folder / "products")
+            self._nouns = Rows(folder / "nouns")
             self._shelves = {field: mapped(folder / f"{field}.npy") for field in ("category", "query")}
             self.index = Index(folder, mapped(folder / "asin_ranks.npy"))
             self.goals = {kind: Goals(kind, folder) for kind in get_args(GoalKind)}
@@ -58,7 +59,8 @@ class Catalogue:
         return self._ranked(query)
 
     def score(self, goal: Goal, bought: int, options: list[str], price: float) -> float:
-        wanted, product = self.product(goal.product), self.product(bought)
+        wanted = self.product(goal.product)
+        product = self.product(bought)
         share = fulfilment(goal, product, options, price)
         return share * kinship(wanted, product, self._nouns[goal.product], self._nouns[bought])
 

@@ -22,25 +22,22 @@ MIRROR = "https://huggingface.co/datasets/YWZBrandon/webshop-data/resolve/ce990f
 """A third party's copy, since the authors' Google Drive links are reported dead. The hashes are the official files'."""
 
 
-def _mirrored(name: str, size: int, sha256: str) -> Remote:
-    return Remote(name, f"{MIRROR}/{name}", size, sha256)
+def _mirrored(name: str, sha256: str) -> Remote:
+    return Remote(name, f"{MIRROR}/{name}", sha256)
 
 
 _HUMAN = _mirrored(
     "items_human_ins.json",
-    5_137_548,
     "cf78667548a71786e1d9049c24b802e48e1084ad4bb021cae56ce1f6d96954a3",
 )
 OFFICIAL: dict[CatalogueName, list[Remote]] = {
     "small": [
         _mirrored(
             "items_ins_v2_1000.json",
-            147_099,
             "f88a36314a397b53b3d9c3fa5878e5f7b26d35019a51ec83fbedeca61a948f6f",
         ),
         _mirrored(
             "items_shuffle_1000.json",
-            4_467_013,
             "30a4765c3a327af72d9a9a95a6b2486d516f0fa1d3ecd83681901ce82a21b269",
         ),
         _HUMAN,
@@ -49,12 +46,10 @@ OFFICIAL: dict[CatalogueName, list[Remote]] = {
         _HUMAN,
         _mirrored(
             "items_ins_v2.json",
-            186_295_270,
             "1d36af476bdb8f82a5da62bd8acdabe54cd8de2fa84010d37da5c4890feb447e",
         ),
         _mirrored(
             "items_shuffle.json",
-            5_479_720_229,
             "2ef591d65df3af89e972ab72468eb82cbf124d876552d9f3678667edd620a6c8",
         ),
     ],
@@ -71,7 +66,8 @@ def open_catalogue(data: Path, catalogue: CatalogueName | None = None) -> Catalo
         cache = cache_for(f"webshop-{FORMAT}-{catalogue or 'only'}", _files(data, catalogue))
         data = build_once(cache, partial(_prepare_from, data, catalogue))
     opened = Catalogue(data)
-    if catalogue not in (None, found := opened.summary["catalogue"]):
+    found = opened.summary["catalogue"]
+    if catalogue not in (None, found):
         raise DataError(f"{data} holds the {found} catalogue, and the {catalogue} one was asked for. {GET_DATA}")
     return opened
 
@@ -101,7 +97,8 @@ def _files(data: Path, catalogue: CatalogueName | None) -> list[Path]:
     if not data.exists():
         raise DataError(f"The WebShop data folder {data} does not exist. {GET_DATA}")
     source = Source.find(data, catalogue)
-    if not (files := source.files if source else archives_at(data)):
+    files = source.files if source else archives_at(data)
+    if not files:
         cause = "holds no WebShop catalogue" if data.is_dir() else "is not a folder or an archive"
         raise DataError(f"{data} {cause}. {GET_DATA}")
     return files

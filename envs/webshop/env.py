@@ -40,7 +40,8 @@ class WebShop:
 
     def reset(self, task: str) -> Observation:
         index, seed = parse_task(task, len(self._goals))
-        goal, prices = self._goals.goal(index, seed), self._goals.draw(seed).prices
+        goal = self._goals.goal(index, seed)
+        prices = self._goals.draw(seed).prices
         self._session = Session(self.catalogue, goal, prices, random.Random(f"{seed}:{index}"))
         return self._session.observation
 

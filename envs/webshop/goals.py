@@ -81,8 +81,10 @@ def write_goals(kind: GoalKind, briefs: Iterable[Brief], folder: Path) -> None:
 
 class Goals:
     def __init__(self, kind: GoalKind, folder: Path) -> None:
-        self._stem, self._briefs = folder / kind, Rows(folder / kind)
-        self._products, self._firsts = self._column("products"), self._column("firsts")
+        self._stem = folder / kind
+        self._briefs = Rows(folder / kind)
+        self._products = self._column("products")
+        self._firsts = self._column("firsts")
         self._ranges = mapped(folder / "ranges.npy")
         self._draws: dict[int, Draw] = {}
 
@@ -92,7 +94,8 @@ class Goals:
     def goal(self, index: int, seed: int = SEED) -> Goal:
         draw = self.draw(seed)
         place = int(np.searchsorted(self._firsts, draw.order[index], side="right")) - 1
-        brief, limit = Brief(*self._briefs[place]), float(draw.limits[place])
+        brief = Brief(*self._briefs[place])
+        limit = float(draw.limits[place])
         price = "" if limit == NO_LIMIT else f", and price lower than {limit:.2f} dollars"
         if isinstance(brief.options, list):
             return Goal(brief.product, brief.instruction + price, brief.attributes, brief.options, limit)

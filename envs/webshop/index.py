@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 from envs.webshop.analysis import analyse
 from envs.webshop.columns import Rows, mapped, write_rows
 
-K1, B = np.float32(0.9), np.float32(0.4)
+K1 = np.float32(0.9)
+B = np.float32(0.4)
 MAX_TERMS = 1024
 """Lucene refuses a query with more distinct terms."""
 BATCH = 4096
@@ -34,9 +35,12 @@ def build_index(documents: Iterable[str], folder: Path) -> None:
     """
     numbers: dict[str, int] = defaultdict(count().__next__)
     batches: list[Path] = []
-    lengths, documents = array("i"), iter(documents)
+    lengths = array("i")
+    documents = iter(documents)
     while batch := list(islice(documents, BATCH)):
-        terms, frequencies, sizes = array("i"), array("i"), []
+        terms = array("i")
+        frequencies = array("i")
+        sizes = []
         for document in batch:
             counts = Counter(analyse(document))
             terms.extend(map(numbers.__getitem__, counts))
@@ -66,7 +70,8 @@ def _invert(batches: list[Path], places: NDArray[np.intp], inverse_norms: NDArra
         terms, owners, frequencies = postings[:, np.argsort(postings[0], kind="stable")]
         present, firsts, sizes = np.unique(terms, return_index=True, return_counts=True)
         slots = np.repeat(starts[places[present]] - firsts, sizes) + np.arange(len(terms))
-        holders[slots], divisors[slots] = owners, 1 + frequencies.astype(np.float32) * inverse_norms[owners]
+        holders[slots] = owners
+        divisors[slots] = 1 + frequencies.astype(np.float32) * inverse_norms[owners]
         starts[places[present]] += sizes
         batch.unlink()
 
@@ -83,19 +88,24 @@ class Index:
     """A search index on disk. Among equal scores, the document with the lower `tie_ranks` comes first."""
 
     def __init__(self, folder: Path, tie_ranks: NDArray[np.int32]) -> None:
-        self._terms, self._runs = Rows(folder / "terms"), mapped(folder / "runs.npy")
-        self._holders, self._divisors = mapped(folder / "holders.npy"), mapped(folder / "divisors.npy")
+        self._terms = Rows(folder / "terms")
+        self._runs = mapped(folder / "runs.npy")
+        self._holders = mapped(folder / "holders.npy")
+        self._divisors = mapped(folder / "divisors.npy")
         self._documents = int(np.count_nonzero(mapped(folder / "lengths.npy")))
         self._tie_ranks = tie_ranks
         self._run = lru_cache(maxsize=1 << 14)(self._find_run)
 
     def search(self, query: str, limit: int) -> tuple[NDArray[np.intp], NDArray[np.float32]] | None:
         """The best documents and their scores, or None where Lucene would refuse the query."""
-        if len(counts := Counter(analyse(query))) > MAX_TERMS:
+        counts = Counter(analyse(query))
+        if len(counts) > MAX_TERMS:
             return None
         totals = np.zeros(len(self._tie_ranks))
         for term, repeats in counts.items():
-            holders, divisors = self._holders[run := self._run(term)], self._divisors[run]
+            run = self._run(term)
+            holders = self._holders[run]
+            divisors = self._divisors[run]
             idf = math.log(1 + (self._documents - len(holders) + 0.5) / (len(holders) + 0.5))
             weight = np.float32(repeats) * np.float32(idf)
             np.add.at(totals, holders, (weight - weight / divisors).astype(np.float64))
@@ -103,7 +113,8 @@ class Index:
         scores = totals[found].astype(np.float32)
         if len(found) > limit:
             near = np.flatnonzero(scores >= np.partition(scores, -limit)[-limit])
-            found, scores = found[near], scores[near]
+            found = found[near]
+            scores = scores[near]
         best = np.lexsort((self._tie_ranks[found], -scores))[:limit]
         return found[best], scores[best]
 

@@ -36,7 +36,8 @@ def write_nouns(table: Path | None, folder: Path) -> str:
 def _from_table(path: Path, folder: Path) -> Iterator[list[str]]:
     table = read_table(path)
     for asin, *_ in Rows(folder / "products"):
-        if not isinstance(nouns := table.get(asin), list):
+        nouns = table.get(asin)
+        if not isinstance(nouns, list):
             raise DataError(f"{path} has no list of nouns for {asin}. Remove the file to have spaCy make them all.")
         yield nouns
 

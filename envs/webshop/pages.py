@@ -9,7 +9,10 @@ from envs.protocol import Observation, Turn
 SEPARATOR = " [SEP] "
 SEARCH = "search[<your query>]"
 """Stands for every search among a page's actions."""
-BACK, PREV, NEXT, BUY = "Back to Search", "< Prev", "Next >", "Buy Now"
+BACK = "Back to Search"
+PREV = "< Prev"
+NEXT = "Next >"
+BUY = "Buy Now"
 SUB_PAGES = ("Description", "Features", "Reviews")
 BUTTONS = (BACK, PREV, *SUB_PAGES, BUY)
 
@@ -66,7 +69,8 @@ def options(page: Observation | Turn) -> dict[str, list[str]] | None:
     if click(BUY) not in page.actions:
         return None
     found: dict[str, list[str]] = {}
-    clickable, values = {*page.actions}, []
+    clickable = {*page.actions}
+    values = []
     for piece in body(_text(page)).split(SEPARATOR)[2:-7]:
         if click(piece) in clickable:
             values.append(piece)

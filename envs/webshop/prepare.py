@@ -26,7 +26,8 @@ def prepare(source: Source, folder: Path) -> None:
         require_tagger()
     attributes = read_table(source.attributes)
     write_rows(folder / "products", read_products(source.products, attributes))
-    if not (products := len(Rows(folder / "products"))):
+    products = len(Rows(folder / "products"))
+    if not products:
         raise DataError(f"{source.products} holds no products.")
     shelves = _write_columns(folder)
     _write_goals("synthetic", source.attributes, attributes, folder)
@@ -42,7 +43,8 @@ def _write_columns(folder: Path) -> dict[str, list[str]]:
     """What is needed of every product at once. Returns the names that the category and query columns number."""
     names: dict[str, dict[str, int]] = {field: defaultdict(count().__next__) for field in ("category", "query")}
     numbers = {field: array("i") for field in names}
-    asins, ranges = [], array("d")
+    asins = []
+    ranges = array("d")
     for product in _products(folder):
         asins.append(product.asin)
         ranges.extend([*product.prices, math.nan][:2])

@@ -20,8 +20,10 @@ class WebShopPrompter(Prompter):
     def prompt(self, past: Sequence[Turn], now: Observation) -> str:
         if self.style != "compact":
             return super().prompt(past, now)
-        trail, task = Trail.of(past), self._asked(past, now)
-        if (listed := pages.results(now)) is not None:
+        trail = Trail.of(past)
+        task = self._asked(past, now)
+        listed = pages.results(now)
+        if listed is not None:
             page = "Results: " + ", ".join(pages.parse_action(action)[1] for action in _unopened(listed, trail))
         elif (offered := pages.options(now)) is not None:
             fits = {name: "fits" if pages.mentioned(values, task) else "lacking" for name, values in offered.items()}
@@ -39,7 +41,8 @@ class WebShopPrompter(Prompter):
 
     def deeds(self, past: Sequence[Turn], now: Observation) -> list[str]:
         """The options chosen for the open product, which its page does not show."""
-        if (offered := pages.options(now)) is None:
+        offered = pages.options(now)
+        if offered is None:
             return []
         chosen = Trail.of(past).chosen
         return [f"{name}: {chosen.get(name, 'not chosen')}" for name in offered]
@@ -53,7 +56,8 @@ class WebShopPrompter(Prompter):
 
     def recent(self, past: Sequence[Turn], now: Observation) -> list[Turn]:
         """The last turns, with no page shown twice, since one can list hundreds of options."""
-        later, turns = self.scene(now.text), []
+        later = self.scene(now.text)
+        turns = []
         room = MAX_HISTORY_CHARS - len(later) - sum(map(len, now.actions))
         again = "(the same page as after this action)" if self.style == "shared" else "(the same page as next)"
         for turn in reversed(super().recent(past, now)):
@@ -69,13 +73,15 @@ class WebShopPrompter(Prompter):
 
     def choices(self, past: Sequence[Turn], now: Observation) -> list[str]:
         """The commands to choose from. Like the compact prompt, they then leave out most results and option values."""
-        task, actions = self._asked(past, now), self.shown_actions(now)
+        task = self._asked(past, now)
+        actions = self.shown_actions(now)
         if SEARCH in now.actions:
             return pages.queries(task)
         if self.style != "compact":
             return actions
         trail = Trail.of(past)
-        if (listed := pages.results(now)) is not None:
+        listed = pages.results(now)
+        if listed is not None:
             return [action for action in actions if action not in listed] + _unopened(listed, trail)
         values = {value for values in (pages.options(now) or {}).values() for value in values}
         shown = {*pages.mentioned(values, task)} - {*trail.chosen.values()}

@@ -21,8 +21,13 @@ class Session:
     """One episode in the shop."""
 
     def __init__(self, catalogue: Catalogue, goal: Goal, prices: Floats, rng: random.Random) -> None:
-        self._catalogue, self._goal, self._prices, self._rng = catalogue, goal, prices, rng
-        self._query, self._page, self._item = "", 1, 0
+        self._catalogue = catalogue
+        self._goal = goal
+        self._prices = prices
+        self._rng = rng
+        self._query = ""
+        self._page = 1
+        self._item = 0
         self._options: dict[str, str] = {}
         self._score: float | None = None
         self._home()
@@ -46,9 +51,12 @@ class Session:
         self._at_home = True
 
     def _results(self, query: str, page: int) -> None:
-        if (found := self._catalogue.search(query, self._rng)) is None:
+        found = self._catalogue.search(query, self._rng)
+        if found is None:
             return
-        self._query, self._page, self._options = query, page, {}
+        self._query = query
+        self._page = page
+        self._options = {}
         turns = {PREV: page - 1, NEXT: page + 1} if page > 1 else {NEXT: page + 1}
         pieces = [f"Page {page} (Total results: {len(found)})", *turns]
         links: Links = {label.lower(): partial(self._results, query, other) for label, other in turns.items()}
@@ -59,7 +67,8 @@ class Session:
         self._show_inner(pieces, links)
 
     def _product(self, number: int) -> None:
-        self._item, product = number, self._catalogue.product(number)
+        self._item = number
+        product = self._catalogue.product(number)
         buttons: Links = {PREV.lower(): partial(self._results, self._query, self._page)}
         details: list[list[str]] = [[product.description], [f" {bullet}" for bullet in product.bullets], []]
         back: Links = {PREV.lower(): partial(self._product, number)}
@@ -80,7 +89,8 @@ class Session:
     def _buy(self) -> None:
         price = float(self._prices[self._item])
         score = self._catalogue.score(self._goal, self._item, [*self._options.values()], price)
-        asin, options = self._catalogue.product(self._item).asin, htmlsafe_json_dumps(self._options, sort_keys=True)
+        asin = self._catalogue.product(self._item).asin
+        options = htmlsafe_json_dumps(self._options, sort_keys=True)
         self._show([_RECEIPT.format(asin=asin, options=options, score=score)], {})
         self._score = score
 
@@ -90,7 +100,8 @@ class Session:
 
     def _show(self, pieces: list[str], links: Links) -> None:
         self._text = SEPARATOR.join(piece.strip() for piece in pieces if not _is_dropped(piece))
-        self._links, self._at_home = links, False
+        self._links = links
+        self._at_home = False
         self._score = None
 
 

@@ -12,13 +12,16 @@ PATIENCE = 4
 
 def shop(past: Sequence[Turn], now: Observation) -> str:
     """Search for the instruction, and buy the first result that offers the options which it names."""
-    task, trail = pages.instruction(past[0].observation if past else now.text).lower(), Trail.of(past)
+    task = pages.instruction(past[0].observation if past else now.text).lower()
+    trail = Trail.of(past)
     if SEARCH in now.actions:
         return pages.queries(task)[0]
-    if (listed := pages.results(now)) is not None:
+    listed = pages.results(now)
+    if listed is not None:
         unseen = [action for action in listed if action not in map(click, trail.opened)]
         return next(iter(unseen or listed), click(BACK))
-    if (offered := pages.options(now)) is None:
+    offered = pages.options(now)
+    if offered is None:
         return click(PREV)
     wanted = {name: value for name, values in offered.items() if (value := _named(name, values, task))}
     if len(wanted) < task.count(": ") and len(trail.opened) < PATIENCE:

@@ -90,7 +90,8 @@ def read_table(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
     with _reading(path) as file:
-        if not isinstance(table := json.load(file), dict):
+        table = json.load(file)
+        if not isinstance(table, dict):
             raise ValueError("it must map ASINs to values")
     return table
 
@@ -100,7 +101,8 @@ def read_products(path: Path, attributes: dict[str, Any]) -> Iterator[Product]:
     seen = {"nan"}
     for number, item in enumerate(read_items(path), 1):
         try:
-            if (asin := item["asin"]) in seen or len(asin) > 10:
+            asin = item["asin"]
+            if asin in seen or len(asin) > 10:
                 continue
             product = _product(item, attributes.get(asin, {}).get("attributes", ["DUMMY_ATTR"]))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -110,7 +112,8 @@ def read_products(path: Path, attributes: dict[str, Any]) -> Iterator[Product]:
 
 
 def _product(item: dict[str, Any], attributes: list[str]) -> Product:
-    bullets, tag = item["small_description"], item.get("pricing") or f"${NO_PRICE}"
+    bullets = item["small_description"]
+    tag = item.get("pricing") or f"${NO_PRICE}"
     product = Product(
         asin=item["asin"],
         title=item["name"],
@@ -139,7 +142,8 @@ def read_items(path: Path) -> Iterator[Any]:
     """The objects of a JSON list, one at a time. Like upstream's `json.load`, and unlike ijson, this takes NaN."""
     decode = json.JSONDecoder().raw_decode
     with _reading(path) as file:
-        text, at = file.read(CHUNK).lstrip(), 1
+        text = file.read(CHUNK).lstrip()
+        at = 1
         if not text.startswith("["):
             raise ValueError(f"it must be a list of products, and starts with {text[:20]!r}")
         while True:
@@ -152,7 +156,8 @@ def read_items(path: Path) -> Iterator[Any]:
             except json.JSONDecodeError as error:
                 if len(text) - at > MAX_PRODUCT_CHARS or not (more := file.read(CHUNK)):
                     raise ValueError(f"{error.msg}, near {text[max(0, error.pos - 30) : error.pos + 30]!r}") from error
-                text, at = text[at:] + more, 0
+                text = text[at:] + more
+                at = 0
             else:
                 yield item
 

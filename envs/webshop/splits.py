@@ -8,8 +8,11 @@ from envs.webshop.goals import SEED
 from t2spo_ray.config import WebShopConfig
 from t2spo_ray.errors import DataError
 
-TEST_GOALS, VALID_GOALS = 500, 1000
-PEER_GROUPS, PEER_VALIDATORS, PEER_VALIDATION_SEED = 16, 128, 1000
+TEST_GOALS = 500
+VALID_GOALS = 1000
+PEER_GROUPS = 16
+PEER_VALIDATORS = 128
+PEER_VALIDATION_SEED = 1000
 """verl-agent has a shuffle for each group of a round and for each validation worker, seeded 1000 further on."""
 
 _TASK = re.compile(r"(?:([0-9]{1,10}):)?([0-9]{1,12})")
@@ -19,7 +22,8 @@ class Tasks(Sequence[str]):
     """A sequence of task ids that are made on demand."""
 
     def __init__(self, numbers: range, name: Callable[[int], str] = str) -> None:
-        self._numbers, self._name = numbers, name
+        self._numbers = numbers
+        self._name = name
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -38,7 +42,8 @@ class Tasks(Sequence[str]):
 
 
 def split_tasks(split: str, goals: int, config: WebShopConfig) -> Tasks:
-    everything, seed = range(goals), config.seed
+    everything = range(goals)
+    seed = config.seed
     if config.shuffle == "fixed":
         edge = TEST_GOALS + VALID_GOALS
         splits = {"train": everything[edge:], "valid": everything[TEST_GOALS:edge], "test": everything[:TEST_GOALS]}
@@ -61,6 +66,7 @@ def split_tasks(split: str, goals: int, config: WebShopConfig) -> Tasks:
 
 def parse_task(task: str, goals: int) -> tuple[int, int]:
     """The goal's index, and the seed of its shuffle."""
-    if not (match := _TASK.fullmatch(str(task))) or int(match[2]) >= goals:
+    match = _TASK.fullmatch(str(task))
+    if not match or int(match[2]) >= goals:
         raise DataError(f"Unknown WebShop task {task!r}. Use an id from tasks(split): an index below {goals}.")
     return int(match[2]), int(match[1] or SEED)

@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from t2spo_ray.cli.packages import require_own_packages
 from t2spo_ray.config import BUILT_IN_ENVS, MAX_WORKERS, CatalogueName, Config, names_a_file
 from t2spo_ray.config.loading import bundled, load_config
 from t2spo_ray.errors import ConfigError, T2spoError
+from t2spo_ray.monitoring.terminal import printable
+from t2spo_ray.packages import import_ours
 
 app = typer.Typer(
     help="Train LLM agents with step-level credit.",
@@ -43,7 +44,6 @@ app.add_typer(study, name="study")
 def train(arguments: Arguments = None) -> None:
     """Train a policy, after a warm start if the config has one."""
     config = _config(arguments or [])
-    require_own_packages(workers=True)
     from actors.driver import launch
 
     launch.train(config)
@@ -53,7 +53,6 @@ def train(arguments: Arguments = None) -> None:
 def warmstart(arguments: Arguments = None) -> None:
     """Only warm-start a policy on scripted demonstrations, to train from later."""
     config = _config(arguments or [])
-    require_own_packages(workers=True)
     from actors.driver import launch
 
     launch.warmstart(config)
@@ -70,7 +69,6 @@ def sweep(
     address: Annotated[str | None, typer.Option(help="A Ray dashboard's URL, to submit the runs as jobs.")] = None,
 ) -> None:
     """Train every combination of the values, and compare the runs. The same command goes on after an interruption."""
-    require_own_packages(workers=True)
     from t2spo_ray.cli.sweep import sweep
 
     typer.echo(sweep(recipe, overrides, jobs, address))
@@ -103,7 +101,6 @@ def data(
         raise ConfigError("--from takes files from disk and --mirror downloads them. Give only one")
     if catalogue and name != "webshop":
         raise ConfigError("--catalogue is for webshop")
-    require_own_packages()
     from t2spo_ray.cli import data
 
     source, to = (path and path.expanduser().absolute() for path in (source, to))
@@ -129,7 +126,6 @@ def play(
     first, *overrides = arguments or [""]
     named = first in BUILT_IN_ENVS or (names_a_file(first) and "=" not in first)
     config = load_config(None, [f"env.name={first}", *overrides]) if named else _config(arguments or [])
-    require_own_packages()
     from t2spo_ray.cli.play import play
 
     play(config, task, prompts=prompts)
@@ -146,7 +142,6 @@ def configs() -> None:
 def doctor(arguments: Arguments = None) -> None:
     """Check data, models, GPUs, versions and the cluster, and estimate memory, without training."""
     config = _config(arguments or [])
-    require_own_packages(workers=True)
     from actors.driver.doctor import run_checks
 
     if faults := run_checks(config, typer.echo):
@@ -185,7 +180,6 @@ def export(
     merge: Annotated[bool, typer.Option("--merge", help="Merge LoRA adapters into their base model.")] = False,
 ) -> None:
     """Write a run's policy as a Hugging Face folder."""
-    require_own_packages()
     from t2spo_ray.cli.export import export
 
     typer.echo(export(run, out, round, merge=merge))
@@ -205,7 +199,6 @@ def evaluate(
     recipes, overrides = _apart(arguments or [])
     if len(recipes) > 1:
         raise ConfigError(f"{recipes[1]!r} is not of the form key=value, such as eval.split=test")
-    require_own_packages()
     from t2spo_ray.cli import studies
 
     typer.echo(studies.evaluate(policy, recipes[0] if recipes else None, overrides, round, as_json=as_json))
@@ -220,7 +213,6 @@ def compare(
     plot: Annotated[Path, typer.Option(help="An .svg, .png or .pdf file to write.")] = Path("compare.svg"),
 ) -> None:
     """Set runs side by side. Those that differ only in their seed are one arm."""
-    require_own_packages()
     from t2spo_ray.cli import studies
 
     typer.echo(studies.compare(runs, level, plot))
@@ -240,7 +232,6 @@ def estimator(
     rows = sorted({int(size) if size.strip().isdecimal() else 0 for size in sizes.split(",")})
     if not sources or rows[0] < 2:
         raise ConfigError("give a source of episodes, and --sizes as numbers above 1, such as 256,1024")
-    require_own_packages()
     from t2spo_ray.cli import studies
 
     typer.echo(studies.estimator(sources, overrides, rows, seeds))
@@ -254,7 +245,6 @@ def credit(
     runs, overrides = _apart(arguments)
     if not runs:
         raise ConfigError("give a run folder")
-    require_own_packages()
     from t2spo_ray.cli import studies
 
     typer.echo(studies.credit(runs, overrides))
@@ -282,7 +272,6 @@ def rules(
     sizes = [int(size) if size.strip().isdecimal() else 0 for size in groups.split(",") if groups]
     if not all(sizes):
         raise ConfigError("give --groups as numbers above 0, such as 4,8")
-    require_own_packages()
     from t2spo_ray.cli.rules import rules
 
     typer.echo(rules(arms, overrides, seeds, sizes, jobs, plot))
@@ -290,10 +279,11 @@ def rules(
 
 def main() -> None:
     """Run the command line. A `T2spoError` is printed without a traceback."""
+    import_ours()
     try:
         app(prog_name="t2spo")
     except T2spoError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))
 
 
 def _config(arguments: list[str]) -> Config:

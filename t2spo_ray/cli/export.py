@@ -9,7 +9,8 @@ from t2spo_ray.runs.folder import RunFolder
 
 def export(location: str, out: Path | None, round: int | None, *, merge: bool) -> str:
     """Write a round's policy into a new folder, and return what to tell the user."""
-    config = (run := RunFolder(location)).required_config()
+    run = RunFolder(location)
+    config = run.required_config()
     from learner import export
     from t2spo_ray.method.estimator.checkpoint import licence_notice
 

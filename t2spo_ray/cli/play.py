@@ -1,39 +1,58 @@
 """`t2spo play`: one episode, with the keyboard as its policy."""
 
-import re
+import ast
 
 import envs
-from envs import Turn
+from actors.rollout.episode import Decision, Situation
+from actors.rollout.loop import play_in_turn
+from actors.rollout.policies import scripted
 from t2spo_ray.config import Config
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from t2spo_ray.config.loading import with_settings
+from t2spo_ray.monitoring.terminal import printable
+from t2spo_ray.types import Assignment, ToolCall
 
 
 def play(config: Config, task: str | None, *, prompts: bool) -> None:
     """Play one episode from standard input."""
+    config = with_settings(config, {"rollout.retries": 0})
     env_spec = envs.load(config.env)
-    prompter = env_spec.prompter(think=config.thinks)
-    word = prompter.prompt if config.env.context == "window" else prompter.message
-    past: list[Turn] = []
-    with env_spec.opened() as env:
-        task = task or env.tasks(config.env.split)[0]
-        now, score = env.reset(task), 0.0
-        _say(f"task {task}. Type a command, or #N for the one with that number; Ctrl-D leaves.")
-        while not now.done and len(past) < config.env.max_steps:
-            numbered = {f"#{number}": action for number, action in enumerate(prompter.choices(past, now), 1)}
-            _say(f"\n{word(past, now) if prompts else now.text}\n")
-            for number, action in numbered.items():
-                _say(f"{number:>5} {action}")
-            try:
-                typed = input("> ").strip()
-            except EOFError:
-                return _say(f"\nleft after {len(past)} steps")
-            past.append(Turn(now.text, numbered.get(typed) or prompter.command(typed), now.actions))
-            now = env.step(past[-1].action)
-            score += now.reward
-    return _say(f"\n{now.text}\n\n{now.ending} after {len(past)} steps, with a score of {score:g}")
+    task = task or env_spec.checked_tasks(config.env.split)[0]
+    steps = 0
+
+    async def keyboard(situation: Situation) -> Decision:
+        nonlocal steps
+        steps = len(situation.past)
+        numbered = {f"#{number}": action for number, action in enumerate(situation.choices(), 1)}
+        _say(f"\n{situation.messages[-1]['content'] if prompts else situation.now.text}\n")
+        for number, action in numbered.items():
+            _say(f"{number:>5} {action}")
+        for tool in (schema["function"] for schema in situation.tools):
+            arguments = ", ".join(f"{name}=…" for name in tool["parameters"].get("properties", ()))
+            _say(f" tool {tool['name']}({arguments})  {tool['description']}")
+        typed = input("> ").strip()
+        call = _tool_call(typed) if situation.tools else None
+        return scripted(call or numbered.get(typed) or situation.prompter.command(typed), config)
+
+    _say(f"task {task}. Type a command, or #N for the one with that number; Ctrl-D leaves.")
+    try:
+        (episode,) = play_in_turn(keyboard, env_spec, config, [Assignment(task, 0, 0, 0, 0, 1.0)])
+    except EOFError:
+        _say(f"\nleft after {steps} steps")
+    else:
+        _say(f"\n{episode.final_observation}\n")
+        _say(f"{episode.ending} after {len(episode.steps)} steps, with a score of {episode.score:g}")
+
+
+def _tool_call(typed: str) -> ToolCall | None:
+    """The call in a text such as `add(a=1, b=2)`, or None if it has another form."""
+    try:
+        match ast.parse(typed, mode="eval").body:
+            case ast.Call(ast.Name(name), [], keywords):
+                return ToolCall(name, {str(each.arg): ast.literal_eval(each.value) for each in keywords})
+    except (SyntaxError, ValueError):
+        pass
+    return None
 
 
 def _say(text: str) -> None:
-    """Print an environment's text, with its control characters shown and not obeyed."""
-    print(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text))
+    print(printable(text))

@@ -5,20 +5,17 @@ import os
 import shlex
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from envs.alfworld import AlfWorld
-from envs.alfworld.player import LogLinearPlayer
+from actors.driver.screening import learning_curve
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import load_config, with_settings
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.method.runner import AlgorithmRunner
+from t2spo_ray.method.memory import Memory, refuse_critic
 from t2spo_ray.studies.compare import Arm, plot, summary
-from t2spo_ray.studies.rules import learning_curve
 
 SETTING = [
     "env={data: generated, generator: {receptacles: 16, objects: 16, train_games: 600, eval_games: 60}}",
@@ -38,9 +35,11 @@ def rules(
     sized = [[f"rollout.group_size={size}"] for size in groups] or [[]]
     configs = [{arm: arm_config(arm, [*overrides, *size]) for arm in arms} for size in sized]
     for config in configs[0].values():
-        AlgorithmRunner(config)  # a fault in the last arm should not show after all the others have run
+        refuse_critic(config)
+        Memory(config)  # a fault in the last arm should not show after all the others have run
     plot([], file)  # nor should a plot that cannot be written
-    tables, drawn = [], []
+    tables = []
+    drawn = []
     for by_arm in configs:
         found = [run_arm(arm, config, seeds, jobs) for arm, config in by_arm.items()]
         size = by_arm[arms[0]].rollout.group_size
@@ -71,19 +70,11 @@ def run_arm(name: str, config: Config, seeds: int, jobs: int = 1) -> Arm:
     numbers = [*range(config.run.seed, config.run.seed + seeds)]
     configs = [with_settings(config, {"run.seed": seed}) for seed in numbers]
     if jobs == 1:
-        curves = [*map(run_seed, configs)]
+        curves = [*map(learning_curve, configs)]
     else:
         with ProcessPoolExecutor(min(jobs, seeds), multiprocessing.get_context("spawn"), _use_one_thread) as pool:
-            curves = [*pool.map(run_seed, configs)]
+            curves = [*pool.map(learning_curve, configs)]
     return Arm(name, numbers, np.array([*curves[0]], float), np.array([[*curve.values()] for curve in curves]))
-
-
-def run_seed(config: Config) -> dict[int, float]:
-    """One run's learning curve."""
-    with closing(AlfWorld(config.env.data, config.env.engine, config.env.generator)) as env:
-        words = config.estimator.features == "words"
-        player = LogLinearPlayer(env, config.env.max_steps, () if words else config.estimator.state_fields)
-        return learning_curve(config, player, env.tasks(config.env.split), env.tasks(config.held_out_split))
 
 
 def _use_one_thread() -> None:

@@ -27,12 +27,13 @@ def estimator(sources: Sequence[str], overrides: Sequence[str], sizes: Sequence[
     from t2spo_ray.studies.estimator import study
 
     config = override(_own_config(sources[0]) or load_config(), overrides)
-    fields, prompter = config.estimator.state_fields, envs.load(config.env).prompter(think=False)
+    fields = config.estimator.state_fields
+    prompter = envs.load(config.env).prompter(think=False)
     successes = [with_states(each, prompter, fields) for source in sources for each in recorded(source) if each.success]
     errors = study(successes, config.estimator, sizes, seeds)
     rows = [[name, *(f"{over_seeds(errors[size][name]):.2f}" for size in errors)] for name in errors[sizes[0]]]
     used = describe_estimator(config.estimator.model_copy(update={"name": "tabpfn"}))
-    state = f"{', '.join(fields)}; {config.estimator.svd_dims} components; counters {config.estimator.counters}"
+    state = f"{', '.join(fields)}; {config.estimator.svd_dims} components"
     return (
         f"{table(['regressor', *(f'M = {size} rows' for size in errors)], rows)}\n\n"
         f"Mean absolute error in steps, with 95% intervals over {seeds} splits by task of {len(successes)} successes.\n"
@@ -102,7 +103,8 @@ def compare(runs: Sequence[str], level: float | None, file: Path) -> str:
     """The table of `t2spo compare`. The plot goes to `file`."""
     from t2spo_ray.studies.compare import arms, plot, summary
 
-    plot(found := arms([RunFolder(run) for run in runs]), file)
+    found = arms([RunFolder(run) for run in runs])
+    plot(found, file)
     return f"{summary(found, level)}\n\nMeans over seeds, with 95% intervals. The plot is {file}"
 
 
@@ -123,7 +125,8 @@ def _run_of(policy: str) -> tuple[RunFolder | None, int | None]:
 
 
 def _by_task_type(episodes: list[Episode], config: Config, *, as_json: bool) -> str:
-    kinds, k = sorted({episode.task_type for episode in episodes} - {""}), config.eval.samples
+    kinds = sorted({episode.task_type for episode in episodes} - {""})
+    k = config.eval.samples
     groups = {kind: [each for each in episodes if each.task_type == kind] for kind in kinds} | {"all": episodes}
     found = {kind: score_tasks(group) for kind, group in groups.items()}
     if as_json:

@@ -1,10 +1,10 @@
 """The `algorithm` and `credit` sections."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
-from t2spo_ray.config.base import Section, names_a_file, refuse_secrets, split_file_name
+from t2spo_ray.config.base import Section, refuse_secrets
 
 
 class GigpoConfig(Section):
@@ -35,8 +35,7 @@ class AlgorithmConfig(Section):
     """The advantage and the policy loss."""
 
     name: str = "t2spo"
-    """A [built-in algorithm](method.md), or your own as `FILE.py:CLASS` or `FILE.py:FUNCTION`.
-    `auto` is `t2spo-graph`, or `t2spo` if a key of `credit` is set."""
+    """A [built-in algorithm](method.md), or your own as `FILE.py:CLASS` or `FILE.py:FUNCTION`."""
     options: dict[str, Any] = Field({})
     """The algorithm's own settings."""
     feedback: Literal["success", "score"] = "success"
@@ -63,25 +62,11 @@ class AlgorithmConfig(Section):
     gigpo: GigpoConfig = GigpoConfig()
     ppo: PpoConfig = PpoConfig()
 
-    @field_validator("name")
+    @field_validator("options")
     @classmethod
-    def _check_name(cls, name: str) -> str:
-        from t2spo_ray.method.registry import ALGORITHMS
-
-        if name not in ALGORITHMS and not (names_a_file(name) and split_file_name(name)[1]):
-            raise ValueError(f"use one of {', '.join(ALGORITHMS)}, or FILE.py:CLASS or FILE.py:FUNCTION")
-        return name
-
-    @model_validator(mode="after")
-    def _check_options(self) -> Self:
-        """Check a built-in algorithm's options. A user's file is not run until its algorithm is needed."""
-        if self.options:
-            from t2spo_ray.method.registry import ALGORITHMS, load_algorithm
-
-            refuse_secrets(self.options, "algorithm")
-            if self.name in ALGORITHMS:
-                load_algorithm(self)
-        return self
+    def _check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        refuse_secrets(options, "algorithm")
+        return options
 
 
 class CreditConfig(Section):
@@ -93,11 +78,7 @@ class CreditConfig(Section):
     """The discount on the next state's distance."""
     clip: float = Field(3.0, gt=0)
     """`C`, the bound on normalized credit."""
-    eps: float = Field(1e-8, gt=0)
-    """Added to the rms."""
     gate: float = Field(1.0, ge=0, le=1)
     """`g`, a constant gate."""
     gate_by: Literal["constant", "skill", "spread"] = "constant"
     """What else multiplies it: the estimator's measured skill, or how narrow TabPFN's prediction is."""
-    noise_floor: float = Field(1e-3, ge=0)
-    """A drop in distance smaller than this, in steps, is rounding and counts as 0."""

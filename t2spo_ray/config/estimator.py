@@ -16,9 +16,9 @@ class EstimatorConfig(Resources):
     """The regressor: a frozen TabPFN, or the mean label of the nearest rows."""
     neighbours: int = Field(16, ge=1)
     """k, for `knn`."""
-    checkpoint: str = "tabpfn-v2"
-    """`tabpfn-v2` (Prior Labs', whose [licence](method.md#the-checkpoint) can bind your model's name), `mini-pfn`
-    (ours, small), a file, or `hf://OWNER/REPO@COMMIT/FILE`."""
+    checkpoint: str = "mini-pfn"
+    """`mini-pfn` (ours, small), `tabpfn-v2` (Prior Labs', whose [licence](method.md#the-checkpoint) can bind your
+    model's name), a file, or `hf://OWNER/REPO@COMMIT/FILE`."""
     sha256: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$")
     """The checkpoint's hash. Required with `hf://`; the two named checkpoints have theirs built in."""
     ensemble: int | None = Field(None, ge=1)
@@ -29,12 +29,8 @@ class EstimatorConfig(Resources):
     """The frozen sentence-transformers model, by name or folder."""
     encoder_revision: str | None = None
     """A branch, tag or commit of the encoder."""
-    encoder_cache: int = Field(100_000, ge=1)
-    """Texts whose embeddings are kept."""
     state_fields: tuple[StateField, ...] = Field(("task", "deeds", "observation"), min_length=1)
     """The texts that describe a state, each encoded on its own."""
-    counters: Literal["before_svd", "after_svd"] = "before_svd"
-    """Where the step index and the round join the features."""
     history_rows: int = Field(4096, ge=2)
     """The bound on the history."""
     min_support: int = Field(256, ge=2)
@@ -43,8 +39,6 @@ class EstimatorConfig(Resources):
     """A run folder, or a file of recorded episodes, whose training successes start the history."""
     svd_dims: int = Field(32, ge=1)
     """Components kept."""
-    max_distance: float = Field(100.0, gt=0)
-    """Predictions are clipped to between 0 and this."""
 
     def uses_encoder(self, *, for_prior: bool) -> bool:
         """Whether the features are the encoder's: `features`, with `auto` resolved."""

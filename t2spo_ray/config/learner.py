@@ -46,10 +46,6 @@ class LearnerConfig(Resources):
     old_logprobs: Literal["learner", "sampler", "auto"] = "learner"
     """What the ratio is against. `sampler` saves a forward pass, and lets the engine's rounding into the ratio. `auto`
     is `sampler` in each round whose `policy/sampler_gap` is at most 0.02."""
-    early_reference: bool = False
-    """Run the KL term's reference pass during the rollout, where the learner [would wait](performance.md#overlap)."""
-    max_skips: int = Field(3, ge=0)
-    """Optimizer steps in a row that may be skipped as their loss or gradient is not finite. One more stops the run."""
     bucket_mib: int = Field(256, ge=1)
     """The size of the pieces in which weights travel to the engines. A larger tensor travels alone."""
     lora: LoraConfig = LoraConfig()

@@ -2,10 +2,9 @@
 
 import difflib
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, reduce
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -13,35 +12,64 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
 
 from t2spo_ray.config import Config, Section, yaml
+from t2spo_ray.config.schema import Origin, Tree
 from t2spo_ray.errors import ConfigError
 
-Tree = dict[str, Any]
+DEFAULT_RECIPE = "quickstart"
 MAX_BYTES = 1 << 18
 FREE_FORM = ("env.options.", "algorithm.options.")
+REMOVED = (
+    "credit.eps",
+    "credit.noise_floor",
+    "estimator.counters",
+    "estimator.encoder_cache",
+    "estimator.max_distance",
+    "learner.early_reference",
+    "learner.max_skips",
+    "run.stop_seconds",
+    "wandb.timeout",
+)
+"""Keys that stored configs may have, and that no longer exist."""
 
 
 def bundled() -> dict[str, Path]:
-    """The bundled recipes' files, by name.
+    """The bundled recipes' files, by name. The wheel has them in this folder, and a checkout in `configs/`."""
+    here = Path(__file__)
+    files = [*here.parent.glob("recipes/*.yaml")] or here.parents[2].glob("configs/*.yaml")
+    return {path.stem: path for path in sorted(files)}
 
-    They are found by path and not by import, since a user's working folder may have a `configs` of its own.
-    """
-    return {path.stem: path for path in sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))}
 
-
-def load_config(recipe: str | Path | None = "quickstart", overrides: Sequence[str] = ()) -> Config:
+def load_config(recipe: str | Path | None = DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Config:
     """The config from the defaults, a recipe (a bundled name or a path) and `key=value` overrides, in that order."""
-    tree = {} if recipe is None else _read(_locate(str(recipe), Path()))
-    return _validate(reduce(_merge, map(_parse_override, overrides), tree))
+    files = [] if recipe is None else _read(_locate(str(recipe), Path()))
+    ours = [path for path, _ in files if path in bundled().values()]
+    base: Tree = reduce(_merge, [tree for path, tree in files if path in ours], {})
+    typed: Tree = reduce(_merge, [tree for path, tree in files if path not in ours], {})
+    return _validate(base, Origin(ours[-1].stem if ours else None, {}), [typed, *map(_parse_override, overrides)])
 
 
 def override(config: Config, overrides: Sequence[str]) -> Config:
     """A copy of the config with `key=value` overrides."""
-    return _validate(reduce(_merge, map(_parse_override, overrides), config.model_dump()))
+    return _validate(config.model_dump(), config.origin, map(_parse_override, overrides))
 
 
 def with_settings(config: Config, settings: Tree) -> Config:
     """A copy of the config with some values changed, given by dotted key."""
-    return _validate(_merge(config.model_dump(), _nest(settings)))
+    return _validate(config.model_dump(), config.origin, [_nest(settings)])
+
+
+def over_stored(config: Config, stored: Config, stored_recipes: Collection[str | None]) -> Config:
+    """The config of a resumed run: a key that the user did not set keeps its stored value.
+
+    A bundled recipe can change between releases, so its values count as set only if it is new to the run. The
+    default recipe never is, and nor is any if the run did not record its own.
+    """
+    origin = config.origin
+    recipe: Tree = {}
+    if stored_recipes and origin.recipe and origin.recipe not in (DEFAULT_RECIPE, *stored_recipes):
+        recipe = reduce(_merge, [tree for _, tree in _read(bundled()[origin.recipe])])
+    base = _merge(stored.model_dump(), {"run": {"accept_changes": ()}})  # consent is for one resume
+    return _validate(_merge(base, recipe), origin, [origin.typed])
 
 
 def dump_config(config: Config) -> bytes:
@@ -49,27 +77,37 @@ def dump_config(config: Config) -> bytes:
     tree = config.model_dump(mode="json")
     for section in ("env", "algorithm"):  # JSON would turn their numeric keys and dates into texts
         tree[section]["options"] = getattr(config, section).options
-    YAML().dump(tree, content := io.BytesIO())
+    content = io.BytesIO()
+    YAML().dump(tree, content)
     return content.getvalue()
 
 
 def parse_config(content: bytes, origin: str) -> Config:
-    """The config that `dump_config` wrote. `origin` names the file in errors."""
-    return _validate(_nest(_parse(content, origin)))
+    """The config that `dump_config` wrote, in any release. `origin` names the file in errors."""
+    return _validate({}, Origin(None, {}), [_without_removed(_nest(_parse(content, origin)))])
+
+
+def _without_removed(stored: Tree) -> Tree:
+    for key in REMOVED:
+        *sections, name = key.split(".")
+        reduce(lambda tree, section: tree.get(section, {}), sections, stored).pop(name, None)
+    return stored
 
 
 def _locate(recipe: str, base: Path) -> Path:
     recipes = bundled()
     if recipe in recipes:
         return recipes[recipe]
-    if (path := base / Path(recipe).expanduser()).is_file():
+    path = base / Path(recipe).expanduser()
+    if path.is_file():
         return path
     raise ConfigError(
         f"there is no recipe or file {recipe!r}.{_suggest(recipe, recipes)} Recipes: {', '.join(recipes)}"
     )
 
 
-def _read(path: Path, within: tuple[Path, ...] = ()) -> Tree:
+def _read(path: Path, within: tuple[Path, ...] = ()) -> list[tuple[Path, Tree]]:
+    """The settings in a file and in those that it extends, each with its path. The file's own come last."""
     if path.resolve() in within:
         raise ConfigError(f"{path} extends itself; remove one `extends` line")
     try:
@@ -78,9 +116,10 @@ def _read(path: Path, within: tuple[Path, ...] = ()) -> Tree:
         tree = _parse(path.read_bytes(), str(path))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error}") from error
-    if (parent := tree.pop("extends", None)) is None:
-        return _nest(tree)
-    return _merge(_read(_locate(str(parent), path.parent), (*within, path.resolve())), _nest(tree))
+    parent = tree.pop("extends", None)
+    extended = [] if parent is None else _read(_locate(str(parent), path.parent), (*within, path.resolve()))
+    is_stored = path.with_name("manifest.json").exists()
+    return [*extended, (path, _without_removed(_nest(tree)) if is_stored else _nest(tree))]
 
 
 def _parse(content: bytes, origin: str) -> Tree:
@@ -136,23 +175,27 @@ def _merge(below: Tree, above: Tree) -> Tree:
     }
 
 
-def _validate(tree: Tree) -> Config:
-    if isinstance(algorithm := tree.get("algorithm"), dict) and algorithm.get("name") == "auto":
-        # Whoever sets a key of `credit` means the algorithm that reads it.
-        tree = _merge(tree, {"algorithm": {"name": "t2spo" if tree.get("credit") else "t2spo-graph"}})
+def _validate(base: Tree, origin: Origin, typed: Iterable[Tree]) -> Config:
+    """The config that has the `typed` settings over `base`."""
+    changes: Tree = reduce(_merge, typed, {})
     try:
-        return Config.model_validate(tree)
+        config = Config.model_validate(_merge(base, changes))
     except ValidationError as error:
         raise ConfigError("\n".join(map(_explain, error.errors()))) from None
+    config._origin = Origin(origin.recipe, _merge(origin.typed, changes))
+    return config
 
 
 def _explain(problem: ErrorDetails) -> str:
-    key, value = ".".join(map(str, problem["loc"])), problem["input"]
+    key = ".".join(map(str, problem["loc"]))
+    value = problem["input"]
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
         while isinstance(value, dict) and value:
             name, value = next(iter(value.items()))
             key += f".{name}"
+        if key in REMOVED:
+            return f"{key} no longer exists; remove it. CHANGELOG.md says what holds instead"
         return f"unknown key {key}.{_suggest(key, list(fields(Config)))}"
     if problem["type"] == "model_type":
         inside = [name for name in fields(Config) if name.startswith(f"{key}.")]

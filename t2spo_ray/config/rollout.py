@@ -54,8 +54,8 @@ class RolloutConfig(Resources):
     """A free-text reply ends here."""
     concurrency: int = Field(128, ge=1)
     """Episodes in play at once in each actor."""
-    staleness: int = Field(0, ge=0, le=1)
-    """With 1 the next round is played during the update, by weights that are then one round old."""
+    staleness: int = Field(0, ge=0, le=64)
+    """How many rounds the rollout may run ahead of the learner, and so how old a step's weights may be."""
     retries: int = Field(3, ge=0)
     """How often a task is played again after its environment crashed, or its actor died with nothing else to do."""
     max_set_aside: float = Field(0.5, ge=0, lt=1)

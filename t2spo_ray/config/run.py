@@ -24,12 +24,10 @@ class RunConfig(Section):
     """Seeds the task order, sampling, the warm start and the learner."""
     checkpoint_every: int = Field(25, ge=1)
     """Rounds between checkpoints. The last round always gets one."""
-    keep_checkpoints: int | None = Field(None, ge=1)
-    """How many of the newest checkpoints to keep. Unset: all."""
+    keep_checkpoints: int | None = Field(2, ge=1)
+    """How many of the newest checkpoints to keep; `null` keeps all."""
     recoveries: int = Field(5, ge=0)
     """How often the run goes back to its checkpoint, after losing the learner or memory, without getting further."""
-    stop_seconds: int = Field(900, ge=1)
-    """How long `ray job stop` waits for the last checkpoint before it kills the job."""
     ray: bool = True
     """Off, one process does everything, with one engine and one rank: for a debugger, or many small runs."""
     shared_gpu: bool = False
@@ -55,5 +53,3 @@ class WandbConfig(Section):
     """The run's name. Unset: the run folder's."""
     episodes: int = Field(4, ge=0)
     """Whole episodes in each round's table."""
-    timeout: float = Field(60, gt=0)
-    """Seconds for wandb to connect, after which it logs offline, and to upload what is left at the end."""

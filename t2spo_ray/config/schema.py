@@ -1,6 +1,7 @@
 """The whole config, and the rules that span its sections."""
 
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
@@ -13,8 +14,19 @@ from t2spo_ray.config.model import TINY, ModelConfig
 from t2spo_ray.config.rollout import EvalConfig, RolloutConfig
 from t2spo_ray.config.run import RunConfig, WandbConfig
 
+Tree = dict[str, Any]
 CAUTIOUS_CREDIT = {"weight": 0.1, "gate_by": "skill"}
 """A run's defaults. `CreditConfig()` by itself is the bare formula, which can ruin a policy (docs/method.md)."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a config's values came from, which a resume must know. It has no part in the equality of configs."""
+
+    recipe: str | None = field(compare=False)
+    """The bundled recipe that it builds on."""
+    typed: Tree = field(compare=False)
+    """The values that the user set, in files of their own or as overrides."""
 
 
 class Config(Section):
@@ -31,6 +43,16 @@ class Config(Section):
     learner: LearnerConfig = LearnerConfig()
     warmstart: WarmstartConfig = WarmstartConfig()
     wandb: WandbConfig = WandbConfig()
+    _origin: Origin = Origin(None, {})
+
+    @property
+    def origin(self) -> Origin:
+        """Where the values came from. In a config that was built in Python, all that were given count as typed."""
+        return (
+            self._origin
+            if self._origin.recipe or self._origin.typed
+            else Origin(None, self.model_dump(exclude_unset=True))
+        )
 
     @field_validator("credit", mode="before")
     @classmethod
@@ -51,12 +73,6 @@ class Config(Section):
     def transfer(self) -> str:
         """How weights reach the engines: `rollout.transfer`, with `auto` resolved."""
         return self._transfers()[0] if self.rollout.transfer == "auto" else self.rollout.transfer
-
-    @property
-    def overlaps_reference(self) -> bool:
-        """Whether `learner.early_reference` is set, and can save time. A conversation is cheaper in one pass."""
-        learner_waits = self.run.ray and not (self.run.shared_gpu or self.rollout.staleness)
-        return self.learner.early_reference and learner_waits and self.algorithm.kl > 0 and self.env.context == "window"
 
     def _transfers(self) -> list[str]:
         """The ways by which weights can reach the engines, best first. NCCL cannot join two ranks on one GPU."""
@@ -100,12 +116,4 @@ class Config(Section):
             raise ValueError("credit.gate_by=spread is TabPFN's predictive spread; with kNN use skill or constant")
         if self.eval.every and self.held_out_split == self.env.split:
             raise ValueError(f"eval.split and env.split are both {self.env.split!r}; evaluate on a held-out split")
-        return self
-
-    @model_validator(mode="after")
-    def _seed_episodes_have_a_history(self) -> Self:
-        from t2spo_ray.method.registry import ALGORITHMS, require_history_for_seeds
-
-        if self.algorithm.name in ALGORITHMS:
-            require_history_for_seeds(self)
         return self

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
 from pydantic import ValidationError
 
 from t2spo_ray.config import AlgorithmConfig, Section
@@ -24,7 +25,7 @@ class Needs:
 
 
 class Algorithm(ABC):
-    """A rule for advantages. It keeps no state between rounds, since a checkpoint would not hold that."""
+    """A rule for advantages. What it carries from round to round is its estimator's history, which checkpoints hold."""
 
     needs = Needs()
 
@@ -51,3 +52,11 @@ class Algorithm(ABC):
         successful episodes. For a prior it is also asked without predictions, for labels that can test them.
         """
         return steps_to_success(batch.episodes)
+
+
+def one_for_each_step(values: Floats, batch: Batch, origin: str) -> Floats:
+    """The values as an array of floats. Any other length than the batch's is refused, naming their `origin`."""
+    array = np.asarray(values, float)
+    if array.shape != (len(batch.steps),):
+        raise ConfigError(f"{origin} must give one number for each of {len(batch.steps)} steps, not {array.shape}")
+    return array

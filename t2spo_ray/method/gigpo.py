@@ -1,11 +1,11 @@
-"""GiGPO (arXiv 2505.10978), with and without T2SPO's credit."""
+"""GiGPO (arXiv 2505.10978)."""
 
 from collections import defaultdict
 
 import numpy as np
 
 from t2spo_ray.config import AlgorithmConfig
-from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.method.algorithm import Algorithm
 from t2spo_ray.method.outcome import discounted_sums, outcome_advantage, penalties, standardized, step_rewards
 from t2spo_ray.types import Advantages, Batch, Episode, Floats
 
@@ -14,23 +14,17 @@ class GiGPO(Algorithm):
     """GRPO's advantage, plus a comparison among the group's steps that had the same observation."""
 
     def advantages(self, batch: Batch) -> Advantages:
-        episodes, config = batch.episodes, self.config
-        advantage = outcome_advantage(episodes, config) + config.gigpo.weight * anchor_advantage(episodes, config)
-        return Advantages(advantage + batch.estimates.credit)
-
-
-class T2SPOGiGPO(GiGPO):
-    """GiGPO plus T2SPO's step credit."""
-
-    needs = Needs(estimator=True)
+        step_advantage = self.config.gigpo.weight * anchor_advantage(batch.episodes, self.config)
+        return Advantages(outcome_advantage(batch.episodes, self.config) + step_advantage)
 
 
 def anchor_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
     """GiGPO's step advantage: a step's return beside those of its group's steps that had the same observation."""
     reward = config.success_reward * step_rewards(episodes, config)
     returns = discounted_sums(reward, episodes, config.gigpo.gamma) - penalties(episodes, config)
+    keys = [(episode.assignment.group, step.observation) for episode in episodes for step in episode.steps]
     anchors = defaultdict(list)
-    for index, key in enumerate((each.assignment.group, step.observation) for each in episodes for step in each.steps):
+    for index, key in enumerate(keys):
         anchors[key].append(index)
     advantage = np.zeros(len(returns))
     for steps in anchors.values():

@@ -26,17 +26,24 @@ class Graph(Algorithm):
     options: Options
 
     def advantages(self, batch: Batch) -> Advantages:
-        graph, reward = Transitions.of(batch.episodes), step_rewards(batch.episodes, self.config)
-        credit = self._credit(graph, reward, batch)
+        graph = Transitions.of(batch.episodes)
+        credit, values, action_values = self._credit(graph, step_rewards(batch.episodes, self.config), batch)
         credit = self.options.weight * np.where(np.abs(credit) < ROUNDING, 0.0, credit)
         actions_tried = np.bincount(graph.source, 1 / np.bincount(graph.edge)[graph.edge])[graph.source]
-        metrics = {"compared_share": float(np.mean(actions_tried > 1.5))}
-        return Advantages(outcome_advantage(batch.episodes, self.config) + credit, metrics, credit=credit)
+        return Advantages(
+            outcome_advantage(batch.episodes, self.config) + credit,
+            {"compared_share": float(np.mean(actions_tried > 1.5))},
+            credit=credit,
+            state_values=values,
+            action_values=action_values,
+        )
 
-    def _credit(self, graph: Transitions, reward: Floats, batch: Batch) -> Floats:
+    def _credit(self, graph: Transitions, reward: Floats, batch: Batch) -> tuple[Floats, Floats, Floats]:
+        """For each step: its credit before the weight, its state's value, and its action's."""
         gamma = self.options.gamma
-        action_value = graph.action_values(reward, gamma, graph.values(reward, gamma))
-        return self._scaled(action_value - mean_among(action_value, graph.source), graph)
+        action_values = graph.action_values(reward, gamma, graph.values(reward, gamma))
+        values = mean_among(action_values, graph.source)
+        return self._scaled(action_values - values, graph), values, action_values
 
     def _scaled(self, gain: Floats, graph: Transitions) -> Floats:
         """The gains over their root mean square in each state."""
@@ -68,23 +75,27 @@ class T2SPOGraph(Graph):
         return self.options.gamma if self.config.feedback == "score" else STEEP_GAMMA
 
     def history_labels(self, batch: Batch) -> Floats:
-        graph, prior = Transitions.of(batch.episodes), batch.estimates.prior
+        graph = Transitions.of(batch.episodes)
+        prior = batch.estimates.prior
         trusted = prior if prior and prior.trust else None
         return self._values(graph, step_rewards(batch.episodes, self.config), trusted)[graph.source]
 
-    def _credit(self, graph: Transitions, reward: Floats, batch: Batch) -> Floats:
-        plain, prior = super()._credit(graph, reward, batch), batch.estimates.prior
+    def _credit(self, graph: Transitions, reward: Floats, batch: Batch) -> tuple[Floats, Floats, Floats]:
+        plain = super()._credit(graph, reward, batch)
+        prior = batch.estimates.prior
         if not (prior and prior.trust):
             return plain
         values = self._values(graph, reward, prior)
+        action_values = graph.action_values(reward, self.prior_gamma, values)
         # The baseline has the prior in it, so a step from a state that was seen once is compared with the prediction.
-        td_error = graph.action_values(reward, self.prior_gamma, values) - values[graph.source]
-        return (1 - prior.trust) * plain + prior.trust * self._scaled(td_error, graph)
+        with_prior = self._scaled(action_values - values[graph.source], graph)
+        return (1 - prior.trust) * plain[0] + prior.trust * with_prior, values[graph.source], action_values
 
     def _values(self, graph: Transitions, reward: Floats, prior: Prior | None) -> Floats:
         if not prior:
             return graph.values(reward, self.prior_gamma)
         # Episodes can reach one state with different deeds, and so with different predictions.
-        states, predictions = np.r_[graph.source, graph.target], np.r_[prior.before, prior.after]
+        states = np.r_[graph.source, graph.target]
+        predictions = np.r_[prior.before, prior.after]
         predicted = np.bincount(states, predictions) / np.bincount(states).clip(min=1)
         return graph.values(reward, self.prior_gamma, predicted, self.options.strength)

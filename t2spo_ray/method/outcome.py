@@ -3,10 +3,11 @@
 import numpy as np
 
 from t2spo_ray.config import AlgorithmConfig
-from t2spo_ray.types import Episode, Floats, episode_lengths
+from t2spo_ray.types import Episode, Floats, by_episode, episode_lengths, last_steps
 
 EPS = 1e-6
-MIN_DEVIATION, MIN_RELATIVE_DEVIATION = 1e-3, 1e-4
+MIN_RELATIVE_DEVIATION = 1e-4
+MIN_DEVIATION = 1e-3
 """A smaller deviation is taken for rounding, which standardizing would otherwise scale up to full size."""
 
 
@@ -18,12 +19,14 @@ def outcomes(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
 
 def step_rewards(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
     """The reward of each step, where a success is worth 1. An episode's add up to its success, or to its score."""
-    parts = [np.zeros(0)]
-    for episode in episodes:
-        by_score = config.feedback == "score"
-        parts.append(rewards := np.array([step.reward if by_score else 0 for step in episode.steps], float))
-        rewards[-1] = episode.score - rewards[:-1].sum() if by_score else episode.success
-    return np.concatenate(parts)
+    rewards = np.zeros(sum(episode_lengths(episodes)))
+    for episode, own in zip(episodes, by_episode(rewards, episodes), strict=True):
+        if config.feedback == "score":
+            own[:-1] = [step.reward for step in episode.steps[:-1]]
+            own[-1] = episode.score - own[:-1].sum()
+        else:
+            own[-1] = episode.success
+    return rewards
 
 
 def penalties(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
@@ -33,13 +36,17 @@ def penalties(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
 
 def outcome_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
     """GRPO's advantage for each step: its episode's outcome less its own penalty, standardized within its group."""
-    lengths, outcome, group = episode_lengths(episodes), outcomes(episodes, config), groups(episodes)
-    reward, penalty = np.repeat(outcome, lengths), penalties(episodes, config)
+    lengths = episode_lengths(episodes)
+    outcome = outcomes(episodes, config)
+    group = groups(episodes)
+    reward = np.repeat(outcome, lengths)
+    penalty = penalties(episodes, config)
     advantage = np.zeros(len(reward))
     for index in np.unique(group):
         steps = np.repeat(group == index, lengths)
         if config.normalize_over == "steps":
-            advantage[steps] = standardized(sample := reward[steps] - penalty[steps], sample)
+            sample = reward[steps] - penalty[steps]
+            advantage[steps] = standardized(sample, sample)
         else:
             # The penalty is no part of the deviation, so a small deviation must not multiply it.
             sample = outcome[group == index]
@@ -59,11 +66,22 @@ def _deviation(sample: Floats) -> float:
 
 def discounted_sums(values: Floats, episodes: list[Episode], discount: float) -> Floats:
     """Each step's value plus the discounted values of the later steps in its episode."""
-    sums, ends = values.copy(), {*np.cumsum(episode_lengths(episodes)).tolist()}
-    for index in reversed(range(len(sums))):
-        if index + 1 not in ends:
-            sums[index] += discount * sums[index + 1]
+    sums = values.copy()
+    for own in by_episode(sums, episodes):
+        for index in reversed(range(len(own) - 1)):
+            own[index] += discount * own[index + 1]
     return sums
+
+
+def next_values(
+    values: Floats, episodes: list[Episode], after_cut_offs: Floats | float = 0.0, after_endings: float = 0.0
+) -> Floats:
+    """For each step, the value of the next one's state. An episode's last step gets one of the other arguments."""
+    last = last_steps(episodes)
+    after = np.roll(values, -1)
+    after[last] = after_endings
+    after[last[[episode.ending == "truncated" for episode in episodes]]] = after_cut_offs
+    return after
 
 
 def groups(episodes: list[Episode]) -> np.ndarray:

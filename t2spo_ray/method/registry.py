@@ -4,20 +4,17 @@ import inspect
 import pkgutil
 import runpy
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from t2spo_ray.config import AlgorithmConfig, Config, split_file_name
+from t2spo_ray.config import AlgorithmConfig, Config, names_a_file, split_file_name
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.algorithm import Algorithm, Needs
 from t2spo_ray.types import Advantages, Batch, Episode, Floats
 
 ALGORITHMS = {
-    "t2spo": "t2spo_ray.method.grpo:T2SPO",
-    "t2spo-gigpo": "t2spo_ray.method.gigpo:T2SPOGiGPO",
-    "t2spo-ppo": "t2spo_ray.method.ppo:T2SPOPPO",
+    "t2spo": "t2spo_ray.method.t2spo:T2SPO",
+    "t2spo-gigpo": "t2spo_ray.method.t2spo:T2SPOGiGPO",
+    "t2spo-ppo": "t2spo_ray.method.t2spo:T2SPOPPO",
     "t2spo-graph": "t2spo_ray.method.graph:T2SPOGraph",
     "graph": "t2spo_ray.method.graph:Graph",
     "grpo": "t2spo_ray.method.grpo:GRPO",
@@ -36,7 +33,8 @@ class FunctionAlgorithm(Algorithm):
     needs = Needs(estimator=True)
 
     def __init__(self, config: AlgorithmConfig, function: AdvantageFunction) -> None:
-        self.config, self._function = config, function
+        self.config = config
+        self._function = function
 
     def advantages(self, batch: Batch) -> Advantages:
         return Advantages(self._function(batch.episodes, batch.estimates.credit, self.config))
@@ -45,46 +43,27 @@ class FunctionAlgorithm(Algorithm):
 def load_algorithm(config: AlgorithmConfig) -> Algorithm:
     """The algorithm that `config.name` names: a built-in one, or a class or function in a user's file."""
     found = pkgutil.resolve_name(ALGORITHMS[config.name]) if config.name in ALGORITHMS else _from_file(config.name)
-    return (
-        found(config) if isinstance(found, type) and issubclass(found, Algorithm) else FunctionAlgorithm(config, found)
-    )
+    if isinstance(found, type) and issubclass(found, Algorithm):
+        return found(config)
+    return FunctionAlgorithm(config, found)
 
 
 def algorithm_needs(config: Config) -> Needs:
-    """What a run's algorithm needs. A function cannot declare that, so `credit.weight=0` spares it the estimator."""
+    """What a run's algorithm needs. An unknown name, a bad option, or seeds that nothing would read are refused."""
     algorithm = load_algorithm(config.algorithm)
-    return Needs() if isinstance(algorithm, FunctionAlgorithm) and not config.credit.weight else algorithm.needs
-
-
-def require_history_for_seeds(config: Config) -> None:
-    """Refuse `estimator.seed_episodes` where nothing would read them."""
-    if config.estimator.seed_episodes and not algorithm_needs(config).estimator:
+    # A function cannot declare its needs, so `credit.weight=0` spares it the estimator.
+    needs = Needs() if isinstance(algorithm, FunctionAlgorithm) and not config.credit.weight else algorithm.needs
+    if config.estimator.seed_episodes and not needs.estimator:
         raise ConfigError(f"estimator.seed_episodes is set, but {config.algorithm.name} has no history here; unset it")
-
-
-def checked_advantages(algorithm: Algorithm, batch: Batch) -> Advantages:
-    """The algorithm's result for the batch, as floats of the right shape."""
-    name, result = algorithm.config.name, algorithm.advantages(batch)
-    if not isinstance(result, Advantages):
-        raise ConfigError(f"{name}: `advantages` must return t2spo_ray.Advantages, not {type(result).__name__}")
-    if algorithm.needs.critic and result.value_targets is None:
-        raise ConfigError(f"{name} needs a critic, so its Advantages must have value_targets")
-    try:
-        metrics = {key: float(value) for key, value in result.metrics.items()}
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"{name} gave a metric that is no number: {error}") from error
-    credit = None if result.credit is None else one_for_each_step(result.credit, batch, f"{name}'s credit")
-    return replace(result, credit=credit, per_step=one_for_each_step(result.per_step, batch, name), metrics=metrics)
-
-
-def one_for_each_step(values: Floats, batch: Batch, origin: str) -> Floats:
-    """The values as an array of floats. Any other length than the batch's is refused, naming their `origin`."""
-    if (array := np.asarray(values, float)).shape != (len(batch.steps),):
-        raise ConfigError(f"{origin} must give one number for each of {len(batch.steps)} steps, not {array.shape}")
-    return array
+    return needs
 
 
 def _from_file(name: str) -> Any:
+    if not (names_a_file(name) and split_file_name(name)[1]):
+        raise ConfigError(
+            f"algorithm.name: bad value {name!r}: use one of {', '.join(ALGORITHMS)}, "
+            "or FILE.py:CLASS or FILE.py:FUNCTION"
+        )
     file, attribute = split_file_name(name)
     try:
         found = runpy.run_path(file).get(attribute)

@@ -11,10 +11,10 @@ class RLOO(Algorithm):
     """Every step gets its episode's outcome, less the mean outcome of the group's other episodes."""
 
     def advantages(self, batch: Batch) -> Advantages:
-        episodes = batch.episodes
-        outcome, group = outcomes(episodes, self.config), groups(episodes)
-        group = np.unique(group, return_inverse=True)[1]
-        others, total = np.bincount(group)[group] - 1, np.bincount(group, outcome)[group]
+        outcome = outcomes(batch.episodes, self.config)
+        group = np.unique(groups(batch.episodes), return_inverse=True)[1]
+        others = np.bincount(group)[group] - 1
+        total = np.bincount(group, outcome)[group]
         baseline = np.where(others > 0, (total - outcome) / others.clip(1), outcome)
-        advantage = np.repeat(outcome - baseline, episode_lengths(episodes)) - penalties(episodes, self.config)
-        return Advantages(advantage + batch.estimates.credit)
+        advantage = np.repeat(outcome - baseline, episode_lengths(batch.episodes))
+        return Advantages(advantage - penalties(batch.episodes, self.config))

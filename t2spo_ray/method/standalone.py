@@ -11,12 +11,15 @@ import numpy as np
 from t2spo_ray.config import Config, CreditConfig, EnvConfig, EstimatorConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError
+from t2spo_ray.method.estimator.history import steps_to_success
+from t2spo_ray.method.memory import Memory, refuse_critic
 from t2spo_ray.method.outcome import step_rewards
-from t2spo_ray.method.runner import AlgorithmRunner
+from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.method.trajectory import Trajectory, as_episodes
-from t2spo_ray.types import Episode, Floats, Metrics, episode_lengths
+from t2spo_ray.types import Episode, Floats, Metrics, Readings, by_episode
 
-FORMAT, STATE = 1, "algorithm.json"
+FORMAT = 1
+STATE = "algorithm.json"
 TRAINER_ONLY = {
     "estimator": ("cpus", "threads", "resources", "seed_episodes"),
     "algorithm": ("clip", "dual_clip", "kl", "entropy", "importance_cap", "malformed_penalty", "ppo"),
@@ -44,35 +47,37 @@ class StandaloneAlgorithm:
 
     def __init__(self, config: Config) -> None:
         _refuse_trainer_keys(config)
-        self.config, self._runner = config, AlgorithmRunner(config, _device(config.estimator))
+        refuse_critic(config)
+        self.config = config
+        self.metrics: Metrics = {}
+        """Those of the last batch, under `algorithm/` and `estimator/`."""
+        self._memory = Memory(config, _device(config.estimator))
         self._rounds = _Rounds(config.estimator, config.env.window)
-
-    @property
-    def metrics(self) -> Metrics:
-        """About the last batch, under `algorithm/` and `estimator/`."""
-        return self._runner.metrics
 
     def advantages(self, batch: Sequence[Trajectory]) -> list[Floats]:
         """Each step's advantage, as an array for each trajectory. Call it once a round, with all its episodes."""
-        if not (episodes := self._rounds.next(batch)):
+        episodes = self._rounds.next(batch)
+        if not episodes:
             return []
         self._choose_feedback(episodes)
-        return _by_episode(self._runner.advantages(episodes).per_step, episodes)
+        scored, self.metrics = self._memory.credit(episodes, Readings())
+        return by_episode(scored.advantages.per_step, episodes)
 
     def seed(self, batch: Sequence[Trajectory]) -> None:
         """Start the history from earlier episodes, without scoring them."""
-        if not self._runner.memory:
+        if not self._memory.estimator:
             raise ConfigError(f"{self.config.algorithm.name} has no history to seed")
         if episodes := self._rounds.episodes(batch):
             self._choose_feedback(episodes)
-            self._runner.memory.seed(episodes)
+            self._memory.estimator.seed(episodes)
 
     def save(self, folder: str | Path) -> None:
         """Write all that later calls depend on into a folder, beside your trainer's checkpoint."""
-        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder) as draft:
-            if self._runner.memory:
-                self._runner.memory.save(Path(draft))
+            if self._memory.estimator:
+                self._memory.estimator.save(Path(draft))
             state = {
                 "format": FORMAT,
                 "round": self._rounds.round,
@@ -89,21 +94,24 @@ class StandaloneAlgorithm:
             state = json.loads(Path(folder, STATE).read_bytes())
             if state["format"] != FORMAT:
                 raise DataError(f"{folder} has format {state['format']}, and this release reads {FORMAT}")
-            saved, round, texts = state["settings"], state["round"], state["texts"]
+            saved = state["settings"]
+            round = state["round"]
+            texts = state["texts"]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DataError(f"{folder} holds no saved algorithm: {error!r}") from error
         if changed := [key for key, value in self._settings().items() if saved.get(key) != value]:
             raise ConfigError(f"{folder} was saved with {changed[0]}={saved.get(changed[0])}. Use that again")
-        if self._runner.memory:
-            self._runner.memory.restore(Path(folder))
-        self._rounds.round, self._rounds.texts = round, texts
+        if self._memory.estimator:
+            self._memory.estimator.restore(Path(folder))
+        self._rounds.round = round
+        self._rounds.texts = texts
 
     def _choose_feedback(self, episodes: list[Episode]) -> None:
         """Learn from success alone, as the trainer does by default, if a batch's rewards say no more than that."""
         asked = self.config.algorithm
         plain = asked.model_copy(update={"feedback": "success"})
         is_plain = np.array_equal(step_rewards(episodes, asked), step_rewards(episodes, plain))
-        self._runner.algorithm.config = plain if is_plain else asked
+        self._memory.algorithm.config = plain if is_plain else asked
 
     def _settings(self) -> dict[str, object]:
         """The settings that give the history its meaning."""
@@ -121,25 +129,30 @@ class Creditor:
     """
 
     def __init__(self, credit: CreditConfig | None = None, device: str = "cpu", **options: Any) -> None:
-        from t2spo_ray.method.estimator.memory import Memory
-
         config = EstimatorConfig(**options)
         _refuse_trainer_keys(Config(estimator=config))
-        self.memory = Memory(config, credit or CreditConfig(), _device(config) if device == "cpu" else device)
+        self.estimator = DistanceEstimator(
+            config,
+            credit or CreditConfig(),
+            lambda batch: steps_to_success(batch.episodes),
+            _device(config) if device == "cpu" else device,
+        )
         self._rounds = _Rounds(config, EnvConfig().window)
 
     def score(self, batch: Sequence[Trajectory]) -> list[Floats]:
         """Each step's credit, to add to its advantage. Call it once a round, with all its training episodes."""
         episodes = self._rounds.next(batch)
-        return _by_episode(self.memory.score(episodes).credit, episodes)
+        return by_episode(self.estimator.score(episodes).credit, episodes) if episodes else []
 
 
 class _Rounds:
     """Numbers the batches, and checks that their states keep one shape."""
 
     def __init__(self, config: EstimatorConfig, window: int) -> None:
-        self._config, self._window = config, window
-        self.round, self.texts = 0, 0
+        self._config = config
+        self._window = window
+        self.round = 0
+        self.texts = 0
 
     def next(self, batch: Sequence[Trajectory]) -> list[Episode]:
         episodes = self.episodes(batch, self.round + 1)
@@ -147,23 +160,22 @@ class _Rounds:
         return episodes
 
     def episodes(self, batch: Sequence[Trajectory], round: int = 0) -> list[Episode]:
-        fields, batch = self._config.state_fields, [*batch]
+        fields = self._config.state_fields
+        batch = [*batch]
         if fields != EstimatorConfig().state_fields and any(each.states is not None for each in batch):
             raise ConfigError("estimator.state_fields and Trajectory.states both describe the states. Give only one")
         episodes = as_episodes(batch, round, fields, self._window)
-        if len(counts := {self.texts, *(len(step.state) for each in episodes for step in each.steps)} - {0}) > 1:
+        counts = {self.texts, *(len(step.state) for each in episodes for step in each.steps)} - {0}
+        if len(counts) > 1:
             raise ValueError(f"every state must have the same number of texts, not {sorted(counts)}")
         self.texts = max(counts, default=0)
         return episodes
 
 
-def _by_episode(values: Floats, episodes: list[Episode]) -> list[Floats]:
-    return np.split(values, np.cumsum(episode_lengths(episodes), dtype=int))[:-1]
-
-
 def _refuse_trainer_keys(config: Config) -> None:
     for name, keys in TRAINER_ONLY.items():
-        section, default = getattr(config, name), getattr(Config(), name)
+        section = getattr(config, name)
+        default = getattr(Config(), name)
         if key := next((key for key in keys if getattr(section, key) != getattr(default, key)), None):
             instead = ", and give those episodes to make_algorithm(...).seed" if key == "seed_episodes" else ""
             raise ConfigError(

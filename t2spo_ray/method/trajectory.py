@@ -35,9 +35,6 @@ class Trajectory:
     """Texts that describe the state before each action to the encoder, in place of `estimator.state_fields`."""
 
     def __post_init__(self) -> None:
-        if self.group is None or isinstance(self.group, (list, tuple)):  # `states` was released in this place
-            object.__setattr__(self, "states", self.states if self.group is None else self.group)
-            object.__setattr__(self, "group", 0)
         steps = len(self.actions)
         if not steps or len(self.observations) != steps + 1 or isinstance(self.actions, str):
             raise ValueError(

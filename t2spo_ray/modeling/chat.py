@@ -57,7 +57,8 @@ class Chat:
         """This object, with the bundled chat template of that name if any, and with arguments for its template."""
         if name:
             self.tokenizer.chat_template = Path(__file__).with_name(f"{name}.jinja").read_text(encoding="utf-8")
-            self.tokenizer.response_template, self.model_type = None, ""
+            self.tokenizer.response_template = None
+            self.model_type = ""
         self._template_args = arguments
         return self
 
@@ -89,7 +90,8 @@ class Chat:
 
         Text that spells a control token, such as `<|im_end|>`, stays text.
         """
-        plain, encode = self._as_text(text), self.tokenizer.encode
+        plain = self._as_text(text)
+        encode = self.tokenizer.encode
         if not self.tokenizer.chat_template:
             return np.array(encode(text + "\n", **plain), np.int32)
         if plain:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, snapshot_download
+import huggingface_hub as hub
 
 from t2spo_ray.config import EstimatorConfig, ModelConfig
 from t2spo_ray.errors import ModelError
@@ -47,7 +47,7 @@ def fetch_encoder(config: EstimatorConfig) -> Fetched:
 def fetch_file(key: str, repo: str, file: str, revision: str) -> Path:
     """The path of one file from the hub. `key` is the setting that an error names."""
     with _downloading(key, f"{repo}/{file}"):
-        return Path(hf_hub_download(repo, file, revision=revision))
+        return Path(hub.hf_hub_download(repo, file, revision=revision))
 
 
 @contextmanager
@@ -68,13 +68,14 @@ def loading(key: str, path: Path | str) -> Iterator[None]:
 
 
 def _fetch_folder(key: str, name: str, revision: str | None, *, code: bool = False) -> Fetched:
-    if (folder := Path(name).expanduser()).is_dir():
+    folder = Path(name).expanduser()
+    if folder.is_dir():
         return Fetched(folder, None)
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise ModelError(f"{key}: there is no folder {folder}. Give a model's folder, or its hub name as OWNER/MODEL")
     with _downloading(key, name):
         wanted = WANTED + ["*.py"] * code
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=UNWANTED))
+        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=UNWANTED))
     return Fetched(folder, folder.name)
 
 

@@ -70,11 +70,10 @@ class MessageEncoder:
 
     def write_call(self, call: ToolCall) -> str:
         """The reply that makes a tool call, in the chat template's format."""
-        chat, asking = self._chat, {"role": "user", "content": MARK}
-        opening, ending = (
-            chat.render([asking]),
-            chat.render([asking, {"role": "assistant", "content": MARK}], prompt=False),
-        )
+        chat = self._chat
+        asking = {"role": "user", "content": MARK}
+        opening = chat.render([asking])
+        ending = chat.render([asking, {"role": "assistant", "content": MARK}], prompt=False)
         return (
             chat.render([asking, calling(call)], prompt=False)
             .removeprefix(opening)
@@ -83,7 +82,8 @@ class MessageEncoder:
 
     def _split(self, sampled: tuple[int, ...]) -> tuple[list[int], list[int] | None, list[int]]:
         """A reply's ids with no stop token: all of them, those of its reasoning if it has any, and those after it."""
-        chat, decode = self._chat, self._chat.tokenizer.decode
+        chat = self._chat
+        decode = self._chat.tokenizer.decode
         ids = [*sampled[:-1]] if sampled and sampled[-1] in chat.stop_ids else [*sampled]
         opened = self._encode_part("<think>" + chat.reply_opening.rpartition("<think>")[2]) * chat.opens_reasoning
         if END_OF_REASONING not in decode(ids):

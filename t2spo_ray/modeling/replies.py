@@ -21,5 +21,6 @@ def parse_reply(text: str, *, think: bool, opened: bool = False) -> tuple[str, b
     """
     for number, outside in enumerate(REASONING.split("<think>" * opened + text)):
         if match := ACTION.search(outside):
-            return (action := match[1].strip()), not action or (think and number == 0)
+            action = match[1].strip()
+            return action, not action or (think and number == 0)
     return "", True

@@ -9,7 +9,7 @@ from t2spo_ray.errors import ConfigError
 from t2spo_ray.monitoring.wandb_log import has_key
 from t2spo_ray.types import NOTES
 
-PHASES = ("rollout", "credit", "update", "broadcast", "checkpoint", "eval")
+PHASES = ("rollout", "read", "credit", "update", "broadcast", "checkpoint", "eval")
 LAYOUT: dict[str, dict[str, list[str] | str]] = {
     "Outcome": {
         "Success": ["eval/success", "train/success"],

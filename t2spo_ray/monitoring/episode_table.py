@@ -24,7 +24,8 @@ def sample_rows(episodes: list[Episode], scores: Estimates, count: int) -> Rows:
         for kind in (won, lost)
         for number, at in enumerate(sorted(kind, key=lambda at: group[at] not in mixed))
     }
-    starts, rows = np.cumsum([0, *(len(episode.steps) for episode in episodes)]), []
+    starts = np.cumsum([0, *(len(episode.steps) for episode in episodes)])
+    rows = []
     for at in sorted(turn, key=turn.__getitem__)[:count]:
         episode = episodes[at]
         for number, step in enumerate(episode.steps):

@@ -4,10 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from t2spo_ray.types import NOTES, Episode, Estimates, Metrics
+from t2spo_ray.types import NOTES, Episode, Estimates, Metrics, steps_of
 
 MAX_INADMISSIBLE = 0.5
-MAX_SAMPLER_GAP = 0.1
 MIN_SKILL_LABELS = 100
 MIN_CORRELATION_GROUPS = 32
 MAX_INDISTINCT = 0.95
@@ -15,7 +14,9 @@ MAX_INDISTINCT = 0.95
 
 def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
     """Success, score, lengths and bad replies, under `train/` or `eval/`."""
-    steps = [step for episode in episodes for step in episode.steps]
+    set_aside = sum(bool(episode.fault) for episode in episodes)
+    episodes = [episode for episode in episodes if not episode.fault]
+    steps = steps_of(episodes)
     means: dict[str, list[float]] = {
         "success": [episode.success for episode in episodes],
         "score": [episode.score for episode in episodes],
@@ -35,7 +36,7 @@ def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
         means["pass_at_k"] = [task in solved for task in {episode.assignment.task for episode in episodes}]
     for name in sorted({name for episode in episodes for name in episode.info}):
         means[f"info_{name}"] = [episode.info[name] for episode in episodes if name in episode.info]
-    return {f"{phase}/episodes": len(episodes)} | {
+    return {f"{phase}/episodes": len(episodes), f"{phase}/set_aside": set_aside} | {
         f"{phase}/{key}": float(np.mean(each)) for key, each in means.items()
     }
 
@@ -49,8 +50,10 @@ def credit_metrics(scores: Estimates) -> Metrics:
 def throughput(metrics: Metrics, *, overlapped: bool) -> Metrics:
     """Tokens a second, from a training round's counts and times."""
     steps = metrics["train/episodes"] * metrics["train/episode_steps"]
-    generated, read = steps * metrics["train/reply_tokens"], steps * metrics["train/prompt_tokens"]
-    playing, learning = metrics["time/rollout"], metrics["time/update"]
+    generated = steps * metrics["train/reply_tokens"]
+    read = steps * metrics["train/prompt_tokens"]
+    playing = metrics["time/rollout"]
+    learning = metrics["time/read"] + metrics["time/update"]
     if overlapped:
         playing = learning = playing + learning
     return {
@@ -89,11 +92,6 @@ def warnings(metrics: Metrics) -> dict[str, str]:
             "episodes earned rewards but none was a success, and only success is learned from. Have the environment "
             "set `success`, or use algorithm.feedback=score"
         )
-    if (gap := metrics.get("policy/sampler_gap", 0)) > MAX_SAMPLER_GAP:
-        found["policy/sampler_gap"] = (
-            f"the sampler's log-probabilities are {gap:.2f} nats from the learner's on average, which is more than "
-            "rounding: the engine is not sampling the policy that is being trained"
-        )
     if metrics.get("estimator/skill_labels", 0) >= MIN_SKILL_LABELS and metrics["estimator/skill"] <= 0:
         found["estimator/skill"] = (
             "the estimator predicts recent successes no better than the step index does (estimator/skill), so its "
@@ -104,7 +102,8 @@ def warnings(metrics: Metrics) -> dict[str, str]:
             "the estimator has shown no skill (estimator/trust is 0), so the advantages are those of "
             "algorithm.name=graph. The other estimator.features may suit this environment better"
         )
-    if (share := metrics.get("estimator/indistinct", 0)) > MAX_INDISTINCT:
+    share = metrics.get("estimator/indistinct", 0)
+    if share > MAX_INDISTINCT:
         found["estimator/indistinct"] = (
             f"the estimator cannot tell states apart: {share:.0%} of the steps that changed the observation left its "
             "features as they were (estimator/indistinct). Change estimator.features or estimator.state_fields, or "

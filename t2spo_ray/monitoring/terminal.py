@@ -1,5 +1,6 @@
 """The terminal: a line for each round, under which a bar moves if anyone is watching."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Self
 
@@ -21,6 +22,11 @@ COLUMNS = {
 }
 
 
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, so that a terminal shows them and does not obey them."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
 class Terminal:
     """A run's output. Text is never read as markup."""
 
@@ -38,10 +44,10 @@ class Terminal:
         self._bar.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(text)
+        self._console.print(printable(text))
 
     def warn(self, text: str) -> None:
-        self._console.print(f"warning: {text}", style="yellow")
+        self._console.print(f"warning: {printable(text)}", style="yellow")
 
     def describe(self, config: Config, env: Mapping[str, object], tasks: int, held_out: int, wandb_mode: str) -> None:
         """Print what the run trains, on what, and how."""

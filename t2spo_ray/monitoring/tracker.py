@@ -16,7 +16,9 @@ class Tracker:
     """The one place that a round's metrics go to."""
 
     def __init__(self, run: RunFolder, wandb: WandbLog, terminal: Terminal) -> None:
-        self._run, self._wandb, self._terminal = run, wandb, terminal
+        self._run = run
+        self._wandb = wandb
+        self._terminal = terminal
         self._warned: set[str] = set()
         self.episodes: Rows = []
         """The rows of wandb's table of episodes, which are logged with the next round."""

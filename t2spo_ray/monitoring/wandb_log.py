@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -18,7 +19,10 @@ from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Metrics
 
 Mode = Literal["online", "offline", "disabled"]
+Line = tuple[Metrics, Rows]
 LOGGED = "wandb/last-round"
+TIMEOUT_SECONDS = 60
+"""How long wandb gets to connect, after which it logs offline, and to upload what is left at the end."""
 
 
 def wandb_mode(config: WandbConfig) -> Mode:
@@ -51,11 +55,13 @@ class WandbLog:
     """A wandb run, as a context. A thread of its own makes every call, so that training never waits."""
 
     def __init__(self, config: Config, run: RunFolder, mode: Mode, id: str, warn: Callable[[str], None]) -> None:
-        self._config, self._run, self._mode, self.id, self._warn = config, run, mode, id, warn
-        self._lines: SimpleQueue[tuple[Metrics, Rows] | None] = SimpleQueue()
-        self._taken: list[tuple[Metrics, Rows] | None] = []
+        self._config = config
+        self._run = run
+        self._mode = mode
+        self._id = id
+        self._warn = warn
+        self._lines: SimpleQueue[Line | None] = SimpleQueue()
         self._exit_code = 0
-        self._logged_before = int(run.store.read(LOGGED) or -1)
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def log(self, metrics: Metrics, episodes: Rows | None = None) -> None:
@@ -69,33 +75,46 @@ class WandbLog:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._exit_code = 1 if failure else 0
         self._lines.put(None)
-        self._thread.join(2 * self._config.wandb.timeout + 30)
+        self._thread.join(3 * TIMEOUT_SECONDS)
 
     def _serve(self) -> None:
+        taken: list[Line | None] = []
         try:
-            with self._run.store.writing("") as folder:
-                try:
-                    self._send(folder)
-                except Exception:  # `ray job stop` ends wandb's own process, with all that it had not written
-                    _end_service()
-                    self._send(folder)
+            while None not in taken:
+                taken = []
+                logged = int(self._run.store.read(LOGGED) or -1)
+                with self._run.store.writing("") as folder:
+                    try:
+                        self._send(folder, taken, logged)
+                    except Exception:  # `ray job stop` ends wandb's own process, with all that it had not written
+                        _end_service()
+                        self._send(folder, taken, logged)
         except Exception as error:
             self._warn(f"wandb failed, and gets no more from this job; metrics.jsonl has every round: {error}")
 
-    def _send(self, folder: Path) -> None:
+    def _send(self, folder: Path, taken: list[Line | None], logged: int) -> None:
+        """Log the lines in `taken`, and then those from the queue, which are added to it.
+
+        An offline log that belongs in S3 ends with each checkpoint, since only a finished one is whole on the disk.
+        """
         run = self._start(folder)
         for number in count():
-            if number == len(self._taken):
-                self._taken.append(self._lines.get())
-            if (line := self._taken[number]) is None:
+            if number == len(taken):
+                taken.append(self._lines.get())
+            line = taken[number]
+            if line is None:
                 break
             metrics, episodes = line
-            self._taken[number] = metrics, []  # or the driver would grow
+            taken[number] = metrics, []  # or the driver would grow
+            round = int(metrics["round"])
             # Online, wandb knows its last step. Offline, `wandb sync` would send a round that is played again twice.
-            if (round := metrics["round"]) >= (self._logged_before + 1 if run.offline else run.step):
-                run.log(metrics | _tables(run, episodes, int(round)), step=round, commit=True)
+            if round >= (logged + 1 if run.offline else run.step):
+                run.log(metrics | _tables(run, episodes, round), step=round, commit=True)
                 if run.offline:
                     (folder / LOGGED).write_text(str(round))
+            if run.offline and "time/checkpoint" in metrics and "://" in str(self._run):
+                time.sleep(1)  # wandb names a log by the second in which it began
+                break
         run.finish(exit_code=self._exit_code)
 
     def _start(self, folder: Path) -> Any:
@@ -106,14 +125,15 @@ class WandbLog:
                 raise
             self._warn(f"wandb is logging offline; upload that later with `wandb sync`. Going online failed: {error}")
             _end_service()  # which still holds the id
+            self._mode = "offline"
             return self._init(folder, "offline")
 
     def _init(self, folder: Path, mode: Mode) -> Any:
         settings = self._config.wandb
-        timeouts = {"init_timeout": settings.timeout, "finish_timeout": settings.timeout}
+        timeouts = {"init_timeout": TIMEOUT_SECONDS, "finish_timeout": TIMEOUT_SECONDS}
         return wandb.init(
             mode=mode,
-            id=self.id,
+            id=self._id,
             resume="allow" if mode == "online" else None,
             dir=folder,
             project=settings.project,

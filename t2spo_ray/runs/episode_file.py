@@ -11,10 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from t2spo_ray.errors import DataError
-from t2spo_ray.types import Assignment, CutOff, Episode, Estimates, Floats, Reply, StateView, Step
+from t2spo_ray.types import NO_REPLY, Advantages, Assignment, CutOff, Episode, Estimates, Reply, StateView, Step
 
-FORMAT_KEY, FORMAT = b"t2spo.episodes.format", b"2"
-READABLE = (b"1", FORMAT)
+FORMAT_KEY = b"t2spo.episodes.format"
+FORMAT = b"3"
+READABLE = (b"1", b"2", FORMAT)
+TOKEN_COLUMNS = ("prompt_ids", "reply_ids", "logprobs", "allowed")
 ESTIMATES = ("distance", "mask", "credit", "note")
 SCHEMA = pa.schema(
     {
@@ -57,19 +59,37 @@ SCHEMA = pa.schema(
         ),
         "prior": pa.float64(),
         "advantage": pa.float64(),
+        "state_value": pa.float64(),
+        "action_value": pa.float64(),
         "info": pa.map_(pa.string(), pa.float64()),
     },
     metadata={FORMAT_KEY: FORMAT},
 )
 
 
-def encode_episodes(episodes: list[Episode], scores: Estimates) -> bytes:
-    """The content of a Parquet file that holds these episodes and their estimates."""
-    return encode_steps(step_table(episodes), scores)
+def encode_episodes(
+    episodes: list[Episode], estimates: Estimates | None = None, advantages: Advantages | None = None
+) -> bytes:
+    """The content of a Parquet file that holds these episodes, with any estimates and advantages."""
+    estimates = estimates or Estimates.none(episodes)
+    numbers = {name: getattr(estimates, name) for name in ESTIMATES} | {
+        "prior": estimates.prior and estimates.prior.before,
+        "advantage": advantages and advantages.per_step,
+        "state_value": advantages and advantages.state_values,
+        "action_value": advantages and advantages.action_values,
+    }
+    table = _step_table(episodes)
+    for name, values in numbers.items():
+        if values is not None:
+            field = SCHEMA.field(name)
+            table = table.set_column(SCHEMA.get_field_index(name), field, pa.array(values, field.type))
+    content = io.BytesIO()
+    pq.write_table(table, content, compression="zstd")
+    return content.getvalue()
 
 
-def step_table(episodes: list[Episode]) -> pa.Table:
-    """A row for each step, with nothing yet in the columns of the estimates and the advantage."""
+def _step_table(episodes: list[Episode]) -> pa.Table:
+    """A row for each step, with nothing yet in the columns of the estimates and the advantages."""
     rows = []
     for episode in episodes:
         shared = asdict(episode.assignment) | {"ending": episode.ending, "score": episode.score}
@@ -106,40 +126,32 @@ def step_table(episodes: list[Episode]) -> pa.Table:
     return pa.Table.from_pylist(rows, SCHEMA)
 
 
-def encode_steps(steps: pa.Table, scores: Estimates, advantage: Floats | None = None) -> bytes:
-    """The content of a Parquet file: a `step_table`, with the estimates and any advantages filled in."""
-    filled = {name: getattr(scores, name) for name in ESTIMATES}
-    filled |= {"prior": scores.prior and scores.prior.before, "advantage": advantage}
-    for name, values in filled.items():
-        if values is not None:
-            steps = steps.set_column(
-                SCHEMA.get_field_index(name), SCHEMA.field(name), pa.array(values, SCHEMA.field(name).type)
-            )
-    pq.write_table(steps, content := io.BytesIO(), compression="zstd")
-    return content.getvalue()
-
-
 def read_episodes(file: Path | bytes, origin: str = "") -> tuple[list[Episode], Estimates]:
     """The episodes and estimates in a file, given by its path, or by its content and a name for errors."""
-    table = read_steps(file, origin)
-    groups = groupby(table.to_pylist(), key=lambda row: (row["group"], row["member"]))
+    return decode_steps(read_steps(file, origin))
+
+
+def decode_steps(table: pa.Table) -> tuple[list[Episode], Estimates]:
+    """The episodes and estimates in some rows of a file. Steps have no tokens if the table lacks those columns."""
+    members = groupby(table.to_pylist(), key=lambda row: (row["group"], row["member"]))
     distance, mask, credit, note = (table[name].to_numpy() for name in ESTIMATES)
-    return [_episode([*rows]) for _, rows in groups], Estimates(distance, mask, credit, note.astype(str))
+    return [_episode([*rows]) for _, rows in members], Estimates(distance, mask, credit, note.astype(str))
 
 
 def read_steps(file: Path | bytes, origin: str = "", columns: list[str] | None = None) -> pa.Table:
     """The file's table, with a row for each step: all its columns, or those named."""
     try:
         with pq.ParquetFile(io.BytesIO(file) if isinstance(file, bytes) else file) as parquet:
-            if (found := (parquet.schema_arrow.metadata or {}).get(FORMAT_KEY, b"none")) not in READABLE:
+            found = (parquet.schema_arrow.metadata or {}).get(FORMAT_KEY, b"none")
+            if found not in READABLE:
                 raise DataError(
-                    f"{origin or file!s} has episode format {found.decode()}, and this release reads 1 and 2"
+                    f"{origin or file!s} has episode format {found.decode()}, and this release reads 1 to 3"
                 )
             table = parquet.read(columns)
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"cannot read the episode file {origin or file!s}: {error}") from error
     for name in columns or SCHEMA.names:
-        if name not in table.column_names:  # format 1 has fewer
+        if name not in table.column_names:  # earlier formats have fewer
             table = table.append_column(SCHEMA.field(name), pa.nulls(len(table), SCHEMA.field(name).type))
     return table
 
@@ -149,8 +161,8 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
         Step(
             observation=row["observation"],
             state=tuple(row["state"]),
-            prompt=np.array(row["prompt_ids"], np.int32),
-            reply=Reply(np.array(row["reply_ids"], np.int32), np.array(row["logprobs"], np.float32), row["allowed"]),
+            prompt=np.array(row.get("prompt_ids", ()), np.int32),
+            reply=_reply(row) if "reply_ids" in row else NO_REPLY,
             text=row["reply"],
             action=row["action"],
             malformed=row["malformed"],
@@ -163,12 +175,14 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
         )
         for row in rows
     ]
-    last, cut_off = rows[-1], None
+    last = rows[-1]
+    cut_off = None
     if last["cut_off_state"]:
         cut_off = CutOff(tuple(last["cut_off_state"]), np.array(last["cut_off_prompt_ids"], np.int32))
     assignment = Assignment(**{field.name: last[field.name] for field in fields(Assignment)})
     final = StateView()
-    if stored := last["final"]:
+    stored = last["final"]
+    if stored:
         final = StateView(tuple(stored["state"]), tuple(stored["actions"]), tuple(stored["deeds"]), stored["key"])
     return Episode(
         assignment,
@@ -182,3 +196,7 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
         final,
         info=dict(last["info"] or ()),
     )
+
+
+def _reply(row: dict[str, Any]) -> Reply:
+    return Reply(np.array(row["reply_ids"], np.int32), np.array(row["logprobs"], np.float32), row["allowed"])

@@ -16,8 +16,12 @@ from t2spo_ray.types import Metrics
 
 FORMAT = 1
 CHECKPOINT_FORMAT = 1
-MANIFEST, CONFIG, METRICS, SCALE = "manifest.json", "config.yaml", "metrics.jsonl", "scale.json"
-WARMSTART, MARKER = "warmstart", "t2spo.json"
+MANIFEST = "manifest.json"
+CONFIG = "config.yaml"
+METRICS = "metrics.jsonl"
+SCALE = "scale.json"
+WARMSTART = "warmstart"
+MARKER = "t2spo.json"
 SAVED = ".saved"
 """An empty file, which says that the run has had a checkpoint."""
 OUR_NAMES = {"episodes": r"(?:train|eval)-(\d{6,})\.parquet", "checkpoints": r"round-(\d{6,})"}
@@ -62,7 +66,8 @@ class RunFolder:
 
     def episode_file(self, phase: str, round: int) -> tuple[bytes, str]:
         """The content and the full name of a round's episode file."""
-        return self.store.read(name := self.episodes(phase, round)) or b"", f"{self}/{name}"
+        name = self.episodes(phase, round)
+        return self.store.read(name) or b"", f"{self}/{name}"
 
     def checkpoint(self, round: int) -> str:
         """The name of a round's checkpoint."""
@@ -105,7 +110,8 @@ class RunFolder:
     @contextmanager
     def new_checkpoint(self, folder: str, progress: Progress) -> Iterator[str]:
         """A context that gives the name of a draft to fill, from any node, and publishes it as `folder` at the end."""
-        self.store.remove(draft := self.store.draft(folder))
+        draft = self.store.draft(folder)
+        self.store.remove(draft)
         try:
             yield draft
         except StorageError:
@@ -150,7 +156,8 @@ class RunFolder:
         lines = content.split(b"\n")[:-1]  # a last line with no end was cut short
         with self._parsing(METRICS):
             kept = {number: line for line in lines if (number := json.loads(line)["round"]) <= round}
-        if (rest := b"".join(line + b"\n" for line in kept.values())) != content:
+        rest = b"".join(line + b"\n" for line in kept.values())
+        if rest != content:
             self.store.write(METRICS, rest)
         return round in kept
 
@@ -166,7 +173,8 @@ class RunFolder:
     def workers_asked_for(self) -> int | None:
         """The number that `ask_for_workers` left, if any."""
         with self._parsing(SCALE):
-            return int(json.loads(content)["workers"]) if (content := self.store.read(SCALE)) else None
+            content = self.store.read(SCALE)
+            return int(json.loads(content)["workers"]) if content else None
 
     def checkpoints(self) -> list[int]:
         """The rounds that have a checkpoint's folder, in order."""
@@ -175,10 +183,12 @@ class RunFolder:
         )
 
     def _versioned(self, name: str, format: int) -> dict[str, Any] | None:
-        if (content := self.store.read(name)) is None:
+        content = self.store.read(name)
+        if content is None:
             return None
         with self._parsing(name):
-            if (found := json.loads(content))["format"] != format:
+            found = json.loads(content)
+            if found["format"] != format:
                 raise DataError(f"{self}/{name} has format {found['format']}, and this release reads {format}")
         return found
 

@@ -1,11 +1,10 @@
 """The rules for resuming: which settings and files may differ from those that a run began with."""
 
 from collections.abc import Iterator, Mapping
-from operator import attrgetter
 from typing import Any
 
 from t2spo_ray.config import Config
-from t2spo_ray.config.loading import with_settings
+from t2spo_ray.config.loading import over_stored, with_settings
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.runs.folder import Manifest
 
@@ -38,18 +37,14 @@ CONTENTS = {
     "env.data": "env.tasks_sha256",
 }
 """Keys that name files, and where the manifest has their hash."""
-DEFAULTS = 2
-"""The version of the defaults, which the manifest records. Runs of version 1 have none."""
-NEW_DEFAULTS = {
-    "algorithm.name": "t2spo-graph",
-    "credit.weight": 0.1,
-    "credit.gate_by": "skill",
-    "env.prompt": "shared",
-    "learner.shuffle": "groups",
-}
-"""The values that version 2 gives, by default or in a bundled recipe, where version 1 gave others."""
 
 Changes = dict[str, tuple[object, object]]
+
+
+def resumed_config(config: Config, saved: Config, manifest: Manifest) -> Config:
+    """The config to resume with: the saved one, under what the user set."""
+    recipes = [job["recipe"] for job in [manifest, *manifest.get("resumes", ())] if "recipe" in job]
+    return with_saved_revisions(over_stored(config, saved, recipes), saved)
 
 
 def with_saved_revisions(config: Config, saved: Config) -> Config:
@@ -62,22 +57,15 @@ def with_saved_revisions(config: Config, saved: Config) -> Config:
     return with_settings(config, pins)
 
 
-def with_saved_defaults(config: Config, saved: Config, manifest: Manifest) -> Config:
-    """The config with the saved run's values wherever a default has changed since, so that its command resumes it."""
-    if manifest.get("defaults") == DEFAULTS:
-        return config
-    keys = [
-        key
-        for key, new in NEW_DEFAULTS.items()
-        if attrgetter(key)(config) == new and key not in config.run.accept_changes
-    ]
-    return with_settings(config, {key: attrgetter(key)(saved) for key in keys})
+def changed_settings(config: Config, saved: Config) -> Changes:
+    """The settings that differ, each with its old and new value."""
+    old, new = (dict(flatten(each.model_dump(mode="json"))) for each in (saved, config))
+    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
 
 
 def checked_changes(config: Config, saved: Config) -> Changes:
-    """The settings that differ, each with its old and new value. One that would corrupt the run is refused."""
-    old, new = (dict(flatten(each.model_dump(mode="json"))) for each in (saved, config))
-    changes = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+    """The settings that a resume changes. One that would corrupt the run is refused."""
+    changes = changed_settings(config, saved)
     _refuse(
         {
             key: f"{key} was {before!r} and is now {after!r}, which would corrupt {victim}"

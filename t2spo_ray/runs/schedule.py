@@ -23,7 +23,8 @@ def task_stream(tasks: Sequence[str], seed: int, start: int, count: int) -> list
 
 def training_round(tasks: Sequence[str], round: int, config: Config) -> list[Assignment]:
     """A round's assignments: a group on each of the stream's next tasks. Rounds count from 1."""
-    seed, rollout = config.run.seed, config.rollout
+    seed = config.run.seed
+    rollout = config.rollout
     return [
         Assignment(task, round, group, member, derive_seed(seed, round, group, task, member), rollout.temperature)
         for group, task in enumerate(task_stream(tasks, seed, (round - 1) * rollout.tasks, rollout.tasks))
@@ -36,7 +37,8 @@ def evaluation_round(tasks: Sequence[str], round: int, config: Config) -> list[A
 
     Their seeds leave out the round, so that the same weights give the same episodes wherever they are evaluated.
     """
-    seed, settings = config.run.seed, config.eval
+    seed = config.run.seed
+    settings = config.eval
     return [
         Assignment(task, round, group, member, derive_seed(seed, "eval", member, task), settings.temperature, True)
         for group, task in enumerate(sorted(tasks))

@@ -35,7 +35,8 @@ class Arm:
         """Episodes until success first reached the level, on a line between evaluations; for the seeds that did."""
         found = []
         for curve in self.success[self.success.max(axis=1) >= level]:
-            near = slice(max((at := int((curve >= level).argmax())) - 1, 0), at + 1)
+            at = int((curve >= level).argmax())
+            near = slice(max(at - 1, 0), at + 1)
             found.append(float(np.interp(level, curve[near], self.episodes[near])))
         return found
 
@@ -59,7 +60,8 @@ def summary(found: Sequence[Arm], level: float | None = None) -> str:
     level = float(base.success[:, -1].mean()) if level is None else level
     rows = []
     for arm in found:
-        needed, shared = arm.needed(level), [seed for seed in arm.seeds if seed in base.seeds]
+        needed = arm.needed(level)
+        shared = [seed for seed in arm.seeds if seed in base.seeds]
         lead = [arm.area[arm.seeds.index(seed)] - base.area[base.seeds.index(seed)] for seed in shared]
         reached = (
             f"{over_seeds(needed).clipped(0, np.inf):.0f}, by {len(needed)} of {len(arm.seeds)}" if needed else "never"
@@ -77,7 +79,8 @@ def plot(found: Sequence[Arm], file: Path) -> None:
     from matplotlib.figure import Figure
 
     with rc_context({"text.parse_math": False, "svg.hashsalt": "t2spo"}):
-        axes = (figure := Figure((7, 4), layout="constrained")).subplots()
+        figure = Figure((7, 4), layout="constrained")
+        axes = figure.subplots()
         for arm in found:
             points = [over_seeds(column).clipped(0, 1) for column in arm.success.T]
             axes.plot(arm.episodes, [100 * point.value for point in points], marker=".", label=arm.name)
@@ -102,6 +105,7 @@ def _arm(name: str, by_seed: dict[int, RunFolder]) -> Arm:
         curves.append(
             {at: line["eval/success"] for at, line in zip(played, lines, strict=True) if "eval/success" in line}
         )
-    if len(common := sorted(set.intersection(*map(set, curves)))) < 2:
+    common = sorted(set.intersection(*map(set, curves)))
+    if len(common) < 2:
         raise DataError(f"{', '.join(map(str, by_seed.values()))}: a curve needs two evaluations that every seed has")
     return Arm(name, [*by_seed], np.array(common, float), np.array([[curve[at] for at in common] for curve in curves]))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from sklearn.linear_model import RidgeCV
 
 from t2spo_ray.config import EstimatorConfig
 from t2spo_ray.errors import DataError
@@ -12,11 +13,11 @@ from t2spo_ray.method.estimator.audit import baselines
 from t2spo_ray.method.estimator.encoder import Encoder
 from t2spo_ray.method.estimator.features import pre_action_states
 from t2spo_ray.method.estimator.history import History, steps_to_success
-from t2spo_ray.method.estimator.regressors import Neighbours, Regressor, Ridge, load_regressor
+from t2spo_ray.method.estimator.regressors import Neighbours, Predictor, Regressor, load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
 from t2spo_ray.method.estimator.words import WordCounts
 from t2spo_ray.modeling.hub import fetch_encoder
-from t2spo_ray.types import Episode
+from t2spo_ray.types import Episode, Floats
 
 QUERY_TASKS = 0.25
 MAX_QUERIES = 2500
@@ -25,10 +26,18 @@ Errors = dict[int, dict[str, list[float]]]
 """Mean absolute error, by support size, by regressor, and for each seed."""
 
 
+class Ridge:
+    """Ridge regression, with the penalty that has the least leave-one-out error on the support."""
+
+    def condition(self, features: Floats, labels: Floats) -> Predictor:
+        return RidgeCV(alphas=[10.0**power for power in range(-1, 6)]).fit(features, labels)
+
+
 def split_by_task(episodes: list[Episode], seed: int) -> tuple[list[Episode], list[Episode]]:
     """The episodes as support and queries that share no task, each in a random order of tasks."""
     tasks = np.random.default_rng(seed).permutation(sorted({episode.assignment.task for episode in episodes}))
-    place, held = {task: at for at, task in enumerate(tasks)}, max(1, round(QUERY_TASKS * len(tasks)))
+    place = {task: at for at, task in enumerate(tasks)}
+    held = max(1, round(QUERY_TASKS * len(tasks)))
     ordered = sorted(episodes, key=lambda episode: place[episode.assignment.task])
     queries = [episode for episode in ordered if place[episode.assignment.task] < held]
     return ordered[len(queries) :], queries
@@ -45,19 +54,17 @@ def study(successes: list[Episode], config: EstimatorConfig, sizes: Sequence[int
             "were asked for. Lower --sizes, or give more episodes"
         )
     device = "cuda" if config.gpus else "cpu"
-    features = (
-        WordCounts()
-        if config.features == "words"
-        else Encoder(fetch_encoder(config).folder, config.encoder_cache, device)
-    )
+    features = WordCounts() if config.features == "words" else Encoder(fetch_encoder(config).folder, device)
     tabpfn = load_regressor(config.model_copy(update={"name": "tabpfn"}), device)
     errors: Errors = {size: defaultdict(list) for size in sizes}
     for support, queries in splits:
-        support, queries = _first(support, max(sizes)), _first(queries, MAX_QUERIES)
+        support = _first(support, max(sizes))
+        queries = _first(queries, MAX_QUERIES)
         known, asked = (features.rows(pre_action_states(episodes)) for episodes in (support, queries))
         labels = steps_to_success(queries)
         for size in sizes:
-            (history := History(size)).admit(support, known)
+            history = History(size)
+            history.admit(support, known)
             predictions = dict(zip(("constant", "step only"), baselines(history, asked), strict=True))
             for name, regressor in _regressors(size, tabpfn, config).items():
                 predictions[name] = Snapshot(history, regressor, config).predict(asked)

@@ -33,9 +33,11 @@ def grid(recipe: str, overrides: Sequence[str]) -> list[Point]:
         raise ConfigError(f"{bad[0]!r} is not of the form key=value or key=value,value")
     if same := [key for key, values in axes.items() if len(values) > 1 and key != "run.seed" and is_incidental(key)]:
         raise ConfigError(f"runs that differ only in {same[0]} are one arm, so they cannot be compared. Give one value")
-    if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
+    count = math.prod(map(len, axes.values()))
+    if count > MAX_RUNS:
         raise ConfigError(f"this sweep has {count:,} runs, and the most is {MAX_RUNS:,}")
-    keys, points = sorted(axes, key=lambda key: key != "run.seed"), []
+    keys = sorted(axes, key=lambda key: key != "run.seed")
+    points = []
     for values in itertools.product(*map(axes.__getitem__, keys)):
         chosen = dict(zip(keys, values, strict=True))
         given = tuple(f"{key}={chosen[key]}" for key in axes)
@@ -49,7 +51,8 @@ def grid(recipe: str, overrides: Sequence[str]) -> list[Point]:
 
 def _values(text: str) -> list[str]:
     """The text, split at the commas that are outside brackets and have no backslash before them."""
-    values, depth = [""], 0
+    values = [""]
+    depth = 0
     for piece in re.findall(r"\\,|.", text, re.DOTALL):
         depth += (piece in "[{") - (piece in "]}")
         if piece == "," and not depth:

@@ -38,16 +38,19 @@ class Steps:
 
         `distances` gives an episode's true distances, the final state's too.
         """
-        signals, rows = [], []
+        signals = []
+        rows = []
         states: dict[tuple[int, bytes], int] = {}
         groups: dict[tuple[int, int], int] = {}
         for number, (episodes, scores) in enumerate(batches):
             if not scores.mask.any():
                 continue
-            outcome, anchor = outcome_advantage(episodes, config), anchor_advantage(episodes, config)
+            outcome = outcome_advantage(episodes, config)
+            anchor = anchor_advantage(episodes, config)
             signals.append([outcome, anchor, scores.credit, outcome + anchor, outcome + scores.credit])
             for episode in episodes:
-                true, group = distances(episode), groups.setdefault((number, episode.assignment.group), len(groups))
+                true = distances(episode)
+                group = groups.setdefault((number, episode.assignment.group), len(groups))
                 for at, step in enumerate(episode.steps):
                     state = states.setdefault((group, step.prompt.tobytes()), len(states))
                     rows.append((true[at + 1] < true[at], at + 1 == len(episode.steps), group, state))
@@ -59,7 +62,9 @@ class Steps:
     def auc(self, signal: str, *, inner: bool = False) -> Estimate:
         """The chance that a step which shortens has the higher signal. `inner` leaves out each episode's last step."""
         kept = ~self.last if inner else np.ones_like(self.last)
-        labels, values, group = self.shortens[kept], self.signals[signal][kept], self.group[kept]
+        labels = self.shortens[kept]
+        values = self.signals[signal][kept]
+        group = self.group[kept]
         return self._resampled(lambda weight: roc_auc_score(labels, values, sample_weight=weight[group]))
 
     def auc_within_states(self, signal: str) -> Estimate:
@@ -67,7 +72,8 @@ class Steps:
         wins, pairs = np.zeros((2, self.group.max() + 1))
         order = np.argsort(self.state, kind="stable")
         for steps in np.split(order, np.flatnonzero(np.diff(self.state[order])) + 1):
-            values, good = self.signals[signal][steps], self.shortens[steps]
+            values = self.signals[signal][steps]
+            good = self.shortens[steps]
             ahead = np.sign(values[good, None] - values[~good])
             wins[self.group[steps[0]]] += (ahead + 1).sum() / 2
             pairs[self.group[steps[0]]] += ahead.size

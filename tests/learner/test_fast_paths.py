@@ -18,12 +18,11 @@ from learner import logprobs
 from learner.batching import Row, plan_microbatches, plan_minibatches
 from learner.head import FusedHead, logprob_and_entropy, masked
 from learner.logprobs import ForwardPass
-from learner.update import Learner
 from t2spo_ray.modeling import packing
 from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, enable_packing
 from tests import helpers
-from tests.helpers import rows, small, steps, story
-from tests.learner.test_update import disturb, flat, gradient, noise
+from tests.helpers import Learner, rows, small, steps, story
+from tests.learner.test_update import flat, gradient, noise
 
 CPU = torch.device("cpu")
 SEQUENCES = st.lists(st.lists(st.sampled_from([0, 1, 256]), min_size=1, max_size=8), min_size=1, max_size=9)
@@ -125,21 +124,6 @@ def test_the_fused_head_has_autograds_values_and_gradients(seed, tokens, chunk, 
     torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("options", [[], ["learner.lora.rank=2"]], ids=str)
-def test_an_early_reference_pass_saves_its_steps_and_changes_no_update(policy, played, options):
-    config, found = small("algorithm.kl=0.5", "learner.early_reference=true", *options), []
-    stranger = replace(first := steps(played)[-1], reply=replace(first.reply, allowed=None))
-    for early in ([], [*steps(played)[::2], stranger]):
-        disturb((learner := Learner(policy, config)).policy.parameters)
-        learner.run_reference(early)
-        with counting(passes := []):
-            metrics = learner.update(played, noise(len(steps(played))))
-        found.append((sum(passes), metrics.pop("system/early_reference_share"), metrics))
-    (all_passes, none, plain), (fewer, half, overlapped) = found
-    assert fewer < all_passes and none == 0 and 0.5 <= half < 1 and plain["policy/kl"] > 1e-3
-    assert overlapped == pytest.approx(plain, rel=1e-3, abs=1e-5)
-
-
 def test_rows_without_gradient_cost_nothing_and_change_nothing(policy, played):
     found, advantage = [], noise(40) * (np.arange(40) < 8)
     for entropy in (0, 1e-30):
@@ -165,7 +149,7 @@ def test_a_whole_update_equals_the_baselines_three_passes(tmp_path, old):
     )
     episodes, start = asyncio.run(play(engine, work, ours)), flat(ours)
     assert story(asyncio.run(theirs.play(engine, work))) == story(episodes)
-    ours.update(episodes, np.zeros(len(steps(episodes))))
+    ours.train(episodes, np.zeros(len(steps(episodes))))
     theirs.update(episodes)
     moved = torch.cat([each.detach().ravel() for each in theirs.model.parameters()]) - start
     assert (flat(ours) - start - moved).norm() < 0.01 * moved.norm()
@@ -222,7 +206,7 @@ def test_several_threads_give_the_same_gradient_every_time(packed):
 def test_steps_too_small_for_bfloat16_add_up_in_the_master_weights_and_are_saved(policy, played, tmp_path):
     config = small("model.dtype=bfloat16", "learner.lr=1e-6", "learner.weight_decay=0")
     learner, start = Learner(policy, config), flat(Learner(policy, small()))
-    learner.update(played[:4], noise(len(steps(played[:4]))))
+    learner.train(played[:4], noise(len(steps(played[:4]))))
     assert {each.dtype for each in learner.policy.model.parameters()} == {torch.bfloat16}
     learner.save(tmp_path)
     saved = torch.cat([each.ravel() for each in AutoModelForCausalLM.from_pretrained(tmp_path).parameters()])
@@ -239,7 +223,7 @@ def test_auto_trusts_the_sampler_only_while_its_gap_is_small(policy, played, err
     episodes, found = [replace(each, steps=[*map(off, each.steps)]) for each in played], {}
     for old in ("auto", "learner", "sampler"):
         with counting(passes := []):
-            Learner(policy, small(f"learner.old_logprobs={old}")).update(episodes, noise(len(steps(played))))
+            Learner(policy, small(f"learner.old_logprobs={old}")).train(episodes, noise(len(steps(played))))
         found[old] = sum(passes)
     assert found["auto"] == found[like] and found["learner"] > found["sampler"]
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from learner.loss import value_loss
-from learner.update import Learner, PreparedBatch
-from tests.helpers import play, rows, small, steps
+from learner.update import PreparedBatch
+from tests.helpers import Learner, play, rows, small, steps
 from tests.learner.test_update import flat, noise
 
 PPO = ["algorithm.name=t2spo-ppo", "algorithm.ppo.critic_lr=3e-3", "algorithm.entropy=0"]
@@ -17,10 +17,6 @@ PPO = ["algorithm.name=t2spo-ppo", "algorithm.ppo.critic_lr=3e-3", "algorithm.en
 @pytest.fixture(scope="module")
 def episodes(policy):
     return play(policy, small(*PPO, "rollout.tasks=6"))
-
-
-def at_version(episodes, version):
-    return [replace(each, steps=[replace(step, version=version) for step in each.steps]) for each in episodes]
 
 
 def shifted(logprobs, ratios):
@@ -46,16 +42,16 @@ def test_the_importance_weight_is_truncated(policy, played):
 def test_stale_episodes_are_corrected_within_the_bound_and_refused_past_it(policy, played):
     learner = Learner(policy, small("rollout.staleness=1", "algorithm.entropy=0", "learner={minibatch: 999, lr: 3e-3}"))
     lost, ones = [replace(each, ending="failure") for each in played], np.ones(len(steps(played)))
-    learner.update(lost, noise(len(ones)))
+    learner.train(lost, noise(len(ones)))
     sampled = np.concatenate([step.reply.logprobs for step in steps(played)])
     weights = np.exp(torch.cat(learner.logprobs(rows(played))).numpy() - sampled)
-    metrics = learner.update(lost, ones)
+    metrics = learner.train(lost, ones)
     assert weights.max() > 2
     assert (metrics["system/staleness"], metrics["policy/loss"]) == pytest.approx(
         (1, -weights.clip(max=2).mean()), 1e-4
     )
-    with pytest.raises(RuntimeError, match="reached the learner at 2"):
-        learner.update(lost, ones)
+    with pytest.raises(RuntimeError, match="2 rounds old reached"):
+        learner.train(lost, ones)
 
 
 def test_the_value_loss_by_hand():
@@ -72,14 +68,14 @@ def test_only_a_cut_off_keeps_the_state_after_it(episodes):
 def test_the_critic_learns_and_is_restored(policy, episodes, tmp_path, options):
     steady, restored = (Learner(policy, small(*PPO, *options)) for _ in range(2))
     credit = np.zeros(len(steps(episodes)))
-    for version in range(8):
-        steady.update(at_version(episodes, version), credit)
+    for _ in range(8):
+        steady.train(steady.resampled(episodes), credit)
     values = steady.critic.values([step.prompt for step in steps(episodes)])
     won = np.array([each.success for each in episodes for _ in each.steps])
     assert values[won].mean() > values[~won].mean() + 0.05
     steady.save(tmp_path)
     restored.restore(tmp_path, 8)
-    assert restored.update(at_version(episodes, 8), credit) == steady.update(at_version(episodes, 8), credit)
+    assert restored.train(steady.resampled(episodes), credit) == steady.train(steady.resampled(episodes), credit)
     assert torch.equal(flat(restored), flat(steady))
 
 

@@ -12,9 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from learner import logprobs
 from learner.ranks import full_tensor
-from learner.update import Learner
 from t2spo_ray.types import CutOff
-from tests.helpers import rows, small, steps
+from tests.helpers import Learner, rows, small, steps
 
 COMMON = ["algorithm.kl=0.1", "learner.microbatch_tokens=300", "learner.minibatch=1000"]
 KINDS = {"full": [], "lora": ["learner.lora.rank=3"], "recompute": ["learner.recompute=true"]}
@@ -26,7 +25,7 @@ CHOSEN = {"many": range(31), "unequal": range(3), "one row": range(1)}
 def train(learner, played):
     episodes = [replace(e, steps=[replace(step, version=learner.version) for step in e.steps]) for e in played[:8]]
     episodes = [replace(e, cut_off=None if e.success else CutOff((), e.steps[0].prompt)) for e in episodes]
-    return learner.update(episodes, np.random.default_rng(learner.version).normal(size=len(steps(episodes))))
+    return learner.train(episodes, np.random.default_rng(learner.version).normal(size=len(steps(episodes))))
 
 
 def measure(policy, played, folder, device="cpu"):

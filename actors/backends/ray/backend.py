@@ -13,8 +13,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from actors.backends.protocol import StateLost
 from actors.backends.ray.cluster import spawn
-from actors.backends.ray.dispatch import Dispatcher
-from actors.backends.ray.early_reference import EarlyReference
+from actors.backends.ray.dispatch import Dispatcher, Rollout
 from actors.backends.ray.pool import Worker, WorkerPool
 from actors.backends.stopping import StopSignal
 from actors.workers import Job, LearnerActor, MemoryActor, RolloutActor, WeightUpdate, required_actors
@@ -23,7 +22,7 @@ from actors.workers.faults import is_loss, root_cause, summarize
 from actors.workers.handles import Handle, R, Ref, by_reference, remote, remote_pair
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.monitoring.episode_table import Rows
-from t2spo_ray.types import Assignment, Episode, Estimates, Metrics
+from t2spo_ray.types import Assignment, Episode, Metrics, Readings, ScoredBatch
 
 CLOSE_SECONDS = 10
 PROBE_SECONDS = 5
@@ -34,23 +33,23 @@ PEER_SECONDS = 90
 SCALE_SECONDS = 1
 
 
-class _CannotPrefetch(Exception):
-    """The next round cannot be played during this update."""
-
-
 class RayBackend:
     """A `Backend` of Ray actors. Episodes and weights go from actor to actor; the driver holds only references."""
 
     def __init__(self, job: Job, stop: StopSignal, say: Callable[[str], None]) -> None:
-        self._job, self._config, self._stop, self._say = job, job.config, stop, say
+        self._job = job
+        self._config = job.config
+        self._stop = stop
+        self._say = say
         self._needs = {section: each for section, (_, each) in required_actors(job.config).items()}
         self._placement = self._one_gpu() if job.config.run.shared_gpu else {}
         self._learner_placement = self._placement or self._ranks_together()
         self._pool = WorkerPool(job.config.rollout, self._spawn_worker, self._workers_asked_for, say)
+        self._dispatcher = Dispatcher(self._pool, self._play, self._deliver)
         self._memory_actor: Handle[MemoryActor] | None = None
         self._ranks: list[Handle[LearnerActor]] = []
-        self._weights, self._next_look = WeightUpdate(), 0.0
-        self._prefetched: list[Assignment] | None = None
+        self._weights = WeightUpdate()
+        self._next_look = 0.0
         self._broken_pushes = 0
 
     @property
@@ -63,79 +62,70 @@ class RayBackend:
         return self._memory_actor
 
     def restore(self, round: int) -> None:
-        """Replace whichever of the memory and the learner is missing, and put all back to a checkpoint."""
-        first, checkpoint = self._memory_actor is None, self._job.run.checkpoint(round) if round else None
-        self._prefetched = None
-        self._replace_the_dead()
+        first = self._memory_actor is None
+        checkpoint = self._job.run.checkpoint(round) if round else None
+        self._dispatcher.clear()
+        self._replace_dead_actors()
         if self._config.run.shared_gpu and first:  # vLLM would count what the learner loads meanwhile as its own
             self._await_workers()
         restoring = [remote(rank, LearnerActor.restore)(checkpoint, round) for rank in self._ranks]
         self._get([*restoring, remote(self._memory, MemoryActor.restore)(checkpoint)], interruptible=True)
         if first:
             self._await_workers()
-        if round or not first:  # new weights also wake an engine that sleeps
-            self.broadcast(round)
 
-    def collect(self, assignments: list[Assignment]) -> None:
-        def available() -> list[Worker]:
-            self._stop.raise_if_requested()
-            self._push()
-            if self._config.overlaps_reference:
-                early.advance(self._pool.ready)
-            return self._pool.ready
+    def start(self, assignments: list[Assignment]) -> Rollout:
+        return self._dispatcher.submit(assignments)
 
+    def finish(self, rollout: Rollout) -> Ref[list[Episode]]:
         self._stop.raise_if_requested()
-        early = EarlyReference(self._ranks, self._weights.version, self._config.learner.minibatch, self._get)
-        if assignments != self._prefetched:
-            try:
-                self._dispatch(assignments, available)
-            finally:
-                early.finish()
+        while not rollout.is_done():
+            self._stop.raise_if_requested()
+            self._push()  # to any worker that has joined, since the learner is idle now
+            self._dispatcher.advance(self._able_workers())
+        episodes, receipt = remote_pair(self._memory, MemoryActor.join)(*map(by_reference, rollout.parts()))
+        self._get([receipt])
+        return episodes
 
-    def score(self, round: int) -> tuple[Ref[tuple[list[Episode], Estimates]], tuple[Metrics, Rows]]:
+    def read(self, episodes: Ref[list[Episode]]) -> Ref[Readings]:
         if self._config.run.shared_gpu:
-            self._pool.ask(self._pool.ready, "sleep", self._config.rollout.hang_seconds)
-        batch, report = remote_pair(self._memory, MemoryActor.score)(round)
+            self._pool.ask(self._pool.ready, "sleep")
+        calls = [remote_pair(rank, LearnerActor.read)(by_reference(episodes)) for rank in self._ranks]
+        self._get([receipt for _, receipt in calls])
+        return calls[0][0]
+
+    def credit(
+        self, round: int, episodes: Ref[list[Episode]], readings: Ref[Readings]
+    ) -> tuple[Ref[ScoredBatch], tuple[Metrics, Rows]]:
+        batch, report = remote_pair(self._memory, MemoryActor.credit)(
+            round, by_reference(episodes), by_reference(readings)
+        )
         if round < self._config.run.rounds:
             remote(self._memory, MemoryActor.prepare_snapshot)()  # an error in it comes again with the next batch
         return batch, self._get([report])[0]
 
-    def record_evaluation(self, round: int) -> Metrics:
-        return self._get([remote(self._memory, MemoryActor.record_evaluation)(round)])[0]
-
-    def update(self, batch: Ref[tuple[list[Episode], Estimates]], prefetch: list[Assignment] | None = None) -> Metrics:
-        def available() -> list[Worker]:
-            # A busy learner cannot push weights to a new worker, and a request to stop must wait for it.
-            stored = self._config.transfer == "objects"
-            able = [worker for worker in self._pool.ready if stored or worker.update_number == self._weights.number]
-            if self._stop.requested or not able:
-                raise _CannotPrefetch
-            return able
-
-        updating, self._prefetched = (
-            [remote(rank, LearnerActor.update)(by_reference(batch)) for rank in self._ranks],
-            None,
-        )
-        if prefetch:
-            with suppress(_CannotPrefetch, T2spoError):  # an error comes again in that round, once this one is whole
-                self._dispatch(prefetch, available)
-                self._prefetched = prefetch
-        return self._get(updating)[0]
-
-    def record_advantages(self, round: int) -> tuple[Metrics, Rows]:
-        advantages = self._get([remote(self._ranks[0], LearnerActor.advantages)()])[0]
-        return self._get([remote(self._memory, MemoryActor.record_advantages)(round, advantages)])[0]
+    def update(self, batch: Ref[ScoredBatch]) -> Metrics:
+        return self._get([remote(rank, LearnerActor.update)(by_reference(batch)) for rank in self._ranks])[0]
 
     def broadcast(self, version: int) -> None:
-        # From the object store, each worker loads the weights before its next episode, and none waits for another.
-        stored = self._config.transfer == "objects"
-        self._weights = WeightUpdate(self._weights.number + 1, version)  # which frees the old ones
-        if stored:
-            buckets = self._get([remote(rank, LearnerActor.publish)() for rank in self._ranks])[0]
-            self._weights = WeightUpdate(self._weights.number, version, buckets)
-        self._push()
+        number = self._weights.number + 1
+        if self._config.transfer != "objects":
+            self._weights = WeightUpdate(number, version)
+            self._push()
+            return
+        buckets = self._get([remote(rank, LearnerActor.publish)() for rank in self._ranks])[0]
+        self._weights = WeightUpdate(number, version, buckets)
+        for worker in self._pool.ready:  # none waits for another, and an error comes again with its next episodes
+            remote(worker.actor, RolloutActor.catch_up)(self._weights)
+
+    def probe(self) -> None:
+        for steps in self._pool.ask(self._able_workers(), "probe", self._weights).values():
+            self._get([remote(rank, LearnerActor.check_probe)(steps) for rank in self._ranks])
+
+    def record_evaluation(self, round: int, episodes: Ref[list[Episode]]) -> Metrics:
+        return self._get([remote(self._memory, MemoryActor.record_evaluation)(round, by_reference(episodes))])[0]
 
     def undo_after(self, round: int) -> bool:
+        self._dispatcher.clear()
         if not _all_respond(self._ranks):  # one rank's error leaves the others waiting for it
             return False
         self._get([remote(self._memory, MemoryActor.undo_after)(round)])
@@ -150,31 +140,37 @@ class RayBackend:
         )
 
     def close(self) -> None:
+        self._dispatcher.clear()
         closing = [remote(worker.actor, RolloutActor.close)() for worker in self._pool.ready]
         ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
 
-    def _dispatch(self, assignments: list[Assignment], available: Callable[[], list[Worker]]) -> None:
-        def play(worker: Worker, chunk: list[Assignment]) -> tuple[Ref[list[Episode]], Ref[None]]:
-            return remote_pair(worker.actor, RolloutActor.play)(chunk, self._weights)
+    def _play(self, worker: Worker, assignments: list[Assignment]) -> tuple[Ref[list[Episode]], Ref[None]]:
+        return remote_pair(worker.actor, RolloutActor.play)(assignments, self._weights)
 
-        def deliver(start: int, episodes: Ref[list[Episode]]) -> Ref[None]:
-            return remote(self._memory, MemoryActor.add_episodes)(start, by_reference(episodes))
+    def _deliver(self, episodes: Ref[list[Episode]]) -> tuple[Ref[list[Episode]], Ref[None]]:
+        return remote_pair(self._memory, MemoryActor.copy)(by_reference(episodes))
 
-        Dispatcher(self._pool, play, deliver).run(assignments, available)
+    def _able_workers(self) -> list[Worker]:
+        """The workers that have the present weights, or can fetch them from the object store."""
+        return [
+            each for each in self._pool.ready if self._weights.buckets or each.update_number == self._weights.number
+        ]
 
     def _push(self) -> None:
         """Send the weights over NCCL or CUDA IPC to the workers that are behind."""
         behind = [worker for worker in self._pool.ready if worker.update_number != self._weights.number]
         if self._config.transfer == "objects" or not behind:
             return
-        seconds = self._config.rollout.hang_seconds
-        if not (behind := self._pool.ask(behind, "pause", seconds)):
+        behind = [*self._pool.ask(behind, "pause")]
+        if not behind:
             return
+        learner_lives = True
         try:
             pushing = [remote(rank, LearnerActor.push)([worker.actor for worker in behind]) for rank in self._ranks]
-            fault, learner_lives = ray.get(pushing, timeout=seconds)[0], True
+            fault = ray.get(pushing, timeout=self._config.rollout.hang_seconds)[0]
         except RayError as error:
-            fault, learner_lives = summarize(error), False
+            fault = summarize(error)
+            learner_lives = False
         self._broken_pushes = self._broken_pushes + 1 if fault else 0
         if fault:
             for worker in behind:  # they have half the weights, and may be stuck in the collective
@@ -188,18 +184,20 @@ class RayBackend:
                     f"{message}\nThat was {self._broken_pushes} times in a row. Try rollout.transfer=objects"
                 )
             return
-        for worker in self._pool.ask(behind, "resume", seconds):
+        for worker in self._pool.ask(behind, "resume", self._weights.version):
             worker.update_number = self._weights.number
 
-    def _replace_the_dead(self) -> None:
-        job, size = self._job, self._config.learner.ranks
+    def _replace_dead_actors(self) -> None:
+        job = self._job
+        size = self._config.learner.ranks
         if not _all_respond(self._ranks):
             self._kill_ranks()
         if self._memory_actor and not _all_respond([self._memory]):
             ray.kill(self._memory)
             self._memory_actor = None
         self._memory_actor = self._memory_actor or spawn(job, MemoryActor, self._needs["estimator"], **self._placement)
-        if new := not self._ranks:
+        new = not self._ranks
+        if new:
             self._ranks = [
                 spawn(job, LearnerActor, job.config.learner, size, **self._learner_placement) for _ in range(size)
             ]
@@ -219,12 +217,13 @@ class RayBackend:
 
     def _await_nodes(self) -> None:
         self._pool.may_spawn = False
-        placed = [remote(actor, Actor.ping)() for actor in (self._memory, *self._ranks)]
+        unplaced = {remote(actor, Actor.ping)() for actor in (self._memory, *self._ranks)}
         for waits in count():
             deadline = time.monotonic() + ROOM_SECONDS
-            while time.monotonic() < deadline and (placed := [*{*placed} - self._pool.wait(placed)]):
+            while unplaced and time.monotonic() < deadline:
                 self._stop.raise_if_requested()
-            if not placed:
+                unplaced -= self._pool.wait([*unplaced])
+            if not unplaced:
                 break
             self._pool.make_room()
             if not waits:
@@ -241,7 +240,7 @@ class RayBackend:
         while pending:
             if interruptible:
                 self._stop.raise_if_requested()
-            for call in self._pool.wait([*pending]):
+            for call in self._dispatcher.advance(self._able_workers(), pending):
                 pending.remove(call)
                 try:
                     ray.get(call)
@@ -255,8 +254,8 @@ class RayBackend:
         if is_loss(error):
             return StateLost(f"the learner or the memory died: {summarize(error)}")
         deadline = time.monotonic() + PEER_SECONDS
-        while len(self._ranks) > 1 and others and (left := deadline - time.monotonic()) > 0:
-            for call in ray.wait([*others], timeout=left)[0]:
+        while len(self._ranks) > 1 and others and time.monotonic() < deadline:
+            for call in ray.wait([*others], timeout=1)[0]:
                 others.remove(call)
                 try:
                     ray.get(call)

@@ -13,13 +13,20 @@ from actors.workers.handles import A, Handle
 from t2spo_ray.config import Resources
 from t2spo_ray.errors import ConfigError, T2spoError
 
+OPTIONS = {
+    "logging_level": logging.WARNING,
+    "runtime_env": {"worker_process_setup_hook": "t2spo_ray.packages.import_ours"},
+}
+"""Ray puts the working folder first on a worker's path, where a user's `envs` would hide ours."""
+
 
 @contextmanager
 def connect() -> Iterator[None]:
     """A context in the cluster that `RAY_ADDRESS` names, as under `ray job submit`, or else in a private Ray."""
-    if (address := os.environ.get("RAY_ADDRESS") or "local") == "local":
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
         with internals.loopback_only():
-            ray.init(address="local", include_dashboard=False, logging_level=logging.WARNING)
+            ray.init(address="local", include_dashboard=False, **OPTIONS)
     elif address.startswith(("http://", "https://")):
         raise ConfigError(
             f"RAY_ADDRESS={address} is a dashboard, which takes jobs. Submit this one: "
@@ -27,7 +34,7 @@ def connect() -> Iterator[None]:
         )
     else:
         try:
-            ray.init(logging_level=logging.WARNING)
+            ray.init(**OPTIONS)
         except ConnectionError as error:
             raise ConfigError(f"RAY_ADDRESS={address}: {error}\nStart that cluster, or unset RAY_ADDRESS") from error
     try:
@@ -51,7 +58,8 @@ def require_resources(actors: Mapping[str, tuple[int, Resources]]) -> None:
         shares = [share for count, share in asks.values() for _ in range(count)]
         needed = _whole_devices(shares) if kind == "GPU" else sum(shares)
         asked = ", ".join(f"{count} x {name}.{key}={share:g}" for name, (count, share) in asks.items())
-        if needed > (most := present.get(kind, 0)) + 1e-9:
+        most = present.get(kind, 0)
+        if needed > most + 1e-9:
             raise ConfigError(
                 f"this run needs {needed:g} {plural} ({asked}), but the cluster can have at most {most:g}. "
                 "Lower those keys, rollout.workers or learner.ranks, or use a larger cluster"
@@ -77,7 +85,8 @@ def _whole_devices(shares: list[float]) -> int:
     """The GPUs that these shares take up, since a fraction cannot straddle two."""
     free: list[float] = []
     for share in sorted((share for share in shares if share < 1), reverse=True):
-        if (index := next((i for i, room in enumerate(free) if room >= share - 1e-9), None)) is None:
+        index = next((at for at, room in enumerate(free) if room >= share - 1e-9), None)
+        if index is None:
             free.append(1 - share)
         else:
             free[index] -= share

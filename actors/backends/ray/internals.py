@@ -14,6 +14,7 @@ import ray
 
 from t2spo_ray.errors import T2spoError
 
+STOP_SECONDS = "3600"
 CLUSTERS_VARIABLE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
@@ -47,8 +48,8 @@ def has_autoscaler() -> bool:
     return any(node.instance_id for node in state.node_states)
 
 
-def ask_for_time_to_stop(seconds: int) -> None:
-    """Under `ray job submit`, make `ray job stop` wait this long, where by default it kills a job after 3 seconds.
+def ask_for_time_to_stop() -> None:
+    """Under `ray job submit`, make `ray job stop` wait for a checkpoint. By default it waits 3 seconds.
 
     The job's supervisor reads a variable when the time comes, so that can still be set there.
     """
@@ -58,7 +59,7 @@ def ask_for_time_to_stop(seconds: int) -> None:
         namespace = _private("ray.dashboard.modules.job.common.SUPERVISOR_ACTOR_RAY_NAMESPACE")
         supervisor = ray.get_actor(name, namespace=namespace)
         ray.get(
-            supervisor.__ray_call__.remote(lambda _: os.environ.setdefault("RAY_JOB_STOP_WAIT_TIME_S", f"{seconds}"))
+            supervisor.__ray_call__.remote(lambda _: os.environ.setdefault("RAY_JOB_STOP_WAIT_TIME_S", STOP_SECONDS))
         )
 
 

@@ -65,8 +65,10 @@ class WorkerPool:
         self.least, self.most = self.config.worker_range
         self.may_spawn = False
         """Off while the learner and the memory wait for room, which a new worker could take."""
-        self._maintained_at, self._spawn_after = time.monotonic(), 0.0
-        self._failed_starts, self._ever_ready = 0, False
+        self._maintained_at = time.monotonic()
+        self._spawn_after = 0.0
+        self._failed_starts = 0
+        self._ever_ready = False
         self._placed_at = time.monotonic()
 
     @property
@@ -89,7 +91,8 @@ class WorkerPool:
             return
         ray.kill(worker.actor)
         self.workers.remove(worker)
-        worker.gone, worker.dismissed = why, dismissed
+        worker.gone = why
+        worker.dismissed = dismissed
         if worker.starting:
             self.say(f"a rollout worker {why}; {len(self.ready)} at work")
 
@@ -98,19 +101,22 @@ class WorkerPool:
         if len(self.workers) > self.least:
             self.drop(self._most_expendable(), "made room for the learner or the memory", dismissed=True)
 
-    def ask(self, workers: list[Worker], method: str, seconds: float) -> list[Worker]:
-        """Call a method of each, and drop those that do not answer in time. Returns the rest."""
-        calls = [getattr(worker.actor, method).remote() for worker in workers]
-        ray.wait(calls, num_returns=len(calls), timeout=seconds)
-        for worker, call in zip(workers, calls, strict=True):
+    def ask(self, workers: list[Worker], method: str, *arguments: object) -> dict[Worker, Any]:
+        """Each worker's result of a method. One that fails, or takes over `rollout.hang_seconds`, is dropped."""
+        calls = {worker: getattr(worker.actor, method).remote(*arguments) for worker in workers}
+        ray.wait([*calls.values()], num_returns=len(calls), timeout=self.config.hang_seconds)
+        results = {}
+        for worker, call in calls.items():
             try:
-                ray.get(call, timeout=0)
+                results[worker] = ray.get(call, timeout=0)
             except RayError as error:
                 self.drop(worker, f"failed to {method}: {summarize(error)}")
-        return [worker for worker in workers if not worker.gone]
+        return results
 
     def _maintain(self) -> None:
-        if (elapsed := (now := time.monotonic()) - self._maintained_at) < TICK_SECONDS:
+        now = time.monotonic()
+        elapsed = now - self._maintained_at
+        if elapsed < TICK_SECONDS:
             return
         self._maintained_at = now
         for worker in [*self.workers]:
@@ -118,9 +124,11 @@ class WorkerPool:
                 self._check(worker, elapsed)
             except RayError as error:
                 self._lose(worker, f"died: {summarize(error)}", error)
-        if (asked := self.asked_for()) and asked != self.most:
+        asked = self.asked_for()
+        if asked and asked != self.most:
             least, most = self.config.worker_range
-            self.least, self.most = min(least, asked) if least < most else asked, asked
+            self.least = min(least, asked) if least < most else asked
+            self.most = asked
             self.say(f"scaling to {asked} rollout workers")
         for worker in [worker for worker in self.workers if not (self.may_spawn or worker.starting)]:
             self.drop(worker, "had no node", dismissed=True)
@@ -132,7 +140,8 @@ class WorkerPool:
         self._report_unplaced(now)
 
     def _report_unplaced(self, now: float) -> None:
-        if (placed := sum(bool(worker.starting) for worker in self.workers)) >= self.least or not self.may_spawn:
+        placed = sum(bool(worker.starting) for worker in self.workers)
+        if placed >= self.least or not self.may_spawn:
             self._placed_at = now
         elif now - self._placed_at > UNPLACED_SECONDS:
             self._placed_at = now
@@ -145,16 +154,21 @@ class WorkerPool:
         loading = worker.starting and not worker.ready
         worker.stalled += elapsed if worker.load or loading else 0
         if is_done(worker.pulse):
-            if (steps := ray.get(worker.pulse)) != worker.steps:
-                worker.steps, worker.stalled = steps, 0.0
+            steps = ray.get(worker.pulse)
+            if steps != worker.steps:
+                worker.steps = steps
+                worker.stalled = 0.0
             worker.starting = worker.starting or remote(worker.actor, RolloutActor.start)()
             worker.pulse = remote(worker.actor, RolloutActor.pulse)()
         if loading and is_done(worker.starting):
             ray.get(worker.starting)
-            worker.ready, worker.stalled, self._failed_starts, self._ever_ready = True, 0.0, 0, True
+            worker.ready = self._ever_ready = True
+            worker.stalled = 0.0
+            self._failed_starts = 0
             self.say(f"a rollout worker joined; {len(self.ready)} at work")
         key = "hang_seconds" if worker.ready else "start_seconds"
-        if worker.stalled > (limit := getattr(self.config, key)):
+        limit = getattr(self.config, key)
+        if worker.stalled > limit:
             self._lose(worker, f"hung for over rollout.{key}={limit:g}")
 
     def _lose(self, worker: Worker, why: str, error: RayError | None = None) -> None:

@@ -29,7 +29,8 @@ class ApiError(Exception):
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         kind = "server_error" if status >= 500 else "invalid_request_error"
-        self.status, self.body = status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
+        self.status = status
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
 class _TextPart(BaseModel):
@@ -116,7 +117,8 @@ class ChatRequest(BaseModel):
         try:
             request = cls.model_validate_json(body)
         except ValidationError as error:
-            param = ".".join(map(str, (first := error.errors()[0])["loc"]))
+            first = error.errors()[0]
+            param = ".".join(map(str, first["loc"]))
             raise ApiError(400, "invalid_value", f"{param or 'the body'}: {first['msg']}", param or None) from None
         given = json.loads(body)
         for name, allowed in REFUSED.items():
@@ -148,7 +150,8 @@ class Completion:
 
     def chunks(self, options: _StreamOptions | None) -> Iterator[dict[str, Any]]:
         """The answer as the objects of a stream."""
-        head, delta = self._head("chat.completion.chunk"), self._message()
+        head = self._head("chat.completion.chunk")
+        delta = self._message()
         for index, call in enumerate(delta.get("tool_calls", ())):
             call["index"] = index
         yield head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
@@ -171,5 +174,6 @@ class Completion:
         return message
 
     def _usage(self) -> dict[str, int]:
-        read, written = self.prompt_tokens, self.completion_tokens
+        read = self.prompt_tokens
+        written = self.completion_tokens
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}

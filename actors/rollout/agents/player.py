@@ -4,37 +4,42 @@ from dataclasses import replace
 
 from actors.rollout.agents.server import ChatServer
 from actors.rollout.agents.session import Call, Session, state_key
-from actors.rollout.env_calls import EnvCrash, EnvHang, EnvThread
-from actors.rollout.player import Sampling
-from envs import Env, Observation, Outcome, Turn
+from actors.rollout.env_calls import EnvCalls, EnvCrash, EnvHang, EnvThread
+from actors.rollout.episode import Situation
+from actors.rollout.policies import ModelPolicy
+from envs import Env, Observation, Outcome, Prompter
 from envs.checked import CheckedAgent
-from t2spo_ray.modeling.tool_calls import ToolCallParser
-from t2spo_ray.types import Assignment, CutOff, Episode, Step
+from t2spo_ray.config import Config
+from t2spo_ray.types import Assignment, CutOff, Ending, Episode
 
 
 class AgentPlayer:
     """Plays episodes in which an agent calls the policy."""
 
-    def __init__(self, sampling: Sampling) -> None:
-        self._sampling, self._parser = sampling, ToolCallParser(sampling.chat)
-        self._server = ChatServer(sampling.config)
+    def __init__(
+        self, policy: ModelPolicy, prompter: Prompter, calls: EnvCalls, config: Config, has_critic: bool
+    ) -> None:
+        self._policy = policy
+        self._prompter = prompter
+        self._calls = calls
+        self._config = config
+        self._has_critic = has_critic
+        self._server = ChatServer(config)
 
-    async def play(self, agent: Env, thread: EnvThread | None, assignment: Assignment, version: int) -> Episode:
-        """An episode, with the engine's weights of this version.
+    async def play(self, agent: Env, thread: EnvThread | None, assignment: Assignment) -> Episode:
+        """The assignment's episode.
 
         An agent that raises is at fault, unless a limit of ours refused it a call. Then the episode is cut off.
         """
         assert isinstance(agent, CheckedAgent) and thread
         await self._server.start()
-        session, hang_seconds = (
-            Session(self._sampling, self._parser, assignment),
-            self._sampling.config.rollout.hang_seconds,
-        )
-        outcome, crash = Outcome(0.0, False), None
+        session = Session(self._policy, self._config, assignment)
+        outcome = Outcome(0.0, False)
+        crash = None
         try:
             with self._server.serving(session) as endpoint:
                 running = thread.submit(agent.run, assignment.task, endpoint)
-                outcome = await self._sampling.calls.watch(running, session.idle_seconds, hang_seconds)
+                outcome = await self._calls.watch(running, session.idle_seconds, self._config.rollout.hang_seconds)
         except EnvCrash as error:
             crash = error
         finally:
@@ -46,45 +51,29 @@ class AgentPlayer:
         if not calls:
             raise session.overflow or EnvCrash("an agent that returned without calling the endpoint")
         overflowed = bool(session.overflow and crash)  # an agent may also shorten its history and go on
-        episode = self._episode(assignment, calls, outcome, version)
-        self._sampling.share(assignment, episode.steps)  # all at once, as calls that continue each other are one pass
-        return (
-            self._cut_off(episode, overflowed)
-            if (session.out_of_steps or overflowed) and not outcome.success
-            else episode
-        )
+        if outcome.success:
+            return self._episode(agent, assignment, calls, outcome, "success")
+        ending: Ending = "truncated" if session.out_of_steps or overflowed else "failure"
+        return replace(self._episode(agent, assignment, calls, outcome, ending), overflowed=overflowed)
 
     def close(self) -> None:
         """Stop the endpoint."""
         self._server.close()
 
-    def _episode(self, assignment: Assignment, calls: list[Call], outcome: Outcome, version: int) -> Episode:
-        steps: list[Step] = []
-        past: list[Turn] = []
-        for call in calls:
-            view = replace(self._sampling.view(past, Observation(call.observation)), key=state_key(call.prompt))
-            past.append(Turn(call.observation, call.move.action))
-            steps.append(
-                Step(
-                    observation=call.observation,
-                    prompt=call.prompt,
-                    reply=call.reply,
-                    text=self._sampling.chat.decode(call.reply.ids),
-                    action=call.move.action,
-                    malformed=call.move.malformed,
-                    admissible=not call.move.malformed,
-                    version=version,
-                    reward=outcome.reward if call is calls[-1] else 0.0,
-                    **vars(view),
-                )
-            )
-        goal, info = self._sampling.goal(steps[0].observation), {**outcome.info}
-        return Episode(
-            assignment, steps, "success" if outcome.success else "failure", "", outcome.reward, goal=goal, info=info
+    def _episode(
+        self, agent: Env, assignment: Assignment, calls: list[Call], outcome: Outcome, ending: Ending
+    ) -> Episode:
+        situation = Situation(assignment, agent, self._prompter, self._config, (), Observation(calls[0].observation))
+        steps = []
+        for call, following in zip(calls, [*(call.observation for call in calls[1:]), ""], strict=True):
+            step = situation.step(call.decision)
+            steps.append(replace(step, key=state_key(step.prompt), admissible=not step.malformed))
+            situation = situation.after(call.decision, Observation(following))
+        steps[-1] = replace(steps[-1], reward=outcome.reward)
+        episode = Episode(assignment, steps, ending, "", outcome.reward, goal=situation.goal(), info={**outcome.info})
+        if ending != "truncated":
+            return episode
+        final = replace(situation.view(), key=f"{steps[-1].key} {assignment.member}")
+        return replace(
+            episode, final=final, cut_off=CutOff(final.state, steps[-1].prompt) if self._has_critic else None
         )
-
-    def _cut_off(self, episode: Episode, overflowed: bool) -> Episode:
-        final = self._sampling.view([Turn(step.observation, step.action) for step in episode.steps], Observation(""))
-        final = replace(final, key=f"{episode.steps[-1].key} {episode.assignment.member}")
-        cut_off = CutOff(final.state, episode.steps[-1].prompt) if self._sampling.needs_critic else None
-        return replace(episode, ending="truncated", final=final, cut_off=cut_off, overflowed=overflowed)

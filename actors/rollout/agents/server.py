@@ -17,7 +17,8 @@ from envs import Endpoint
 from t2spo_ray.config import Config
 
 HOST = "127.0.0.1"
-BASE_BYTES, BYTES_PER_TOKEN = 256 << 10, 32
+BASE_BYTES = 256 << 10
+BYTES_PER_TOKEN = 32
 """A request may have this many bytes, and this many more for each of `rollout.max_prompt_tokens`."""
 
 
@@ -48,7 +49,8 @@ class ChatServer:
     @contextmanager
     def serving(self, session: Session) -> Iterator[Endpoint]:
         """A context in which a new key reaches this session."""
-        self._sessions[key := secrets.token_urlsafe(24)] = session
+        key = secrets.token_urlsafe(24)
+        self._sessions[key] = session
         try:
             yield Endpoint(self._base_url, key, MODEL)
         finally:
@@ -59,13 +61,15 @@ class ChatServer:
         app.router.add_post("/v1/chat/completions", self._complete)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/v1/models/{name:.+}", self._models)
-        await (runner := web.AppRunner(app, access_log=None)).setup()
+        runner = web.AppRunner(app, access_log=None)
+        await runner.setup()
         assert runner.server
         events = asyncio.get_running_loop()
         self._listener = await events.create_server(runner.server, sock=self._socket, backlog=socket.SOMAXCONN)
 
     def _session(self, request: web.Request) -> Session:
-        if not (session := self._sessions.get(request.headers.get("Authorization", "").removeprefix("Bearer "))):
+        session = self._sessions.get(request.headers.get("Authorization", "").removeprefix("Bearer "))
+        if not session:
             raise ApiError(401, "invalid_api_key", "this key is wrong, or its episode is over")
         return session
 
@@ -81,7 +85,8 @@ class ChatServer:
         except web.HTTPRequestEntityTooLarge:
             fault = PromptTooLong(f"a request has over {self._max_bytes:,} bytes. Raise rollout.max_prompt_tokens")
             raise session.refuse_as_too_long(413, fault) from None
-        asked, is_retry = ChatRequest.parse(body), request.headers.get("X-Stainless-Retry-Count", "0") != "0"
+        asked = ChatRequest.parse(body)
+        is_retry = request.headers.get("X-Stainless-Retry-Count", "0") != "0"
         completion = await self._session(request).complete(asked, body, is_retry=is_retry)  # it may have ended since
         if not asked.stream:
             return web.json_response(completion.whole())

@@ -12,13 +12,15 @@ import numpy as np
 
 from actors.rollout.agents.api import ApiError, ChatMessage, ChatRequest, Completion
 from actors.rollout.engines import Request
+from actors.rollout.episode import Decision
 from actors.rollout.limits import PromptTooLong, require_prompt_fits
 from actors.rollout.moves import Move
-from actors.rollout.player import Sampling
+from actors.rollout.policies import ModelPolicy
+from t2spo_ray.config import Config
 from t2spo_ray.modeling.chat import TemplateRefusal
-from t2spo_ray.modeling.tool_calls import ParsedReply, ToolCallParser
+from t2spo_ray.modeling.tool_calls import ParsedReply
 from t2spo_ray.runs.schedule import derive_seed
-from t2spo_ray.types import Assignment, Message, Reply, Tokens, ToolCall
+from t2spo_ray.types import Assignment, Message, Tokens, ToolCall
 
 
 @dataclass(frozen=True)
@@ -27,17 +29,17 @@ class Call:
 
     observation: str
     """The text of the messages after the assistant's last."""
-    prompt: Tokens
-    reply: Reply
-    move: Move
+    decision: Decision
     completion: Completion
 
 
 class Session:
     """Answers one episode's requests, and keeps them."""
 
-    def __init__(self, sampling: Sampling, parser: ToolCallParser, assignment: Assignment) -> None:
-        self._sampling, self._parser, self._assignment = sampling, parser, assignment
+    def __init__(self, policy: ModelPolicy, config: Config, assignment: Assignment) -> None:
+        self._policy = policy
+        self._config = config
+        self._assignment = assignment
         self._tasks: list[asyncio.Task[Call]] = []
         self._by_body: dict[bytes, asyncio.Task[Call]] = {}
         self._asked: Counter[str] = Counter()
@@ -52,12 +54,14 @@ class Session:
     async def complete(self, request: ChatRequest, body: bytes, *, is_retry: bool) -> Completion:
         """The answer to a request. A client's retry gets the first try's, which it never saw, and is no new step."""
         if not (is_retry and body in self._by_body):
-            if len(self._tasks) >= (limit := self._sampling.config.env.max_steps):
+            limit = self._config.env.max_steps
+            if len(self._tasks) >= limit:
                 self.out_of_steps = True
                 raise ApiError(400, "step_limit_reached", f"this episode has made its env.max_steps={limit} calls")
             prompt = self._prompt(request)
             # By prompt and not by order of arrival, so that calls in parallel get the same replies in every run.
-            self._asked[key := state_key(prompt)] += 1
+            key = state_key(prompt)
+            self._asked[key] += 1
             seed = derive_seed(self._assignment.seed, key, self._asked[key])
             self._by_body[body] = task = asyncio.create_task(self._sample(request, prompt, seed))
             self._tasks.append(task)
@@ -89,8 +93,8 @@ class Session:
     def _prompt(self, request: ChatRequest) -> Tokens:
         messages = [self._with_ids(place, message) for place, message in enumerate(request.messages)]
         try:
-            prompt = self._sampling.encoder.encode(messages, request.tool_schemas)
-            require_prompt_fits(len(prompt), self._assignment.task, self._sampling.config)
+            prompt = self._policy.encoder.encode(messages, request.tool_schemas)
+            require_prompt_fits(len(prompt), self._assignment.task, self._config)
         except PromptTooLong as fault:
             raise self.refuse_as_too_long(400, fault) from None
         except TemplateRefusal as error:
@@ -106,12 +110,16 @@ class Session:
         return message.for_template()
 
     async def _sample(self, request: ChatRequest, prompt: Tokens, seed: int) -> Call:
-        sampling, chat, tools = self._sampling, self._sampling.chat, request.tool_schemas
-        limit, stop = request.max_completion_tokens or request.max_tokens, self._stopper(request.stop)
-        reply = await sampling.engine.generate(Request(prompt, self._assignment.temperature, seed, None, limit, stop))
+        chat = self._policy.chat
+        tools = request.tool_schemas
+        limit = request.max_completion_tokens or request.max_tokens
+        stop = self._stopper(request.stop)
+        reply, version = await self._policy.generate(
+            Request(prompt, self._assignment.temperature, seed, None, limit, stop)
+        )
         whole = chat.decode(reply.ids)
         text = whole[: min((whole.index(each) for each in request.stop if each in whole), default=None)]
-        parsed = self._parser.parse(text, tools) if tools else ParsedReply(text)
+        parsed = self._policy.parser.parse(text, tools) if tools else ParsedReply(text)
         for key in _keys(len(request.messages), parsed.content, parsed.calls):
             self._sampled[key] = reply.ids if text == whole else self._ids_before_stop(reply.ids, text)
 
@@ -123,12 +131,12 @@ class Session:
         latest = [*takewhile(lambda message: message.role in ("user", "tool"), reversed(request.messages))][::-1]
         completion = Completion(f"{seed:x}", parsed, reason, len(prompt), len(reply.ids))
         self._active = time.monotonic()
-        sampling.count_step()
-        return Call("\n".join(message.text for message in latest), prompt, reply, move, completion)
+        decision = Decision(move, {"role": "assistant", "content": whole}, prompt, reply, version)
+        return Call("\n".join(message.text for message in latest), decision, completion)
 
     def _stopper(self, stop: list[str]) -> Callable[[list[int]], bool] | None:
         def has_stopped(ids: list[int]) -> bool:
-            tail = self._sampling.chat.tokenizer.decode(ids[-longest - 1 :])  # a token is at least one byte
+            tail = self._policy.chat.tokenizer.decode(ids[-longest - 1 :])  # a token is at least one byte
             return any(each in tail for each in stop)
 
         longest = max((len(each.encode()) for each in stop), default=0)
@@ -136,7 +144,8 @@ class Session:
 
     def _ids_before_stop(self, ids: Tokens, text: str) -> Tokens:
         """The sampled ids that spell this text. Only a token that the stop string cut in two is encoded again."""
-        chat, end = self._sampling.chat, len(ids)
+        chat = self._policy.chat
+        end = len(ids)
         while not text.startswith(kept := chat.decode(ids[:end])):
             end -= 1
         return np.array([*ids[:end], *chat.encode_text(text.removeprefix(kept))], np.int32)

@@ -17,7 +17,8 @@ def baselines(history: History, features: Floats) -> tuple[Floats, Floats]:
 
     Medians, since no constant has a lower absolute error.
     """
-    seen = np.unique(steps := history.features[:, STEP])
+    steps = history.features[:, STEP]
+    seen = np.unique(steps)
     medians = np.array([np.median(history.labels[steps == step]) for step in seen])
     nearest = np.abs(features[:, STEP, None] - seen).argmin(axis=1)
     return np.full(len(features), np.median(history.labels)), medians[nearest]

@@ -1,48 +1,46 @@
-"""What the two kinds of memory share: the features, the regressor, and the files of a checkpoint."""
+"""What the estimators share: the features, the regressor, and the files of a checkpoint."""
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors.numpy
 
 from t2spo_ray.config import EstimatorConfig
+from t2spo_ray.method.algorithm import one_for_each_step
+from t2spo_ray.method.estimator.encoder import Encoder
 from t2spo_ray.method.estimator.features import Features
 from t2spo_ray.method.estimator.regressors import load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
 from t2spo_ray.method.estimator.words import WordCounts
 from t2spo_ray.modeling.hub import fetch_encoder, loading
-from t2spo_ray.types import Episode, Estimates, Metrics
-
-if TYPE_CHECKING:
-    from t2spo_ray.method.estimator.encoder import Encoder
+from t2spo_ray.types import Batch, Episode, Estimates, Floats, Metrics
 
 Arrays = dict[str, np.ndarray]
+Labeller = Callable[[Batch], Floats]
+"""An algorithm's `history_labels`."""
 
 
-class BaseMemory(ABC):
-    """The estimator across rounds: it scores a batch with what was known before it, and then learns from it."""
+class Estimator(ABC):
+    """A history and its frozen snapshot. It scores a batch with what was known before, and then learns from it."""
 
-    def __init__(self, config: EstimatorConfig, device: str, *, for_prior: bool) -> None:
+    def __init__(self, config: EstimatorConfig, labeller: Labeller, device: str, *, for_prior: bool) -> None:
         encoded = config.uses_encoder(for_prior=for_prior)
         self._config = config.model_copy(update={"features": "encoder" if encoded else "words"})
+        self._labeller = labeller
         self._regressor = load_regressor(config, device)
-        self.encoder: Encoder | None = None
-        if encoded:
-            from t2spo_ray.method.estimator import encoder
-
-            self.encoder = encoder.Encoder(fetch_encoder(config).folder, config.encoder_cache, device)
+        self.encoder = Encoder(fetch_encoder(config).folder, device) if encoded else None
         self._features: Features = self.encoder or WordCounts()
         self._snapshot: Snapshot | None = None
-        self.report: Metrics = {}
-        """About the last batch: the estimator's skill and gate, and the history after it."""
-        self._load(None)
+        self.metrics: Metrics = {}
+        """Those of the last batch, which are logged under `estimator/`."""
+        self.load_state(None)
 
     @abstractmethod
     def score(self, episodes: list[Episode]) -> Estimates:
-        """The estimates for a whole batch, which then enters the history for the batches that follow."""
+        """The estimates for a whole batch, which then enters the history."""
 
     @abstractmethod
     def seed(self, episodes: list[Episode]) -> None:
@@ -50,47 +48,34 @@ class BaseMemory(ABC):
 
     @abstractmethod
     def snapshot(self) -> Snapshot | None:
-        """The frozen snapshot of the history, or None while that is too small.
+        """The frozen snapshot of the history, or None while that is too small. It is built on the first call."""
 
-        It is built on the first call, so calling this early takes its cost off the next batch.
-        """
+    @abstractmethod
+    def state(self) -> Arrays:
+        """The history, and the record of the predictions' errors. Later batches do not change these arrays."""
 
-    def mark(self) -> Arrays:
-        """The history and the audit as they are now. Nothing is copied, since their arrays are only ever replaced."""
-        return self._arrays()
-
-    def go_back(self, mark: Arrays) -> None:
-        """Forget the batches since `mark` was called."""
-        self._snapshot = None
-        self._load(mark)
+    @abstractmethod
+    def load_state(self, arrays: Arrays | None) -> None:
+        """Go back to what `state` returned, or with None to an empty history."""
 
     def save(self, folder: Path) -> None:
-        """Write the history, the audit and the encoder's cache. The next snapshot is a function of these."""
-        arrays = self._arrays()
+        """Write the state and the encoder's cache. The next snapshot is a function of these."""
+        arrays = self.state()
         if self.encoder:
             texts, arrays["embeddings"] = self.encoder.cached()
             (folder / "texts.json").write_text(json.dumps({"texts": texts, "encoded": self.encoder.encoded}))
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         safetensors.numpy.save_file(arrays, folder / "arrays.safetensors")
 
-    def restore(self, folder: Path | None) -> None:
-        """Read what `save` wrote, or with no folder forget everything."""
-        self._snapshot = None
-        if folder is None:
-            self._load(None)
-            if self.encoder:
-                self.encoder.restore([], np.empty(0, np.float32), 0)
-            return
+    def restore(self, folder: Path) -> None:
+        """Read what `save` wrote."""
         with loading("run.dir", folder):
-            self._load(arrays := safetensors.numpy.load_file(folder / "arrays.safetensors"))
+            arrays = safetensors.numpy.load_file(folder / "arrays.safetensors")
+            self.load_state(arrays)
             if self.encoder:
                 cache = json.loads((folder / "texts.json").read_bytes())
                 self.encoder.restore(cache["texts"], arrays["embeddings"], cache["encoded"])
 
-    @abstractmethod
-    def _arrays(self) -> Arrays:
-        """The history and the audit."""
-
-    @abstractmethod
-    def _load(self, arrays: Arrays | None) -> None:
-        """Replace the history and the audit with what `_arrays` returned, or with empty ones."""
+    def _labels(self, episodes: list[Episode], estimates: Estimates) -> Floats:
+        batch = Batch(episodes, estimates)
+        return one_for_each_step(self._labeller(batch), batch, "history_labels")

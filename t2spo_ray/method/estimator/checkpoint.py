@@ -17,7 +17,7 @@ NAMED = {
         "2ab5a07d5c41dfe6db9aa7ae106fc6de898326c2765be66505a07e2868c10736",
     ),
     "mini-pfn": (
-        str(Path(__file__).parent / "mini_pfn" / "mini-pfn-v3.safetensors"),
+        str(Path(__file__).parent / "mini-pfn-v3.safetensors"),
         "138ecef9f1b2bd8f9f9cc6274bcb1fe20fe2ec9acd648dd6fbfbfc67898160e9",
     ),
 }
@@ -26,9 +26,10 @@ MAKERS = {
     NAMED["mini-pfn"][1]: "t2spo-ray (mini-pfn; not a Prior Labs model)",
 }
 PRIOR_LABS_NOTICE = (
-    "section 10 of Prior Labs' licence says that a model which is trained with TabPFN's outputs, and then made "
-    'available to others, must have a name that begins with "TabPFN": '
-    "https://huggingface.co/Prior-Labs/TabPFN-v2-reg/blob/main/LICENSE.txt"
+    "under section 10 of Prior Labs' licence, a model that is trained with TabPFN's outputs, and then made available "
+    'to others, must have a name that begins with "TabPFN". Whoever passes on TabPFN, or a product that contains it, '
+    'must include the licence and show "Built with PriorLabs-TabPFN". Internal tests are exempt only without external '
+    "communication: https://huggingface.co/Prior-Labs/TabPFN-v2-reg/blob/main/LICENSE.txt"
 )
 ON_HUB = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)@(?P<revision>[0-9a-f]{40})/(?P<file>.+)")
 
@@ -50,9 +51,11 @@ class Checkpoint:
 def fetch_checkpoint(config: EstimatorConfig) -> Checkpoint:
     """The checkpoint that `estimator.checkpoint` names, downloaded if need be and checked against its hash."""
     source, known = NAMED.get(config.checkpoint, (config.checkpoint, None))
-    expected, revision = config.sha256 or known, None
+    expected = config.sha256 or known
+    revision = None
     if source.startswith("hf://"):
-        if not (match := ON_HUB.fullmatch(source)) or not expected:
+        match = ON_HUB.fullmatch(source)
+        if not match or not expected:
             raise ConfigError(
                 f"{KEY}: pin a hub file as hf://OWNER/REPO@COMMIT/FILE, with the full commit, and set estimator.sha256"
             )

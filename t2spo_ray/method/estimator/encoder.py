@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from sentence_transformers import SentenceTransformer
 
 from t2spo_ray.method.estimator.features import State
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.types import Floats
 
+CACHED_TEXTS = 100_000
 SPARE_TOKENS = 4
 """Room for the model's special tokens, and for a word that a cut turns into more tokens."""
 
@@ -21,7 +21,9 @@ SPARE_TOKENS = 4
 class Encoder:
     """The paper's features: a frozen sentence-transformers model, behind an LRU cache of embeddings."""
 
-    def __init__(self, folder: Path, cache_size: int, device: str = "cpu") -> None:
+    def __init__(self, folder: Path, device: str = "cpu", cache_size: int = CACHED_TEXTS) -> None:
+        from sentence_transformers import SentenceTransformer
+
         with loading("estimator.encoder", folder):
             self._model = SentenceTransformer(str(folder), device=device, local_files_only=True)
         self._cache: OrderedDict[str, NDArray[np.float32]] = OrderedDict()
@@ -32,7 +34,8 @@ class Encoder:
     def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """The embedding of each text. Only texts that are not in the cache go through the model."""
         distinct = dict.fromkeys(texts)
-        if new := [text for text in distinct if text not in self._cache]:
+        new = [text for text in distinct if text not in self._cache]
+        if new:
             for text, vector in zip(new, self._embed(new), strict=True):
                 self._cache[text] = vector.copy()
             self.encoded += len(new)

@@ -25,12 +25,15 @@ class History:
 
     def admit(self, episodes: list[Episode], features: Floats, labels: Floats | None = None) -> int:
         """Add the steps whose label is not NaN, and return their number. The default labels are `steps_to_success`."""
-        if len(features) != (steps := sum(episode_lengths(episodes))):
+        steps = sum(episode_lengths(episodes))
+        if len(features) != steps:
             raise ValueError(f"{len(features)} rows of features for {steps} steps")
         if any(episode.assignment.held_out for episode in episodes):
             raise ValueError("evaluation episodes may not enter the history")
         labels = steps_to_success(episodes) if labels is None else labels
-        if not len(rows := features[labelled := ~np.isnan(labels)]):
+        labelled = ~np.isnan(labels)
+        rows = features[labelled]
+        if not len(rows):
             return 0
         if not (np.isfinite(rows).all() and np.isfinite(labels[labelled]).all()):
             raise ValueError("features or labels that are not finite may not enter the history")

@@ -7,17 +7,17 @@ import numpy as np
 from t2spo_ray.config import EstimatorConfig
 from t2spo_ray.errors import ModelError
 from t2spo_ray.method.algorithm import Algorithm
-from t2spo_ray.method.estimator.base import Arrays, BaseMemory
+from t2spo_ray.method.estimator.base import Arrays, Estimator
 from t2spo_ray.method.estimator.features import COUNTERS, final_states, indistinct_share, pre_action_states
 from t2spo_ray.method.estimator.snapshot import Snapshot
 from t2spo_ray.method.estimator.trust import Trust
 from t2spo_ray.method.estimator.value_history import ValueHistory
-from t2spo_ray.method.registry import one_for_each_step
+from t2spo_ray.method.outcome import next_values
 from t2spo_ray.method.transitions import Transitions, mean_among, numbered
-from t2spo_ray.types import Batch, Episode, Estimates, Floats, Prior, episode_lengths
+from t2spo_ray.types import Episode, Estimates, Floats, Prior, episode_lengths
 
 
-class PriorMemory(BaseMemory):
+class PriorEstimator(Estimator):
     """A history of the values that the algorithm solved for, in successes and failures alike, and its snapshot.
 
     Its rows have no counters, so that a loop cannot look like progress, and equal states share a row.
@@ -26,24 +26,23 @@ class PriorMemory(BaseMemory):
     _admitted: int
 
     def __init__(self, config: EstimatorConfig, algorithm: Algorithm, device: str = "cpu") -> None:
-        super().__init__(config.model_copy(update={"counters": "before_svd"}), device, for_prior=True)
+        super().__init__(config, algorithm.history_labels, device, for_prior=True)
         self._algorithm = algorithm
 
     def score(self, episodes: list[Episode]) -> Estimates:
         estimates = Estimates.none(episodes)
-        if not episodes:
-            return estimates
         rows = self._features.rows(pre_action_states(episodes))
-        self.report = indistinct_share(episodes, rows)
+        self.metrics = indistinct_share(episodes, rows)
         if snapshot := self.snapshot():
             before, after = self._predict(snapshot, episodes, rows)
             # Labels that were solved with these predictions would agree with them, right or wrong.
-            self._trust.record(episodes, before, unaided := self._labels(episodes, estimates))
+            unaided = self._labels(episodes, estimates)
+            self._trust.record(episodes, before, unaided)
             if self._algorithm.config.feedback == "score":
                 before, after = _at_each_groups_level(episodes, before, after, unaided)
             estimates = replace(estimates, prior=Prior(before, after, self._trust.level))
         self._admit(episodes, rows, estimates)
-        self.report |= self._trust.report() | {"history_rows": len(self.history.labels)}
+        self.metrics |= self._trust.report() | {"history_rows": len(self.history.labels)}
         return estimates
 
     def seed(self, episodes: list[Episode]) -> None:
@@ -59,37 +58,37 @@ class PriorMemory(BaseMemory):
         """The predicted values of the states before and after each step."""
         finals = final_states(episodes)
         asked = np.concatenate([rows, self._features.rows(finals)]) if finals else rows
-        if not np.isfinite(predicted := snapshot.predict(asked[:, :-COUNTERS])).all():
+        predicted = snapshot.predict(asked[:, :-COUNTERS])
+        if not np.isfinite(predicted).all():
             raise ModelError(
                 "estimator.checkpoint predicted values that are not finite. Check the file, or use estimator.name=knn"
             )
         before, cut_off = np.split(predicted, [len(rows)])
-        after, last = np.roll(before, -1), np.cumsum(episode_lengths(episodes)) - 1
-        after[last] = 0
-        after[last[[episode.ending == "truncated" for episode in episodes]]] = cut_off
-        return before, after
-
-    def _labels(self, episodes: list[Episode], estimates: Estimates) -> Floats:
-        batch = Batch(episodes, estimates)
-        return one_for_each_step(self._algorithm.history_labels(batch), batch, "history_labels")
+        return before, next_values(before, episodes, cut_off)
 
     def _admit(self, episodes: list[Episode], rows: Floats, estimates: Estimates) -> None:
         if any(episode.assignment.held_out for episode in episodes):
             raise ValueError("evaluation episodes may not enter the history")
         labels = self._labels(episodes, estimates)
         _, first_visits = np.unique(Transitions.of(episodes).source, return_index=True)
-        if len(kept := first_visits[~np.isnan(labels[first_visits])]):
+        kept = first_visits[~np.isnan(labels[first_visits])]
+        if len(kept):
             self.history.admit(rows[kept, :-COUNTERS], labels[kept], self._config.history_rows)
-            self._admitted, self._snapshot = self._admitted + len(kept), None
+            self._admitted = self._admitted + len(kept)
+            self._snapshot = None
 
-    def _arrays(self) -> Arrays:
+    def state(self) -> Arrays:
         return vars(self.history) | {"correlations": self._trust.correlations, "admitted": np.array([self._admitted])}
 
-    def _load(self, arrays: Arrays | None) -> None:
-        self.history, self._trust, self._admitted = ValueHistory(), Trust(), 0
+    def load_state(self, arrays: Arrays | None) -> None:
+        self.history = ValueHistory()
+        self._trust = Trust()
+        self._admitted = 0
+        self._snapshot = None
         if arrays:
             self.history = ValueHistory(arrays["features"], arrays["labels"], arrays["weights"])
-            self._trust.correlations, self._admitted = arrays["correlations"], int(arrays["admitted"][0])
+            self._trust.correlations = arrays["correlations"]
+            self._admitted = int(arrays["admitted"][0])
 
 
 def _at_each_groups_level(

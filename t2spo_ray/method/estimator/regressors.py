@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sklearn.linear_model import RidgeCV
-from sklearn.neighbors import KNeighborsRegressor
-
 from t2spo_ray.config import EstimatorConfig
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.estimator.checkpoint import fetch_checkpoint
@@ -33,15 +30,10 @@ class Neighbours:
 
     k: int
 
-    def condition(self, features: Floats, labels: Floats) -> KNeighborsRegressor:
+    def condition(self, features: Floats, labels: Floats) -> Predictor:
+        from sklearn.neighbors import KNeighborsRegressor
+
         return KNeighborsRegressor(min(self.k, len(labels))).fit(features, labels)
-
-
-class Ridge:
-    """Ridge regression, with the penalty that has the least leave-one-out error on the support."""
-
-    def condition(self, features: Floats, labels: Floats) -> RidgeCV:
-        return RidgeCV(alphas=[10.0**power for power in range(-1, 6)]).fit(features, labels)
 
 
 def load_regressor(config: EstimatorConfig, device: str = "cpu") -> Regressor:

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from t2spo_ray.config import EstimatorConfig
-from t2spo_ray.method.estimator.features import COUNTERS
 from t2spo_ray.method.estimator.regressors import Regressor
 from t2spo_ray.types import Floats
 
+MAX_DISTANCE = 100.0
 MIN_SCALE = 1e-8
 DECIMALS = 5
 QUERIES_AT_ONCE = 2048
@@ -27,20 +26,21 @@ class Support(Protocol):
 class Projection:
     """Standardization and SVD, fitted on the support alone."""
 
-    def __init__(self, support: Floats, config: EstimatorConfig) -> None:
-        self._mean, scale = support.mean(axis=0), support.std(axis=0)
+    def __init__(self, support: Floats, components: int) -> None:
+        from sklearn.utils.extmath import randomized_svd
+
+        scale = support.std(axis=0)
+        self._mean = support.mean(axis=0)
         self._scale = np.where(scale < MIN_SCALE, 1.0, scale)
-        self._reduced = support.shape[1] - (COUNTERS if config.counters == "after_svd" else 0)
-        standard = ((support - self._mean) / self._scale)[:, : self._reduced]
-        _, strength, axes = randomized_svd(standard, min(config.svd_dims, *standard.shape), random_state=0)
+        standard = (support - self._mean) / self._scale
+        _, strength, axes = randomized_svd(standard, min(components, *standard.shape), random_state=0)
         # Past the support's rank an axis holds only rounding errors, which TabPFN would scale up.
         self._axes = axes[strength > 1e-6].T
 
     def __call__(self, features: Floats) -> Floats:
-        standard = (features - self._mean) / self._scale
         # The product's last bits vary with the batch. States recur, and TabPFN v2's quantile transform
         # jumps at a repeated value, so equal states must give exactly equal rows.
-        return np.hstack([standard[:, : self._reduced] @ self._axes, standard[:, self._reduced :]]).round(DECIMALS)
+        return ((features - self._mean) / self._scale @ self._axes).round(DECIMALS)
 
 
 class Snapshot:
@@ -53,10 +53,11 @@ class Snapshot:
         self, history: Support, regressor: Regressor, config: EstimatorConfig, bounds: tuple[float, float] | None = None
     ) -> None:
         self.rows = len(history.labels)
-        self._bounds = bounds or (0, config.max_distance)
+        self._bounds = bounds or (0, max(MAX_DISTANCE, history.labels.max()))
         # Counts are few, and each means something by itself.
-        self._project = np.asarray if config.features == "words" else Projection(history.features, config)
-        self._mean_label, self._label_spread = history.labels.mean(), np.ptp(np.quantile(history.labels, SPREAD))
+        self._project = np.asarray if config.features == "words" else Projection(history.features, config.svd_dims)
+        self._mean_label = history.labels.mean()
+        self._label_spread = np.ptp(np.quantile(history.labels, SPREAD))
         support = self._project(history.features)
         # tabpfn rejects a table whose rows are all the same; the best prediction from one is its mean label.
         self._model = regressor.condition(support, history.labels.copy()) if np.ptp(support, axis=0).any() else None
@@ -68,7 +69,8 @@ class Snapshot:
 
     def confidence(self, features: Floats) -> Floats:
         """How sure TabPFN is of each row: 0 where its 80% interval is as wide as that of all labels, 1 for a point."""
-        if not (model := self._model) or not self._label_spread:
+        model = self._model
+        if not model or not self._label_spread:
             return np.zeros(len(features))
         width = self._ask(
             features, lambda rows: np.ptp(model.predict(rows, output_type="quantiles", quantiles=SPREAD), 0)
@@ -77,7 +79,8 @@ class Snapshot:
 
     def _ask(self, features: Floats, question: Callable[[Floats], Floats]) -> Floats:
         """The answer for each row. States recur within a group, so each distinct row is asked about once."""
-        answers, usable = np.full(len(features), np.nan), np.isfinite(features).all(axis=1)
+        answers = np.full(len(features), np.nan)
+        usable = np.isfinite(features).all(axis=1)
         distinct, places = np.unique(self._project(features[usable]), axis=0, return_inverse=True)
         found = np.empty(len(distinct))
         for start in range(0, len(distinct), QUERIES_AT_ONCE):

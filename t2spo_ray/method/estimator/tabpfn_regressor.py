@@ -35,7 +35,8 @@ class TabPFN:
             copy = Path(shutil.copy(checkpoint, folder))
             model, criterion, architecture, inference = load_model(path=copy, estimator_type="regressor")
         self._specs = ModelSpecs(model, architecture, inference, criterion)
-        self.max_rows, self.max_columns = inference.MAX_NUMBER_OF_SAMPLES, inference.MAX_NUMBER_OF_FEATURES
+        self.max_rows = inference.MAX_NUMBER_OF_SAMPLES
+        self.max_columns = inference.MAX_NUMBER_OF_FEATURES
         self._ensemble = ensemble
         self._device = device
 

@@ -28,7 +28,8 @@ class Trust:
 
     def record(self, episodes: list[Episode], predicted: Floats, observed: Floats) -> None:
         """Test a batch's predictions. A group whose observed values do not differ can show nothing, and is left out."""
-        known, lengths = ~np.isnan(observed), episode_lengths(episodes)
+        known = ~np.isnan(observed)
+        lengths = episode_lengths(episodes)
         group = np.repeat(numbered(groups(episodes).tolist()), lengths)[known]
         step = np.concatenate([np.arange(length) for length in lengths])[known]
         peers = numbered(zip(group.tolist(), step.tolist(), strict=True))
@@ -40,7 +41,8 @@ class Trust:
     @property
     def level(self) -> float:
         """From 0 to 1. It is 0 until the mean correlation is clearly above 0."""
-        if not (count := len(self.correlations)):
+        count = len(self.correlations)
+        if not count:
             return 0.0
         doubt = STANDARD_ERRORS * max(self.correlations.std(), MIN_DEVIATION) / np.sqrt(count)
         return float(np.clip((self.correlations.mean() - doubt) / FULL_TRUST, 0, 1))

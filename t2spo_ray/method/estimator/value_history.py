@@ -30,4 +30,6 @@ class ValueHistory:
         means = np.bincount(place, each * np.r_[self.labels, labels]) / weights
         # Ties are broken at random: the order of `rows` would favour small features.
         kept = np.sort(np.lexsort((np.random.default_rng(0).random(len(rows)), -weights))[:capacity])
-        self.features, self.labels, self.weights = rows[kept], means[kept], weights[kept]
+        self.features = rows[kept]
+        self.labels = means[kept]
+        self.weights = weights[kept]

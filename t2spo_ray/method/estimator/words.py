@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from t2spo_ray.method.estimator.features import State
 from t2spo_ray.types import Floats
@@ -56,4 +55,6 @@ def _verbs(commands: tuple[str, ...], shared: list[frozenset[str]]) -> int:
 
 @lru_cache(maxsize=1 << 15)
 def _words(text: str) -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
     return frozenset(re.findall(r"\w+", text.casefold())) - ENGLISH_STOP_WORDS

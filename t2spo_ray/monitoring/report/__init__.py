@@ -23,7 +23,8 @@ def write_report(locations: Sequence[str], out: Path | None = None, rounds: Sequ
     It has a sample of the training episodes, or with `rounds` all the episodes of those rounds, whatever their size.
     """
     runs = [*{str(run): run for run in map(RunFolder, locations)}.values()]
-    names, arms = [run.name for run in runs], arm_names(runs)
+    names = [run.name for run in runs]
+    arms = arm_names(runs)
     if rounds and (missing := {*rounds}.difference(*(run.played("train") for run in runs))):
         raise ConfigError(f"--round: there are no training episodes of round {min(missing)} in {', '.join(names)}")
     described = [

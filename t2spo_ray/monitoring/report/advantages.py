@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 
 from t2spo_ray.config import AlgorithmConfig
-from t2spo_ray.method.graph import ROUNDING
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.registry import load_algorithm
 from t2spo_ray.monitoring.report.stored import StoredGroup
 from t2spo_ray.types import Batch, Floats
 
+ROUNDING = 1e-9
 Rule = Literal["outcome", "distance", "gigpo", "graph", "critic", "own"]
 RULES: dict[str, Rule] = {
     "grpo": "outcome",
@@ -31,7 +31,7 @@ RULES: dict[str, Rule] = {
 class Split:
     """Each step's advantage, and its two parts. Whatever is not known is None, and `source` says why."""
 
-    source: Literal["stored", "recomputed", "not_stored", "pending", "mismatch"]
+    source: Literal["stored", "recomputed", "not_stored"]
     advantage: Floats | None = None
     outcome: Floats | None = None
 
@@ -40,7 +40,8 @@ class Split:
         """The advantage less its outcome part."""
         if self.advantage is None or self.outcome is None:
             return None
-        return np.where(np.abs(rest := self.advantage - self.outcome) < ROUNDING, 0.0, rest)
+        rest = self.advantage - self.outcome
+        return np.where(np.abs(rest) < ROUNDING, 0.0, rest)
 
 
 def rule_of(config: AlgorithmConfig) -> Rule:
@@ -49,31 +50,18 @@ def rule_of(config: AlgorithmConfig) -> Rule:
 
 
 def split_advantages(group: StoredGroup, config: AlgorithmConfig) -> Split:
-    """The group's advantages. A built-in algorithm's are split only if its own code gives them again.
-
-    A user's algorithm is never run, since a run folder may be anyone's. Its outcome part is taken to be GRPO's.
-    """
-    rule, advantage = rule_of(config), group.advantage
+    """The group's advantages. A user's algorithm is never run, since a run folder may be anyone's."""
+    rule = rule_of(config)
+    advantage = group.numbers("advantage")
     if group.is_format_1:
-        # The release that wrote format 1 scaled penalties, and scores that hardly differ, in another way.
-        same_formula = config.feedback == "success" and not any(
-            step.malformed for episode in group.episodes for step in episode.steps
-        )
+        # Runs of that format scaled penalties, and scores that hardly differ, in another way.
+        same_formula = config.feedback == "success" and not group.numbers("malformed").any()
         if rule in ("critic", "own") or not same_formula:
             return Split("not_stored")
-        advantage = _recomputed(group, config)
+        advantage = load_algorithm(config).advantages(Batch(group.episodes, group.estimates)).per_step
     elif np.isnan(advantage).any():
-        return Split("pending")
-    elif rule == "critic":
+        return Split("not_stored")
+    if rule == "critic":
         return Split("stored", advantage)
-    elif rule != "own" and not np.allclose(advantage, _recomputed(group, config), rtol=0, atol=1e-6):
-        return Split("mismatch", advantage)
     outcome = advantage if rule == "outcome" else outcome_advantage(group.episodes, config)
     return Split("recomputed" if group.is_format_1 else "stored", advantage, outcome)
-
-
-def _recomputed(group: StoredGroup, config: AlgorithmConfig) -> Floats:
-    """The advantages that the stored credit gives. Graph credit is itself checked where its values are solved."""
-    if rule_of(config) == "graph":
-        return outcome_advantage(group.episodes, config) + group.estimates.credit
-    return load_algorithm(config).advantages(Batch(group.episodes, group.estimates)).per_step

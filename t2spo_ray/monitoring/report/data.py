@@ -27,12 +27,14 @@ METRICS = [
 def describe(run: RunFolder, name: str, budget: int, rounds: Sequence[int] = ()) -> Json:
     """A run's data for the page, with about `budget` characters of episodes, or else with all those of `rounds`."""
     stored = StoredRun(run)
-    shown, predictions = [], defaultdict(list)
+    shown = []
+    predictions = defaultdict(list)
     for round, groups in whole_rounds(stored, rounds) if rounds else sampled_rounds(stored, budget):
         shown.append({"number": round.number, "tasks": round.tasks(), "groups": groups} | _settings(round))
         for left, distance in _distances_in_successes(round):
             predictions[left].append(distance)
-    config, lines = stored.config, stored.metrics.values()
+    config = stored.config
+    lines = stored.metrics.values()
     return {
         "name": name,
         "command": shlex.join(["t2spo", "report", str(run)]),

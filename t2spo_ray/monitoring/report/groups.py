@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from t2spo_ray.method.graph import Graph
-from t2spo_ray.method.registry import load_algorithm
-from t2spo_ray.method.transitions import Transitions, mean_among
-from t2spo_ray.monitoring.report.advantages import rule_of, split_advantages
+from t2spo_ray.method.transitions import Transitions
+from t2spo_ray.monitoring.report.advantages import split_advantages
 from t2spo_ray.monitoring.report.encoding import Json, rounded, shortened
 from t2spo_ray.monitoring.report.stored import StoredGroup, StoredRound
 from t2spo_ray.monitoring.report.turns import is_answered_by_tool, is_conversation, tool_calls
-from t2spo_ray.monitoring.report.values import Solution, graph_values
+from t2spo_ray.types import steps_of
 
 
 def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | None) -> Json:
@@ -23,8 +21,10 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
     def place(text: str) -> int:
         return texts.setdefault(text, len(texts))
 
-    first, steps = group.episodes[0], [step for episode in group.episodes for step in episode.steps]
-    graph, split = Transitions.of(group.episodes), split_advantages(group, round.config.algorithm)
+    first = group.episodes[0]
+    steps = steps_of(group.episodes)
+    graph = Transitions.of(group.episodes)
+    split = split_advantages(group, round.config.algorithm)
     conversation = is_conversation(group.episodes, round.config.env)
     numbers = {
         "advantage": split.advantage,
@@ -32,6 +32,9 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
         "stepPart": split.step_part,
         "credit": group.estimates.credit,
         "distance": group.estimates.distance,
+        "prior": group.numbers("prior"),
+        "stateValue": group.numbers("state_value"),
+        "actionValue": group.numbers("action_value"),
     }
     columns: Json = {
         name: rounded(each) for name, each in numbers.items() if each is not None and np.isfinite(each).any()
@@ -68,38 +71,8 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
         "system": place(round.config.env.system or ""),
         "advantages": split.source,
         "hasIdentities": not group.is_format_1,
-        "values": _values(group, graph, round) if split.source == "stored" else None,
         "episodes": episodes,
         "steps": columns,
         "texts": [shortened(text, text_limit) for text in texts],
         "shortened": text_limit is not None and any(len(text) > text_limit for text in texts),
-    }
-
-
-def _values(group: StoredGroup, graph: Transitions, round: StoredRound) -> Json | None:
-    """The values behind graph credit, or None if the run has another rule or they cannot be recovered."""
-    if rule_of(round.config.algorithm) != "graph":
-        return None
-    algorithm = load_algorithm(round.config.algorithm)
-    assert isinstance(algorithm, Graph)
-    if not (found := graph_values(group, graph, algorithm, round.metrics.get("estimator/trust"))):
-        return None
-    terms = [(found.with_prior, True), (found.plain, False)]
-    return {
-        "weight": algorithm.options.weight,
-        "floor": algorithm.options.floor,
-        "prior": None if found.prior is None else rounded(found.prior),
-        "terms": [_term(solution, graph) | {"hasPrior": has_prior} for solution, has_prior in terms if solution],
-    }
-
-
-def _term(solution: Solution, graph: Transitions) -> Json:
-    gain = solution.action_values - solution.values[graph.source]
-    return {
-        "share": solution.share,
-        "gamma": solution.gamma,
-        "values": rounded(solution.values.round(9)),
-        "actionValues": rounded(solution.action_values.round(9)),
-        "gains": rounded(gain.round(9)),
-        "rms": rounded(np.sqrt(mean_among(gain**2, graph.source)).round(9)),
     }

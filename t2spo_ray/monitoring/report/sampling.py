@@ -6,7 +6,8 @@ from t2spo_ray.monitoring.report.encoding import Json, to_json
 from t2spo_ray.monitoring.report.groups import describe_group
 from t2spo_ray.monitoring.report.stored import TEXTS, StoredGroup, StoredRound, StoredRun
 
-MIN_TEXT, MAX_TEXT = 100, 6000
+MIN_TEXT = 100
+MAX_TEXT = 6000
 """The bounds on the characters that a sample keeps of a text."""
 STEP_OVERHEAD = 100
 """About how many characters a step takes besides its texts."""
@@ -27,7 +28,8 @@ def sampled_rounds(run: StoredRun, budget: int) -> Rounds:
     Tasks come in a random order, so the first groups are a fair sample, and runs of one seed have the same.
     """
     left = budget
-    for done, round in enumerate(map(run.round, order := spread(run.played))):
+    order = spread(run.played)
+    for done, round in enumerate(map(run.round, order)):
         groups: list[Json] = []
         share = left // (len(order) - done)
         used = len(to_json({"tasks": round.tasks()}))
@@ -45,10 +47,12 @@ def sampled_rounds(run: StoredRun, budget: int) -> Rounds:
 
 def spread(rounds: Sequence[int]) -> list[int]:
     """The rounds in an order of which any start covers the run: the last, the first, and then the gaps' middles."""
-    places, gaps = [len(rounds) - 1, 0][: len(rounds)], [(0, len(rounds) - 1)]
+    places = [len(rounds) - 1, 0][: len(rounds)]
+    gaps = [(0, len(rounds) - 1)]
     for low, high in gaps:
         if high - low > 1:
-            places.append(middle := (low + high) // 2)
+            middle = (low + high) // 2
+            places.append(middle)
             gaps += [(middle, high), (low, middle)]
     return [rounds[place] for place in places]
 
@@ -56,8 +60,9 @@ def spread(rounds: Sequence[int]) -> list[int]:
 def _within(budget: int, group: StoredGroup, round: StoredRound) -> tuple[Json, int]:
     """A group's data and its size. If the group alone is over the budget, its texts are shortened further."""
     described = describe_group(group, round, MAX_TEXT)
-    if (size := len(to_json(described))) <= budget:
+    size = len(to_json(described))
+    if size <= budget:
         return described, size
-    limit = (budget // len(group.advantage) - STEP_OVERHEAD) // len(TEXTS)
+    limit = (budget // len(group.steps) - STEP_OVERHEAD) // len(TEXTS)
     described = describe_group(group, round, min(max(limit, MIN_TEXT), MAX_TEXT))
     return described, len(to_json(described))

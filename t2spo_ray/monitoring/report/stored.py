@@ -2,38 +2,37 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from t2spo_ray.config import Config
-from t2spo_ray.config.loading import with_settings
-from t2spo_ray.monitoring.report.encoding import Json
-from t2spo_ray.runs.episode_file import read_steps
+from t2spo_ray.config.loading import REMOVED, with_settings
+from t2spo_ray.runs.episode_file import SCHEMA, TOKEN_COLUMNS, decode_steps, read_steps
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.types import NO_REPLY, Assignment, Episode, Estimates, Floats, Metrics, StateView, Step
+from t2spo_ray.types import Episode, Estimates, Floats, Metrics
 
 TEXTS = ["observation", "reply", "action"]
-COLUMNS = [
-    *("task", "task_type", "goal", "group", "member", "ending", "score", "next_observation", "final"),
-    *TEXTS,
-    *("actions", "key", "malformed", "admissible", "reward"),
-    *("distance", "mask", "credit", "note", "prior", "advantage"),
-]
+COLUMNS = [name for name in SCHEMA.names if name not in TOKEN_COLUMNS]
 
 
 @dataclass(frozen=True)
 class StoredGroup:
-    """A group's episodes, and the numbers that were stored for their steps. A number that was not stored is NaN."""
+    """A group's episodes and estimates, and its rows of the episode file."""
 
     episodes: list[Episode]
     estimates: Estimates
-    prior: Floats
-    advantage: Floats
-    is_format_1: bool
-    """The file has no advantages, priors or state identities."""
+    steps: pa.Table
+
+    def numbers(self, column: str) -> Floats:
+        """A column's number for each step. One that was not stored is NaN."""
+        return self.steps[column].to_numpy()
+
+    @property
+    def is_format_1(self) -> bool:
+        """Whether the file is of the format that has no advantages, priors or state identities."""
+        return bool(self.steps["reward"].null_count)
 
 
 @dataclass(frozen=True)
@@ -53,48 +52,7 @@ class StoredRound:
         """The groups in their order. Each is built only when it is asked for."""
         for group in np.unique(self.steps["group"]).tolist():
             steps = self.steps.filter(pc.equal(self.steps["group"], group))
-            members = groupby(steps.to_pylist(), key=lambda row: row["member"])
-            distance, mask, credit, note, prior, advantage = (
-                steps[name].to_numpy() for name in ("distance", "mask", "credit", "note", "prior", "advantage")
-            )
-            yield StoredGroup(
-                [self._episode([*rows]) for _, rows in members],
-                Estimates(distance, mask, credit, note.astype(str)),
-                prior,
-                advantage,
-                is_format_1=bool(steps["reward"].null_count),
-            )
-
-    def _episode(self, rows: list[Json]) -> Episode:
-        steps = [
-            Step(
-                observation=row["observation"],
-                state=(),
-                prompt=NO_REPLY.ids,
-                reply=NO_REPLY,
-                text=row["reply"],
-                action=row["action"],
-                malformed=row["malformed"],
-                admissible=row["admissible"],
-                version=0,
-                actions=tuple(row["actions"]),
-                key=row["key"] or "",
-                reward=row["reward"] or 0.0,
-            )
-            for row in rows
-        ]
-        last = rows[-1]
-        final = last["final"] or {"actions": (), "key": ""}
-        return Episode(
-            Assignment(last["task"], self.number, last["group"], last["member"], seed=0, temperature=0),
-            steps,
-            last["ending"],
-            last["next_observation"],
-            last["score"],
-            last["task_type"],
-            goal=last["goal"] or "",
-            final=StateView(actions=tuple(final["actions"]), key=final["key"]),
-        )
+            yield StoredGroup(*decode_steps(steps), steps)
 
 
 class StoredRun:
@@ -102,7 +60,8 @@ class StoredRun:
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self.config, self.played = folder.required_config(), folder.played("train")
+        self.config = folder.required_config()
+        self.played = folder.played("train")
         self.metrics = {int(line["round"]): line for line in folder.metrics()}
         self._resumes = (folder.manifest() or {}).get("resumes", [])
 
@@ -118,7 +77,7 @@ class StoredRun:
             for resume in reversed(self._resumes)
             if resume["round"] >= round
             for key, (before, _) in resume["changes"].items()
-            if key.startswith(("algorithm.", "credit.", "estimator."))
+            if key.startswith(("algorithm.", "credit.", "estimator.")) and key not in REMOVED
         }
         if not earlier:
             return self.config

@@ -22,7 +22,8 @@ def tool_calls(step: Step) -> list[str]:
     """The calls that a reply made, each in words. An action that is just part of the reply's text is none."""
     if step.action in step.text:
         return []
-    calls, start = [], 0
+    calls = []
+    start = 0
     while match := CALL.match(step.action, start):
         calls.append(match[0])
         start = match.end() + len("; ")

@@ -15,7 +15,8 @@ def open_store(location: str | Path) -> Store:
     """The store for a path or an `s3://` URL."""
     if "://" not in str(location):
         return LocalStore(Path(location).expanduser().absolute())
-    if not (match := re.fullmatch(r"s3://([\w.-]+)/+([^?]*[^?/])/*", str(location))):
+    match = re.fullmatch(r"s3://([\w.-]+)/+([^?]*[^?/])/*", str(location))
+    if not match:
         raise ConfigError(  # without the URL, which may hold a key
             "a run folder is a path, or s3://BUCKET/FOLDER with no key or query in it. "
             "Keys and the endpoint come from the AWS_* variables"

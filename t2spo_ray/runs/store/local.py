@@ -20,18 +20,21 @@ class LocalStore:
     """A `Store` in a folder."""
 
     def __init__(self, root: Path) -> None:
-        self._root, self.location = root, str(root)
+        self._root = root
+        self.location = str(root)
 
     def names(self, folder: str = "") -> list[str]:
         with reporting(self._root / folder):
             return sorted(path.name for path in (self._root / folder).glob("*"))
 
     def read(self, name: str) -> bytes | None:
-        with reporting(path := self._root / name):
+        path = self._root / name
+        with reporting(path):
             return path.read_bytes() if path.is_file() else None
 
     def write(self, name: str, content: bytes) -> None:
-        path, partial = self._root / name, self._root / self.draft(name)
+        path = self._root / name
+        partial = self._root / self.draft(name)
         with reporting(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(content)
@@ -39,13 +42,15 @@ class LocalStore:
             partial.replace(path)
 
     def append(self, name: str, content: bytes) -> None:
-        with reporting(path := self._root / name), path.open("ab", buffering=0) as file:
+        path = self._root / name
+        with reporting(path), path.open("ab", buffering=0) as file:
             if file.write(content) < len(content):
                 raise OSError("the write was cut short")
             os.fsync(file.fileno())
 
     def remove(self, name: str) -> None:
-        with reporting(path := self._root / name):
+        path = self._root / name
+        with reporting(path):
             if path.is_dir():
                 shutil.rmtree(path)
             path.unlink(missing_ok=True)
@@ -56,7 +61,8 @@ class LocalStore:
 
     @contextmanager
     def writing(self, folder: str) -> Iterator[Path]:
-        with reporting(path := self._root / folder):
+        path = self._root / folder
+        with reporting(path):
             if not self._root.is_dir():
                 raise StorageError(f"this node cannot see {self._root}. Put run.dir on a shared file system or in S3")
             path.mkdir(parents=True, exist_ok=True)
@@ -68,7 +74,8 @@ class LocalStore:
 
     def publish(self, folder: str, marker: str, content: bytes) -> None:
         draft = self._root / self.draft(folder)
-        with reporting(path := self._root / folder):
+        path = self._root / folder
+        with reporting(path):
             (draft / marker).write_bytes(content)
             for written in (*draft.rglob("*"), draft):
                 _flush(written)

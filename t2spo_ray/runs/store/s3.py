@@ -54,7 +54,8 @@ def _get(at: dict[str, str]) -> tuple[bytes, str] | None:
         except _client().exceptions.NoSuchKey:
             return None
         except (IncompleteReadError, ReadTimeoutError, ResponseStreamingError):
-            if (attempt := attempt + 1) > ATTEMPTS:
+            attempt = attempt + 1
+            if attempt > ATTEMPTS:
                 raise
 
 
@@ -62,7 +63,9 @@ class S3Store:
     """A `Store` under a prefix of a bucket."""
 
     def __init__(self, bucket: str, prefix: str) -> None:
-        self._bucket, self._prefix, self.location = bucket, prefix, f"s3://{bucket}/{prefix}"
+        self._bucket = bucket
+        self._prefix = prefix
+        self.location = f"s3://{bucket}/{prefix}"
         self._holder: str | None = None
         """The job's name in the lock. It travels to the actors, which check it before they write."""
 
@@ -71,7 +74,8 @@ class S3Store:
 
     def read(self, name: str) -> bytes | None:
         with self._reporting(name):
-            return found[0] if (found := _get(self._at(name))) else None
+            found = _get(self._at(name))
+            return found[0] if found else None
 
     def write(self, name: str, content: bytes) -> None:
         with self._changing(name):
@@ -90,7 +94,8 @@ class S3Store:
         with TemporaryDirectory() as copy:
             with self._reporting(folder), reporting(Path(copy)):
                 for name in self._under(folder):
-                    inside = (path := Path(copy, name)).resolve().is_relative_to(Path(copy).resolve())
+                    path = Path(copy, name)
+                    inside = path.resolve().is_relative_to(Path(copy).resolve())
                     if inside and not any(map(PurePosixPath(name).is_relative_to, without)):
                         path.parent.mkdir(parents=True, exist_ok=True)
                         _client().download_file(**self._at(f"{folder}/{name}"), Filename=path)
@@ -113,7 +118,8 @@ class S3Store:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lease, ended = _Lease(self._at(LOCK)), threading.Event()
+        lease = _Lease(self._at(LOCK))
+        ended = threading.Event()
         with self._reporting(LOCK):
             if not lease.take():
                 raise busy(self.location)
@@ -123,7 +129,8 @@ class S3Store:
                 with suppress(BotoCoreError, ClientError):  # the next change to the folder reports it
                     lease.renew()
 
-        _leases[id(self)], beating = lease, threading.Thread(target=beat, daemon=True)
+        _leases[id(self)] = lease
+        beating = threading.Thread(target=beat, daemon=True)
         self._holder = lease.holder
         beating.start()
         try:
@@ -146,7 +153,8 @@ class S3Store:
         return {"Bucket": self._bucket, "Key": str(PurePosixPath(f"{self._prefix}/{name}"))}
 
     def _under(self, folder: str, **options: str) -> list[str]:
-        prefix, found = self._at(folder)["Key"] + "/", []
+        prefix = self._at(folder)["Key"] + "/"
+        found = []
         with self._reporting(folder):
             pages = _client().get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix, **options)
             for page in pages:
@@ -176,7 +184,9 @@ class _Lease:
     """An object that its holder keeps rewriting, each time on the condition that nobody else has."""
 
     def __init__(self, at: dict[str, str]) -> None:
-        self._at, self.holder, self._turn = at, secrets.token_hex(8), threading.Lock()
+        self._at = at
+        self.holder = secrets.token_hex(8)
+        self._turn = threading.Lock()
 
     def take(self) -> bool:
         _, tag = self.look()
@@ -195,21 +205,22 @@ class _Lease:
     def is_renewed(self, tag: str | None) -> bool:
         for _ in range(5 * LEASE_BEATS if tag else 0):
             time.sleep(BEAT_SECONDS / 5)
-            if (now := self.look()[1]) != tag:
+            now = self.look()[1]
+            if now != tag:
                 return now is not None
         return False
 
     def _put(self, over: str | None) -> bool:
         """Write the lock if it still has this ETag, or with None if there is none. Returns whether that worked."""
         condition = {"IfMatch": over.strip('"')} if over else {"IfNoneMatch": "*"}  # Ceph takes no quotes
+        body = f"{self.holder} {secrets.token_hex(8)}".encode()
         try:
-            _client().put_object(
-                **self._at, Body=(body := f"{self.holder} {secrets.token_hex(8)}".encode()), **condition
-            )
+            _client().put_object(**self._at, Body=body, **condition)
         except ClientError as error:
             if error.response["Error"]["Code"] not in _CONFLICT:
                 raise
-            if (now := _get(self._at)) and now[1] == over:
+            now = _get(self._at)
+            if now and now[1] == over:
                 raise  # nobody else wrote, so the server does not understand the condition
             return bool(now and now[0] == body)  # a retried request conflicts with its own first try
         return True

@@ -9,13 +9,10 @@ import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
-from typer.testing import CliRunner
 
 from actors.driver import launch
 from envs.alfworld import AlfWorld
-from learner.update import Learner
 from t2spo_ray import Trajectory, make_algorithm
-from t2spo_ray.cli.commands import app
 from t2spo_ray.config.loading import bundled, dump_config, override
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.method.estimator.checkpoint import MAKERS, NAMED
@@ -24,8 +21,8 @@ from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.registry import ALGORITHMS
 from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from t2spo_ray.runs.folder import RunFolder
-from tests.commands import ROOT, metrics, results, t2spo
-from tests.helpers import SMALL, gap, small
+from tests.commands import ROOT, command, metrics, results, t2spo
+from tests.helpers import SMALL, Learner, gap, small
 
 OWN = f"{ROOT}/examples/centred_credit.py:advantage"
 
@@ -34,10 +31,6 @@ def train(policy, folder, *options):
     settings = ["run.ray=false", "run.rounds=3", "wandb.mode=disabled", "warmstart.steps=0", "rollout.tasks=5"]
     launch.train(small(*settings, f"model.name={policy}", f"run.dir={folder}", "learner.lr=1e-3", *options))
     return metrics(folder)
-
-
-def command(*arguments):
-    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False).stdout
 
 
 @pytest.fixture(scope="module")

@@ -100,7 +100,7 @@ def test_an_error_saves_the_last_whole_round_and_the_resumed_run_is_the_unbroken
     (tmp_path / "failing.py").write_text(FAILING)
     third = f'os.environ.get("FAIL_IN") == "rollout" and Path("{tmp_path}/run/episodes/train-000002.parquet").exists()'
     options = setting(f'if {third}: return Observation("", reward=float("nan"))')
-    options += [f"algorithm.name={tmp_path}/failing.py:Failing", "learner.max_skips=0"]
+    options += [f"algorithm.name={tmp_path}/failing.py:Failing", "learner.minibatch=4"]
     unbroken = train(*options, f"run.dir={tmp_path}/unbroken")
     monkeypatch.setenv("FAIL_IN", phase)
     with pytest.raises((T2spoError, ZeroDivisionError)):

@@ -65,18 +65,18 @@ class Bench:
 
     def collect(self, work=WORK, meddle=lambda: None):
         """Checks that each episode came once, and returns how many each worker played."""
-        delivered, self.given = [], Counter()
+        self.given = Counter()
 
         def play(worker, chunk):
             self.given[worker] += len(chunk)
             return worker.actor.play.options(num_returns=2).remote(chunk)
 
-        def deliver(start, episodes):
-            delivered.append((start, ray.get(episodes)))
-            return ray.put(None)
-
-        Dispatcher(self.pool, play, deliver).run(work, lambda: meddle() or self.pool.ready)
-        episodes = [episode for _, chunk in sorted(delivered) for episode in chunk]
+        dispatcher = Dispatcher(self.pool, play, lambda episodes: (ray.put(ray.get(episodes)), ray.put(None)))
+        rollout = dispatcher.submit(work)
+        while not rollout.is_done():
+            meddle()
+            dispatcher.advance(self.pool.ready)
+        episodes = [episode for part in ray.get(rollout.parts()) for episode in part]
         assert [seed for seed, _ in episodes] == [each.seed for each in work]
         return Counter(number for _, number in episodes)
 

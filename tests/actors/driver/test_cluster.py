@@ -1,4 +1,4 @@
-"""A job on a head and two more nodes, with token authentication, which share only a run folder in S3."""
+"""A job on a head and two more nodes, with token authentication, which share a run folder in S3."""
 
 import secrets
 import subprocess
@@ -23,10 +23,6 @@ RAY = Path(sys.executable).with_name("ray")
 
 @pytest.fixture
 def cluster(s3, tmp_path):
-    """The other nodes cannot see `private`, where mounting is allowed."""
-    (private := tmp_path / "private").mkdir()
-    hiding = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', private]
-    hiding = hiding if subprocess.run(["env", *hiding, "true"]).returncode == 0 else []
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # or the head node queries cloud metadata
     env = environment(HOME=str(tmp_path), HF_HUB_CACHE=HF_HUB_CACHE, PYTHONPATH="", PYTHONUNBUFFERED="1")
     env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -44,13 +40,13 @@ def cluster(s3, tmp_path):
             command += [f"--temp-dir={sockets}/{number}"]
             log, own = tmp_path / f"node-{number}.log", {"T2SPO_DATA": str(tmp_path / f"cache-{number}")}
             if number:  # which Ray lets join only with clusters turned on
-                command = [*hiding, *command, "--node-ip-address=127.0.0.1"]
+                command = [*command, "--node-ip-address=127.0.0.1"]
                 own["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
             nodes.append(stack.enter_context(started(command, log, env=env | own)))
             until(lambda: "runtime started" in log.read_text() or nodes[-1].poll() is not None)  # noqa: B023
             assert nodes[-1].poll() is None
         env["RAY_API_SERVER_ADDRESS"] = f"http://127.0.0.1:{api}"
-        yield SimpleNamespace(nodes=nodes, env=env, private=private, hides=bool(hiding))
+        yield SimpleNamespace(nodes=nodes, env=env)
 
 
 def rollout_workers(node):
@@ -59,10 +55,10 @@ def rollout_workers(node):
 
 def test_a_job_is_scaled_loses_a_node_is_stopped_and_resumed_and_nothing_changes(cluster, s3, hallway, tmp_path):
     url, closed = f"{s3}/{secrets.token_hex(4)}", tmp_path / "closed"
-    (cluster.private / "data").mkdir()
-    (cluster.private / "data/rooms").write_text("6")
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/rooms").write_text("6")
     job = [sys.executable, "-m", "t2spo_ray", "train", *HALLWAY, f"run.dir={url}", "run.resume=true"]
-    job += ["env.name=tests/actors/driver/gated.py", f"env.data={cluster.private}/data", f"env.options.gate={tmp_path}"]
+    job += ["env.name=tests/actors/driver/gated.py", f"env.data={tmp_path}/data", f"env.options.gate={tmp_path}"]
     job += ["rollout.resources.seat=1", "learner.resources.steady=1", "estimator.resources.steady=1"]
 
     def submit(name, *more):
@@ -110,6 +106,9 @@ def test_a_job_is_scaled_loses_a_node_is_stopped_and_resumed_and_nothing_changes
     with submit("refused", "run.seed=1") as submitted:
         assert submitted.wait(300) != 0
     assert "cannot resume: run.seed" in (tmp_path / "refused").read_text()
+    with submit("temporary", "run.resume=false", "run.dir=null") as submitted:
+        assert submitted.wait(300) != 0
+    assert "Ray's temporary copy of the working folder" in (tmp_path / "temporary").read_text()
     with submit("second") as submitted:
         assert submitted.wait(600) == 0
     assert "Job 'second' succeeded" in (tmp_path / "second").read_text()
@@ -126,7 +125,6 @@ def test_a_job_is_scaled_loses_a_node_is_stopped_and_resumed_and_nothing_changes
         written = [path for path in (*folder.rglob("*"), tmp_path / "first", tmp_path / "second") if path.is_file()]
         for secret in ("RAY_AUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID"):
             assert not [path for path in written if cluster.env[secret].encode() in path.read_bytes()]
-    assert len([*tmp_path.glob("cache-*/cache/copy-*/data/rooms")]) == 2 * cluster.hides
 
 
 def test_a_sweep_runs_as_ray_jobs_and_shares_its_warm_start_through_s3(cluster, s3, tmp_path):

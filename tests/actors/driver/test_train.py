@@ -15,7 +15,6 @@ import psutil
 import pytest
 
 from actors.driver import launch
-from learner.update import Learner
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.estimator.checkpoint import NAMED
 from t2spo_ray.method.outcome import outcome_advantage
@@ -23,10 +22,11 @@ from t2spo_ray.monitoring.dashboard import LAYOUT
 from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from t2spo_ray.runs.folder import RunFolder
 from tests.commands import environment, metrics, results, started, t2spo, wandb_history
-from tests.helpers import SMALL, gap, small, steps, story
+from tests.helpers import SMALL, Learner, assignments, gap, small, steps, story
 from tests.servers import until
 
 ROUNDS = [*SMALL, "run.rounds=4", "run.checkpoint_every=2", "eval.every=3", "rollout.tasks=5"]
+DEFAULT = [each for each in ROUNDS if not each.startswith(("algorithm.", "credit."))]
 
 
 def traced(log):
@@ -50,6 +50,16 @@ def run(tmp_path_factory):
     assert result.returncode == 0, result.stderr
     assert str(folder) in result.stdout
     assert "round   4" in result.stdout
+    return folder
+
+
+@pytest.fixture(scope="module")
+def default_run(tmp_path_factory):
+    """Like `run`, with the quickstart's own algorithm."""
+    folder = tmp_path_factory.mktemp("default") / "run"
+    result = t2spo("train", *DEFAULT, f"run.dir={folder}")
+    assert result.returncode == 0, result.stderr
+    assert metrics(folder)[3]["credit/mean_abs"] > 0
     return folder
 
 
@@ -121,18 +131,23 @@ def test_one_process_gives_the_run_that_ray_does(run, tmp_path):
         assert ours == pytest.approx(theirs, abs=1e-4)
 
 
-def test_playing_during_the_update_is_one_round_stale_but_never_across_a_checkpoint(policy, tmp_path):
-    options = ["rollout.staleness=1", "warmstart.steps=0", f"model.name={policy}", "run.checkpoint_every=3"]
-    result = t2spo("train", *ROUNDS, *options, "eval.every=2", "run.rounds=5", f"run.dir={tmp_path}")
-    assert result.returncode == 0, result.stderr
+def test_a_rollout_that_runs_ahead_stays_within_its_bound_and_a_resume_plays_each_task_once(policy, tmp_path):
+    options = [*ROUNDS, "rollout.staleness=2", "warmstart.steps=0", f"model.name={policy}", "estimator.features=words"]
+    options += ["run.rounds=6", "run.checkpoint_every=3", "eval.every=2", f"run.dir={tmp_path}", "run.resume=true"]
+    for _ in range(2):
+        shutil.rmtree(tmp_path / "checkpoints/round-000006", ignore_errors=True)  # as if killed with rounds in flight
+        result = t2spo("train", *options)
+        assert result.returncode == 0, result.stderr
+    assert "resuming after round 3" in result.stdout
     remembered = 0
-    for line, version in zip(metrics(tmp_path)[1:], [0, 0, 1, 3, 3], strict=True):
+    for line in metrics(tmp_path)[1:]:
         episodes, _ = read_episodes(tmp_path / f"episodes/train-{line['round']:06d}.parquet")
         remembered += len(steps([episode for episode in episodes if episode.success]))
-        assert {step.version for step in steps(episodes)} == {version} == {line["round"] - 1 - line["system/staleness"]}
-        assert {episode.assignment.round for episode in episodes} == {line["round"]}
+        ages = {line["round"] - 1 - step.version for step in steps(episodes)}
+        assert 0 <= min(ages) <= max(ages) == line["system/staleness"] <= 2
+        assert [episode.assignment for episode in episodes] == assignments(small(*options), line["round"])
         assert line["estimator/history_rows"] == remembered
-    assert gap(Learner(tmp_path / "checkpoints/round-000003", small()), episodes) < 2e-4
+    assert max(line["system/staleness"] for line in metrics(tmp_path)[1:]) == 2
     assert {step.version for step in steps(read_episodes(tmp_path / "episodes/eval-000002.parquet")[0])} == {2}
 
 
@@ -155,12 +170,12 @@ def assert_same_files(folder, run, pattern):
         assert (folder / file).read_bytes() == (run / file).read_bytes(), file
 
 
-def test_four_rounds_equal_two_a_kill_a_resume_and_two(run, tmp_path):
+def test_four_rounds_equal_two_a_kill_a_resume_and_two(default_run, tmp_path):
     """verl#7401, trl#5863. It also starts from `t2spo warmstart`, which must equal the warm start of `train`."""
-    warmed = t2spo("warmstart", *ROUNDS, f"run.dir={tmp_path / 'warm start'}")
+    warmed = t2spo("warmstart", *DEFAULT, f"run.dir={tmp_path / 'warm start'}")
     assert warmed.returncode == 0, warmed.stderr
     folder, start = tmp_path / "run", shlex.split(warmed.stdout.partition("Train from it with:")[2])
-    arguments = ["train", *ROUNDS, *start, f"run.dir={folder}", "run.resume=true"]
+    arguments = ["train", *DEFAULT, *start, f"run.dir={folder}", "run.resume=true"]
     with started([sys.executable, "-m", "t2spo_ray", *arguments], tmp_path / "log", env=environment()) as first:
         until(lambda: (folder / "episodes/train-000003.parquet").exists() or first.poll() is not None)
         others = first.children(recursive=True)
@@ -174,18 +189,18 @@ def test_four_rounds_equal_two_a_kill_a_resume_and_two(run, tmp_path):
 
     second = t2spo(*arguments)
     assert (second.returncode, "resuming after round 2" in second.stdout) == (0, True), second.stderr
-    assert results(metrics(folder)) == results(metrics(run))
-    assert_same_files(folder, run, "episodes/*")
-    assert_same_files(folder, run, "checkpoints/round-000004/**/*.safetensors")
+    assert results(metrics(folder)) == results(metrics(default_run))
+    assert_same_files(folder, default_run, "episodes/*")
+    assert_same_files(folder, default_run, "checkpoints/round-000004/**/*.safetensors")
     assert len({path.name for path in folder.glob("wandb/offline-run-*/*.wandb")}) == 1
     assert [line["_step"] for line in wandb_history(folder)] == [3, 4]
 
 
-def test_other_ranks_and_workers_go_on_through_a_killed_rank_and_ctrl_c(run, tmp_path):
+def test_other_ranks_and_workers_go_on_through_a_killed_rank_and_ctrl_c(default_run, tmp_path):
     """verl#3126 and SEED#5: the episodes do not depend on the number of workers."""
-    folder = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("round-000004", "wandb"))
+    folder = shutil.copytree(default_run, tmp_path / "run", ignore=shutil.ignore_patterns("round-000004", "wandb"))
     changes = ["learner.ranks=2", "rollout.workers=2", "run.rounds=999", "run.checkpoint_every=999"]
-    command = [sys.executable, "-m", "t2spo_ray", "train", *ROUNDS, *changes, f"run.dir={folder}", "run.resume=true"]
+    command = [sys.executable, "-m", "t2spo_ray", "train", *DEFAULT, *changes, f"run.dir={folder}", "run.resume=true"]
     with started(command, log := tmp_path / "log", env=environment()) as job:
         until(lambda: "round   3" in log.read_text() or job.poll() is not None)
         next(child for child in job.children(True) if "ray::LearnerActor" in "".join(child.cmdline())).kill()
@@ -196,13 +211,13 @@ def test_other_ranks_and_workers_go_on_through_a_killed_rank_and_ctrl_c(run, tmp
         assert not psutil.wait_procs(others, timeout=30)[1]
     assert f"stopped after round {RunFolder(folder).latest().round}" in log.read_text()
     assert RunFolder(folder).latest().round >= 4
-    for ours, theirs in zip(results(metrics(folder)), results(metrics(run)), strict=False):
+    for ours, theirs in zip(results(metrics(folder)), results(metrics(default_run)), strict=False):
         if ours["round"] == 4:  # the last round of the first run, which was evaluated for that reason alone
             theirs = {key: value for key, value in theirs.items() if not key.startswith("eval/")}
         assert ours == pytest.approx(theirs, abs=1e-4)
-    assert len(metrics(folder)) >= len(metrics(run))
+    assert len(metrics(folder)) >= len(metrics(default_run))
     third = "episodes/train-000003.parquet"
-    assert story(read_episodes(folder / third)[0]) == story(read_episodes(run / third)[0])
+    assert story(read_episodes(folder / third)[0]) == story(read_episodes(default_run / third)[0])
 
 
 def test_a_resume_with_another_encoder_is_refused_and_changes_nothing(run):

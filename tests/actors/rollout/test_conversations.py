@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy as np
 import pytest
 
 import envs
@@ -9,10 +10,10 @@ from actors.rollout.env_calls import EnvCrash
 from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.method.ppo import gae
+from t2spo_ray.method.ppo import PPO
 from t2spo_ray.monitoring.metrics import outcome_metrics
 from t2spo_ray.runs.episode_file import encode_episodes, read_episodes
-from t2spo_ray.types import Estimates
+from t2spo_ray.types import Batch, Estimates
 from tests.chats import call, play
 from tests.commands import ROOT
 
@@ -65,11 +66,9 @@ def test_rewards_by_step_and_info_are_stored_and_reach_ppo_and_the_metrics(tmp_p
     (episode,), _ = read_episodes(encode_episodes(episodes, Estimates.none(episodes)))
     assert ([step.reward for step in episode.steps], episode.score, episode.info) == ([1, 2, 3], 6, {"at": 3})
     assert outcome_metrics("train", episodes)["train/info_at"] == 3
-    config, zeros = (
-        AlgorithmConfig(feedback="score", success_reward=1, ppo={"gamma": 1, "lam": 1}),
-        Estimates.none(episodes).credit,
-    )
-    assert gae(episodes, zeros, config, zeros, zeros[:0])[0].tolist() == [6, 5, 3]
+    config = AlgorithmConfig(feedback="score", success_reward=1, ppo={"gamma": 1, "lam": 1})
+    batch = Batch(episodes, Estimates.none(episodes), np.zeros(3), np.zeros(0))
+    assert PPO(config).advantages(batch).value_targets.tolist() == [6, 5, 3]
 
 
 def test_an_info_that_is_no_number_is_refused(tmp_path):

@@ -4,20 +4,15 @@ import asyncio
 import http.client
 import json
 import time
-from contextlib import closing
 from urllib.parse import urlsplit
 
 import openai
 import pytest
 
-import envs
 from actors.rollout.env_calls import EnvCrash
 from actors.rollout.limits import PromptTooLong
-from actors.rollout.loop import RolloutLoop
 from envs import Outcome
-from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.types import Assignment
 from tests import chats
 from tests.chats import call, has, spelled
 from tests.servers import free_ports
@@ -227,19 +222,3 @@ def test_what_does_not_apply_to_an_agent_is_refused(play):
         play(lambda endpoint: ask(endpoint) and 0.5)
     with pytest.raises(ConfigError, match=r"env.system has no effect"):
         play(lambda _: True, ["hi"], "env.system=Hi")
-
-
-@pytest.mark.parametrize(("early", "held_out", "shared"), [(True, False, 2), (True, True, 0), (False, False, 0)])
-def test_an_agents_training_steps_go_to_the_early_reference_pass(tmp_path, monkeypatch, early, held_out, shared):
-    (file := tmp_path / "agent.py").write_text(AGENT)
-    monkeypatch.setattr(chats, "agent", lambda endpoint: all([ask(endpoint), ask(endpoint)]), raising=False)
-    options = [f"env.name={file}", "run.ray=true", "algorithm.kl=0.1", f"learner.early_reference={early}"]
-    config, words = load_config("agent", options), chats.chat()
-
-    async def collect():
-        with closing(RolloutLoop(chats.Scripted(words, ["a", "b"], 0), words, envs.load(config.env), config)) as loop:
-            (episode,) = await loop.collect([Assignment("train", 1, 0, 0, 0, 1.0, held_out)], 0)
-            return episode.steps, loop.take_new_steps(), loop.take_new_steps()
-
-    steps, offered, again = asyncio.run(collect())
-    assert len(steps) == 2 and [*map(id, offered)] == [*map(id, steps[:shared])] and not again

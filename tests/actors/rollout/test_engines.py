@@ -11,9 +11,8 @@ import torch
 from actors.rollout.engines import Request, make_engine
 from benchmarks.round import counting
 from learner.batching import Row
-from learner.update import Learner
 from t2spo_ray.modeling.chat import Chat
-from tests.helpers import assignments, buckets, gap, rollout, small, steps, story
+from tests.helpers import Learner, assignments, buckets, gap, rollout, small, steps, story
 
 ROUNDING = 2e-4
 
@@ -41,7 +40,7 @@ def bench(shared, policy):
     """The engine, back at the policy's first weights."""
 
     def play(config, version=0):
-        return shared.run(rollout(policy, config, engine=shared.engine).collect(assignments(config), version))
+        return shared.run(rollout(policy, config, engine=shared.engine, version=version).collect(assignments(config)))
 
     def generate(*requests):
         async def together():
@@ -70,7 +69,7 @@ def test_after_a_broadcast_the_engine_follows_the_learner(bench, policy, rank):
     learner, rng = Learner(policy, config), np.random.default_rng(0)
     episodes = bench.play(config)
     for version in (1, 2):
-        assert learner.update(episodes, rng.normal(size=len(steps(episodes))))["policy/sampler_gap_max"] < ROUNDING
+        assert learner.train(episodes, rng.normal(size=len(steps(episodes))))["policy/sampler_gap_max"] < ROUNDING
         assert gap(learner, episodes) > 0.1
         if version == 2:
             bench.run(bench.engine.sleep())

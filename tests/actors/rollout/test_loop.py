@@ -13,21 +13,20 @@ import envs
 from actors.rollout.engines import Request, make_engine
 from actors.rollout.loop import EnvCrash
 from envs import Observation, Turn
-from learner.update import Learner
 from t2spo_ray.config import CreditConfig
 from t2spo_ray.errors import ConfigError, ModelError
-from t2spo_ray.method.credit import score_episodes
+from t2spo_ray.method.t2spo import score_episodes
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.replies import format_reply, parse_reply
 from t2spo_ray.monitoring.metrics import outcome_metrics, warnings
-from tests.helpers import assignments, buckets, gap, play, rollout, small, steps, story
+from tests.helpers import Learner, assignments, buckets, gap, play, rollout, small, steps, story
 
 
 class Meddling:
     """The real environment, with a hook that sees each step's result."""
 
     def __init__(self, hook, blocking=False):
-        self.env, self.hook, self.blocking = envs.from_config(small().env), hook, blocking
+        self.env, self.hook, self.blocking = envs.load(small().env).make(), hook, blocking
         self.close = self.env.close
 
     def reset(self, task):
@@ -84,7 +83,7 @@ def test_an_observation_cannot_spell_a_control_token(policy, template):
 
 
 def test_an_episode_replays_in_the_environment(played):
-    env = envs.from_config(small().env)
+    env = envs.load(small().env).make()
     for episode in played:
         now = env.reset(episode.assignment.task)
         for step in episode.steps:
@@ -131,7 +130,7 @@ def test_an_unusual_split_reaches_the_learner_as_sampled(policy):
     episodes = play(policy, config)
     odd = [step for step in steps(episodes) if chat.encode_reply(step.text)[:-1] != tuple(step.reply.ids[:-1])]
     assert any(step.reply.ids[-1] in chat.stop_ids for step in odd)
-    assert Learner(policy, config).update(episodes, np.zeros(len(steps(episodes))))["policy/sampler_gap_max"] < 1e-4
+    assert Learner(policy, config).train(episodes, np.zeros(len(steps(episodes))))["policy/sampler_gap_max"] < 1e-4
 
 
 def test_observations_are_compared_as_written_and_invalid_actions_are_flagged(policy, played):
@@ -159,7 +158,7 @@ def test_no_episode_waits_for_another(policy):
                 released.set()
 
     player = rollout(policy, small("rollout.retries=0"), lambda: Meddling(hook, blocking=True))
-    assert len(asyncio.run(player.collect([stuck, *others], 0))) == 3
+    assert len(asyncio.run(player.collect([stuck, *others]))) == 3
 
 
 def test_an_episode_whose_environment_crashed_is_played_again(policy):
@@ -234,8 +233,8 @@ def test_bfloat16_stays_within_its_rounding_after_an_update(policy):
     config = small("model.dtype=bfloat16", "rollout.tasks=1", "learner.lr=3e-3")
     learner, engine = Learner(policy, config), make_engine(policy, Chat.load(policy).stop_ids, config)
     for version in (0, 1):
-        episodes = asyncio.run(rollout(policy, config, engine=engine).collect(assignments(config), version))
-        assert learner.update(episodes, np.ones(len(steps(episodes))))["policy/sampler_gap"] < 0.01
+        episodes = asyncio.run(rollout(policy, config, engine=engine, version=version).collect(assignments(config)))
+        assert learner.train(episodes, np.ones(len(steps(episodes))))["policy/sampler_gap"] < 0.01
         asyncio.run(engine.load(buckets(learner)))
     assert engine._model.dtype == learner.policy.forward.dtype == torch.bfloat16
     assert {parameter.dtype for parameter in learner.policy.parameters} == {torch.float32}

@@ -5,20 +5,17 @@ import pytest
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves `server.files` by name, with ranges, and with the faults that the server is set to have."""
+    """Serves `server.files` by name, up to the byte `server.cut`."""
 
     def do_GET(self):
-        server, start = self.server, int(self.headers.get("Range", "bytes=0-")[6:-1])
-        server.starts.append(start)
-        if (content := server.files.get(self.path.lstrip("/"))) is None:
+        self.server.requests += 1
+        content = self.server.files.get(self.path.lstrip("/"))
+        if content is None:
             return self.send_error(404)
-        start *= server.ranges
-        self.send_response(206 if start else 200)
-        self.send_header("Content-Type", server.content_type)
-        if server.lengths:
-            self.send_header("Content-Length", len(content) - start)
+        self.send_response(200)
+        self.send_header("Content-Length", len(content))
         self.end_headers()
-        return self.wfile.write(content[start : server.cut])
+        return self.wfile.write(content[: self.server.cut])
 
     def log_message(self, *_):
         pass
@@ -27,8 +24,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.files, server.starts = f"http://127.0.0.1:{server.server_port}", {}, []
-        server.cut, server.ranges, server.lengths, server.content_type = None, True, True, "application/octet-stream"
+        vars(server).update(url=f"http://127.0.0.1:{server.server_port}", files={}, requests=0, cut=None)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()

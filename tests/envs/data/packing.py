@@ -23,7 +23,7 @@ def packed(files, suffix):
 
 def serve(server, name, content):
     server.files[name] = content
-    return Remote(name, f"{server.url}/{name}", len(content), hashlib.sha256(content).hexdigest())
+    return Remote(name, f"{server.url}/{name}", hashlib.sha256(content).hexdigest())
 
 
 def visible(folder):

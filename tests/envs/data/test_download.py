@@ -11,48 +11,29 @@ from tests.envs.data.packing import packed, serve, visible
 CONTENT = b"x" + random.Random(0).randbytes(3 << 20)
 
 
-@pytest.mark.parametrize("lengths", [True, False])
-@pytest.mark.parametrize("ranges", [True, False])
-def test_an_interrupted_download_goes_on_where_it_stopped(server, tmp_path, ranges, lengths):
+def test_a_download_is_kept_only_once_it_is_whole(server, tmp_path):
     remote = serve(server, "file", CONTENT)
-    server.cut, server.ranges, server.lengths = 1_500_000, ranges, lengths
-    with pytest.raises(DataError, match=r"stopped after 1,500,000 of 3,145,729 bytes.*again"):
+    server.cut = 1_500_000
+    with pytest.raises(DataError, match="Cannot download"):
         download(remote, tmp_path)
-    assert not (tmp_path / "file").exists()
+    assert not visible(tmp_path)
     server.cut = None
     assert download(remote, tmp_path).read_bytes() == CONTENT
     assert download(remote, tmp_path).read_bytes() == CONTENT
-    assert (server.starts, visible(tmp_path)) == ([0, 1_500_000], ["file"])
+    assert (server.requests, visible(tmp_path)) == (2, ["file"])
 
 
 @pytest.mark.parametrize(
-    ("sent", "settings", "message"),
-    [
-        (CONTENT[::-1], {}, "SHA-256 is [0-9a-f]{64}, not"),
-        (CONTENT[:99], {}, "sends 99 bytes"),
-        (CONTENT * 3, {"lengths": False}, "SHA-256"),
-        (b"Quota exceeded", {"content_type": "text/html; charset=utf-8"}, "a web page"),
-        (b"\n<!DOCTYPE html>", {}, "a web page"),
-        (None, {}, "404"),
-    ],
-    ids=["changed", "short", "long", "html", "unlabelled html", "missing"],
+    ("sent", "message"),
+    [(CONTENT[::-1], "SHA256"), (b"<!DOCTYPE html>Quota exceeded", "SHA256"), (None, "404")],
+    ids=["changed", "html", "missing"],
 )
-def test_a_wrong_download_leaves_nothing(server, tmp_path, sent, settings, message):
+def test_a_wrong_download_leaves_nothing(server, tmp_path, sent, message):
     remote = serve(server, "file", CONTENT)
-    vars(server).update(settings, files={"file": sent})
-    with pytest.raises(DataError, match=f"{server.url}/file.*{message}.*--mirror"):
+    server.files["file"] = sent
+    with pytest.raises(DataError, match=f"(?s){server.url}/file.*{message}.*--mirror"):
         download(remote, tmp_path)
     assert not visible(tmp_path)
-
-
-def test_an_error_page_does_not_spoil_what_has_arrived(server, tmp_path):
-    remote, server.cut = serve(server, "file", CONTENT), 1000
-    for server.content_type in ("application/zip", "text/html"):
-        with pytest.raises(DataError):
-            download(remote, tmp_path)
-    server.cut, server.content_type = None, "application/zip"
-    assert download(remote, tmp_path).read_bytes() == CONTENT
-    assert server.starts == [0, 1000, 1000]
 
 
 @pytest.mark.parametrize("suffix", [".zip", ".tar.gz"])

@@ -42,14 +42,14 @@ def titles(data=None, **settings):
 
 def test_alfworld_is_downloaded_to_where_runs_look(server, rooms, home):
     assert games.install(games.default_folder(), None, serve(server, "games.zip", packed(rooms, ".zip")))
-    assert envs.from_config(EnvConfig()).tasks("train") == ("train/pick/trial_1", "train/pick/trial_2")
+    assert envs.load(EnvConfig()).make().tasks("train") == ("train/pick/trial_1", "train/pick/trial_2")
     assert visible(home) == ["game.tw-pddl"] * 2
 
 
 def test_an_existing_alfworld_data_is_used_and_nothing_is_downloaded(server, rooms, tmp_path, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", str(write(tmp_path / "mine", rooms)))
     assert t2spo("data", "alfworld", "--mirror", server.url).stdout == f"Found 2 games: env.data={tmp_path}/mine\n"
-    assert (server.starts, envs.load(EnvConfig()).config.data) == ([], str(tmp_path / "mine"))
+    assert (server.requests, envs.load(EnvConfig()).config.data) == ([], str(tmp_path / "mine"))
 
 
 @pytest.mark.parametrize("name", ["alfworld", "webshop"])

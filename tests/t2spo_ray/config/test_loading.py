@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scripts.config_keys import with_keys
 from t2spo_ray.config.loading import bundled, dump_config, load_config, parse_config
-from t2spo_ray.config.reference import with_keys
 from t2spo_ray.errors import ConfigError
 
 CLEAN = "extends: quickstart\nlearner:\n  lr: 1e-6\nwandb:\n  name: café\n"
@@ -136,7 +136,7 @@ def test_a_bad_file_is_named(tmp_path, content, message):
 
 def test_the_manual_lists_the_keys_as_they_are():
     page = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
-    assert page == with_keys(page), "run: python -m t2spo_ray.config.reference"
+    assert page == with_keys(page), "run: python -m scripts.config_keys"
     assert "| None |" not in page
 
 

@@ -9,10 +9,11 @@ from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.gigpo import anchor_advantage
+from t2spo_ray.method.memory import Memory
 from t2spo_ray.method.outcome import outcome_advantage
-from t2spo_ray.method.ppo import gae
-from t2spo_ray.method.registry import ALGORITHMS, algorithm_needs, checked_advantages, load_algorithm
-from t2spo_ray.types import Batch, Estimates
+from t2spo_ray.method.registry import ALGORITHMS, algorithm_needs, load_algorithm
+from t2spo_ray.method.t2spo import T2SPOPPO
+from t2spo_ray.types import Batch, Estimates, Readings
 from tests.commands import ROOT
 from tests.helpers import episode
 
@@ -21,7 +22,13 @@ CLASS = f"{ROOT}/examples/step_cost.py:StepCost"
 
 def advantages(name, episodes, credit, config):
     batch = Batch(episodes, replace(Estimates.none(episodes), credit=credit))
-    return checked_advantages(load_algorithm(config.model_copy(update={"name": name})), batch).per_step
+    return load_algorithm(config.model_copy(update={"name": name})).advantages(batch).per_step
+
+
+def gae(episodes, credit, config, values, bootstrap_values):
+    batch = Batch(episodes, replace(Estimates.none(episodes), credit=credit), values, bootstrap_values)
+    targets = T2SPOPPO(config).advantages(batch).value_targets
+    return targets - values, targets
 
 
 def test_mean_and_deviation_are_over_episodes_not_steps():
@@ -120,7 +127,7 @@ def test_a_users_broken_algorithm_is_named(tmp_path, source, message):
 def test_a_class_gets_its_options_declares_its_needs_and_returns_metrics():
     config = load_config("quickstart", [f"algorithm.name={CLASS}", "algorithm.options.cost=0.5"])
     episodes = [episode(1), episode(3, seen=[*"aabz"])]
-    found = checked_advantages(load_algorithm(config.algorithm), Batch(episodes, Estimates.none(episodes)))
+    found = Memory(config).credit(episodes, Readings())[0].advantages
     assert found.per_step.tolist() == [0, -0.5, 0, 0]
     assert found.metrics == {"idle_share": 0.25}
     assert not algorithm_needs(config).estimator

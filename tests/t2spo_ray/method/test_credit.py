@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from t2spo_ray import step_credit
 from t2spo_ray.config import AlgorithmConfig, CreditConfig
-from t2spo_ray.method.credit import score_episodes
 from t2spo_ray.method.registry import load_algorithm
+from t2spo_ray.method.t2spo import score_episodes
 from t2spo_ray.types import Batch, Estimates
 from tests.helpers import episode
 

@@ -4,25 +4,21 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
 from actors.rollout.moves import Move
 from t2spo_ray.cli.commands import app
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.method.graph import T2SPOGraph
-from t2spo_ray.method.outcome import outcome_advantage, step_rewards
-from t2spo_ray.method.transitions import Transitions
+from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.monitoring import report
 from t2spo_ray.monitoring.report.sampling import spread
-from t2spo_ray.monitoring.report.stored import StoredGroup
 from t2spo_ray.monitoring.report.turns import tool_calls
-from t2spo_ray.monitoring.report.values import graph_values
 from t2spo_ray.runs.arms import arm_names
-from t2spo_ray.runs.episode_file import encode_episodes, encode_steps, step_table
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import arms
-from t2spo_ray.types import Batch, Estimates, Prior, ToolCall
+from t2spo_ray.types import ToolCall
 from tests.helpers import episode
 from tests.reports import acting, configured, page_data, record, walks
 
@@ -49,64 +45,33 @@ def test_the_parts_add_up_to_the_advantage_that_was_trained_with(name, tmp_path)
     assert column(last, "stepPart").any() == (name not in ("grpo", "rloo"))
 
 
-@pytest.mark.parametrize("options", ["{}", "{weight: 2, floor: 0.03, strength: 3, prior_gamma: 0.8, gamma: 0.95}"])
-def test_graph_values_are_those_of_training_though_the_file_lacks_the_prior_at_cut_offs(options, tmp_path):
-    config = configured("t2spo-graph", f"algorithm.options={options}")
-    trained, algorithm = record(tmp_path, config, walks(8, groups=2)), T2SPOGraph(config.algorithm)
-    rounds = page_data(tmp_path)[0]["rounds"][::-1]
-    trusts = [batch.estimates.prior and batch.estimates.prior.trust for batch, _ in trained]
-    assert trusts[0] is None and 1 in trusts
-    for (batch, advantages), round, trust in zip(trained, rounds, trusts, strict=True):
-        credit, values = [], []
-        for group in round["groups"]:
-            terms, floor = group["values"]["terms"], group["values"]["floor"]
-            parts = [term["share"] * np.array(term["gains"]) / np.maximum(term["rms"], floor) for term in terms]
-            credit += [*group["values"]["weight"] * sum(parts)]
-            values += [terms[0]["values"][state] for state in group["steps"]["source"]]
-        assert credit == pytest.approx(advantages.credit, abs=1e-4)
-        if trust:  # the history's labels are the values with the prior
-            assert values == close(algorithm.history_labels(batch))
-
-
-def solved(episodes, before, after, trust):
-    """The values recovered from what a file keeps of this prior, and the true ones."""
-    algorithm, graph = T2SPOGraph(configured("t2spo-graph").algorithm), Transitions.of(episodes)
-    estimates = replace(Estimates.none(episodes), prior=(prior := Prior(np.array(before), np.array(after), trust)))
-    trained = algorithm.advantages(Batch(episodes, estimates))
-    kept = replace(estimates, credit=trained.credit, prior=None)
-    found = graph_values(StoredGroup(episodes, kept, prior.before, trained.per_step, False), graph, algorithm, trust)
-    return found, algorithm._values(graph, step_rewards(episodes, algorithm.config), prior)
-
-
-@pytest.mark.parametrize("trust", [0.3, 1])
-def test_a_value_that_the_credit_leaves_open_is_not_guessed(trust):
-    cut = [acting(["on"], "truncated", "ab")]
-    near, true = solved(cut, [0.2], [0.3], trust)
-    assert near.with_prior.values == pytest.approx(true)
-    assert near.prior[1:] == pytest.approx([0.2, 0.3])
-    # Past the floor, a lone step's credit is the same for any prediction.
-    far, _ = solved(cut, [0.2], [0.9], trust)
-    assert np.isnan(far.with_prior.values[1:]).all()
-    assert far.prior[1:] == pytest.approx([0.2, np.nan], nan_ok=True)
+@pytest.mark.parametrize("name", ["graph", "t2spo-graph", "ppo"])
+def test_the_values_are_those_of_training(name, tmp_path):
+    trained = record(tmp_path, configured(name), walks(8, groups=2))
+    for (_, advantages), round in zip(trained, page_data(tmp_path)[0]["rounds"][::-1], strict=True):
+        assert column(round, "stateValue") == close(advantages.state_values)
+        assert column(round, "actionValue") == close(advantages.action_values)
+    assert (advantages.action_values != advantages.state_values).any()
 
 
 def test_settings_that_a_resume_changed_are_taken_as_they_were(tmp_path):
     record(tmp_path, configured("graph"), walks(2))
     before = page_data(tmp_path)[0]["rounds"]
-    changed, run = configured("graph", "algorithm.options={gamma: 0.5}"), RunFolder(tmp_path)
-    run.describe(changed, {"resumes": [{"round": 2, "changes": {"algorithm.options.gamma": (None, 0.5)}}]})
+    changed, run = configured("graph", "algorithm.feedback=score"), RunFolder(tmp_path)
+    run.describe(changed, {"resumes": [{"round": 2, "changes": {"algorithm.feedback": ("success", "score")}}]})
     assert page_data(tmp_path)[0]["rounds"] == before
-    assert all(group["values"] for group in before[0]["groups"])
+    assert before[0]["feedback"] == "success"
 
 
 @pytest.mark.parametrize("name", ["grpo", "t2spo", "gigpo"])
 def test_format_1_gets_advantages_only_where_its_release_had_todays_formula(name, tmp_path):
     played = walks(2, groups=2)
     played[-1][1][0] = acting(["on"], "success", "ab", malformed=[0])
-    batch, trained = record(tmp_path, configured(name), played)[-1]
-    steps = step_table(batch.episodes).drop_columns(["goal", "deeds", "key", "final", "reward", "info"])
-    steps = steps.select(steps.column_names[:-2]).replace_schema_metadata({"t2spo.episodes.format": "1"})
-    RunFolder(tmp_path).store.write("episodes/train-000002.parquet", encode_steps(steps, batch.estimates))
+    _, trained = record(tmp_path, configured(name), played)[-1]
+    file = tmp_path / "episodes/train-000002.parquet"
+    steps = pq.read_table(file)
+    steps = steps.select(steps.column_names[: steps.column_names.index("goal")])
+    pq.write_table(steps.replace_schema_metadata({"t2spo.episodes.format": "1"}), file)
     plain, malformed = page_data(tmp_path)[0]["rounds"][0]["groups"]
     assert (plain["advantages"], malformed["advantages"]) == ("recomputed", "not_stored")
     assert plain["steps"]["advantage"] == close(trained.per_step[: len(plain["steps"]["advantage"])])
@@ -162,10 +127,3 @@ def test_tool_calls_are_told_apart_whatever_their_arguments_hold():
     (step,) = episode(1).steps
     assert tool_calls(replace(step, text="<tool_call>…", action=Move.calling(*calls).action)) == [*map(str, calls)]
     assert tool_calls(replace(step, text="<think>so</think>f(x)", action="f(x)")) == []
-
-
-def test_a_round_whose_update_is_not_done_has_no_advantages(tmp_path):
-    ((batch, _),) = record(tmp_path, configured("graph"), walks(1))
-    RunFolder(tmp_path).store.write("episodes/train-000002.parquet", encode_episodes(batch.episodes, batch.estimates))
-    pending, done = (round["groups"][0] for round in page_data(tmp_path)[0]["rounds"])
-    assert (pending["advantages"], pending["values"], done["advantages"]) == ("pending", None, "stored")

@@ -2,20 +2,25 @@ import json
 import socket
 import subprocess
 import sys
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
-from tests.commands import environment, t2spo, wandb_history
+from t2spo_ray.runs.folder import RunFolder
+from tests.commands import environment, started, t2spo, wandb_history
+from tests.servers import until
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 SCRIPT = """
 import sys, time
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.monitoring import wandb_log
 from t2spo_ray.monitoring.wandb_log import WandbLog, wandb_mode
 
-config = load_config(overrides=["wandb.timeout=3"])
+wandb_log.TIMEOUT_SECONDS = 3
+config = load_config()
 with WandbLog(config, RunFolder(sys.argv[1]), wandb_mode(config.wandb), "abc", print) as log:
     for round in range(3):
         log.log({"round": round})
@@ -90,3 +95,19 @@ def test_an_offline_table_is_whole_in_the_run_folder(tmp_path):
     assert [json.loads(table.read_bytes())["data"][0][0] for table in tables] == ["task 0", "task 1", "task 2"]
     assert not any(map(Path.is_symlink, tables))
     assert not [path for path in elsewhere.rglob("*") if path.is_file()]
+
+
+def test_an_offline_log_reaches_s3_with_each_checkpoint_and_not_only_at_the_end(s3, tmp_path):
+    url = f"{s3}/killed-after-a-checkpoint"
+    script = SCRIPT.replace('{"round": round}', '{"round": round} | ({"time/checkpoint": 1} if round == 1 else {})')
+    script += "    time.sleep(600)"
+    with started([sys.executable, "-c", script, url], tmp_path / "log", env=environment()):
+        until(
+            lambda: (
+                RunFolder(url).store.read("wandb/last-round")
+                and any("offline-run" in name for name in RunFolder(url).store.names("wandb"))
+            )
+        )
+        time.sleep(2)  # for the rest of its files
+    with RunFolder(url).store.reading("") as folder:
+        assert [line["round"] for line in wandb_history(folder)] == [0, 1]

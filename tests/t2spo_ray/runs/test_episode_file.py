@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from actors.driver.preflight import pin_models
+from actors.driver.manifest import pin_models
 from t2spo_ray.errors import ConfigError, DataError, ModelError
 from t2spo_ray.modeling.policy import load_policy
 from t2spo_ray.runs.episode_file import FORMAT_KEY, encode_episodes, read_episodes

@@ -9,12 +9,11 @@ import sys
 
 import pytest
 
-from learner.update import Learner
 from t2spo_ray.errors import ConfigError, DataError, StorageError
 from t2spo_ray.runs import resume
 from t2spo_ray.runs.folder import METRICS, Progress, RunFolder
 from t2spo_ray.runs.store import LOCK
-from tests.helpers import small
+from tests.helpers import Learner, small
 
 
 @pytest.fixture(params=["disk", "s3"])

@@ -12,14 +12,12 @@ from botocore.httpsession import URLLib3Session
 from botocore.response import StreamingBody
 from urllib3 import HTTPResponse
 
-import envs
 from actors.workers import Job, LearnerActor
-from actors.workers.inputs import Inputs
 from t2spo_ray.errors import StorageError
+from t2spo_ray.method.memory import Memory
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.runs.store import LOCK, open_store
 from t2spo_ray.runs.store.s3 import _client
-from t2spo_ray.types import Estimates
 from tests.helpers import small
 
 
@@ -106,10 +104,10 @@ def test_an_endpoint_without_a_scheme_is_named(store, monkeypatch):
 
 def test_a_checkpoints_optimizer_never_touches_the_local_disk(store, policy, played, monkeypatch):
     config = small(f"model.name={policy}", "warmstart.steps=0", "algorithm.name=grpo", f"run.dir={store.location}")
-    job = Job(envs.load(config.env), config, RunFolder(store.location), Inputs("", {}))
+    job = Job(config, RunFolder(store.location))
     first, second = (LearnerActor(job, config.learner, None) for _ in range(2))
     first.restore(None, 0)
-    first.update((played, Estimates.none(played)))
+    first.update(Memory(config).credit(played, first.read(played)[0])[0])
     staged = []
 
     class Watched(TemporaryDirectory):

@@ -76,19 +76,19 @@ const excerpt = (text) => (text.length > 300 ? `${text.slice(0, 300)}…` : text
 
 /** A table of the actions that were tried in a state. `tries` gives the last cell from an action's steps. */
 function actionTable(group, state, heading, tries) {
-  const term = group.values?.terms[0];
+  const { actionValue } = group.steps;
   const rows = [...Map.groupBy(stepsFrom(group, state), (step) => step.action)].map(([action, steps]) =>
-    row(excerpt(action) || "(no action)", ...(term ? [number(term.actionValues[steps[0].place])] : []), tries(steps)),
+    row(excerpt(action) || "(no action)", ...(actionValue ? [number(mean(steps.map((step) => step.actionValue)))] : []), tries(steps)),
   );
-  const head = row("action from this state", ...(term ? ["Q"] : []), heading);
+  const head = row("action from this state", ...(actionValue ? ["Q"] : []), heading);
   return rows.length > 0 && make("table", { class: "actions" }, head, rows);
 }
 
 /** What a state's node says: a main number, with its name, and perhaps the prior. */
 function stateNumbers(group, state) {
-  const { values } = group;
-  if (values) return { name: "V", value: values.terms[0].values[state], prior: values.prior?.[state] };
   const steps = stepsFrom(group, state);
+  const meanOf = (column) => (steps.length ? mean(steps.map((step) => step[column])) : null);
+  if (hasValues(group)) return { name: "V", value: meanOf("stateValue"), prior: group.steps.prior && meanOf("prior") };
   if (!group.steps.distance) return { name: "steps from here", value: steps.length };
   const distances = steps.map((step) => step.distance).filter(known);
   return { name: "mean predicted distance", value: distances.length ? mean(distances) : null };
@@ -104,8 +104,8 @@ function stateNode(group, { state, step, x, y }, largest) {
     make("p", { class: "text" }, excerpt(observation)),
     actionTable(group, state, "tries", (steps) => steps.length),
   ];
-  const short = (each) => (known(each) && group.values && Math.abs(each) < 10 ? each.toFixed(3) : number(each));
-  const shade = group.values && largest > 0 ? (55 * Math.max(0, value)) / largest : 0;
+  const short = (each) => (known(each) && hasValues(group) && Math.abs(each) < 10 ? each.toFixed(3) : number(each));
+  const shade = hasValues(group) && largest > 0 ? (55 * Math.max(0, value)) / largest : 0;
   const attributes = { class: "state", "data-state": state, transform: `translate(${x} ${y})`, tabindex: 0 };
   return make(
     "g",
@@ -160,19 +160,12 @@ function arrowhead(sign) {
   return make("marker", attributes, make("path", { d: "M0,0 8,4 0,8z" }));
 }
 
-function graphKey({ values, steps, hasIdentities, episodes, round }) {
-  const [first, second] = values?.terms ?? [];
-  const cutOff = episodes.some((episode) => episode.ending === "truncated");
+function graphKey({ steps, hasIdentities }) {
   let content = steps.distance ? "its mean predicted steps to success" : "the number of steps that left it";
-  if (values) content = values.prior ? "its value V and below it the estimator's prior" : "its value V";
-  const unit = round.feedback === "score" ? ", in units of reward" : ", where a success is worth 1";
+  if (steps.stateValue) content = steps.prior ? "its value V and below it the estimator's prior" : "its value V";
   return [
-    `A box is a state, with ${content}${values ? unit : ""}.`,
+    `A box is a state, with ${content}.`,
     "An arrow is an action, in its steps' colour. Click either to go to the step.",
-    round.rule !== "graph" && round.rule !== "own" && `${round.algorithm} does not solve values on this graph.`,
-    second && `These values have ${percent(first.share)} of the weight. Each step also lists those without the prior.`,
-    values?.prior && !first.hasPrior && "The prior had no trust, so these values do not use it.",
-    values?.prior && cutOff && "A cut-off's prior is solved from the stored credit; ? marks what that leaves open.",
     !hasIdentities && "The file has no state identities, so states are merged by observation and commands.",
   ]
     .filter(Boolean)
@@ -196,7 +189,7 @@ function graphSection(group) {
   );
   return make(
     "details",
-    { id: "graph", ...(group.values && { open: "" }) },
+    { id: "graph", ...(hasValues(group) && { open: "" }) },
     make("summary", {}, `Graph of ${counted(states.length, "state")}`),
     make("div", { class: "scroll" }, svg),
     make("p", { class: "quiet" }, graphKey(group)),

@@ -3,8 +3,6 @@
 const UNKNOWN_ADVANTAGES = {
   recomputed: "This round's file has no advantages, so these are recomputed from its outcomes and its credit.",
   not_stored: "This round's file has no advantages, and they cannot be recomputed.",
-  pending: "This round's update was not done when the report was written, so it has no advantages yet.",
-  mismatch: "The run's settings do not give the stored advantages again, so they are not split into parts.",
 };
 
 const hasEstimator = ({ run, round }) =>
@@ -40,7 +38,7 @@ function colourKey(group) {
     const above = `where the predicted distance is above ${credit.gamma} (credit.gamma) times the next one`;
     return [key(above, "where it is below"), " So a step can be blue though the distance rose."];
   }
-  if (group.values?.terms.length === 1) {
+  if (hasValues(group)) {
     return key("where the action's value Q is above its state's value V", "where it is below");
   }
   return key("above 0", "below 0");
@@ -48,17 +46,14 @@ function colourKey(group) {
 
 /** What the page cannot show of a group's numbers, and why. */
 function caveats(group) {
-  const unsolved = group.round.rule === "graph" && !group.values && group.advantages === "stored";
-  const why = group.run.logged.includes(group.round.number)
-    ? "the run's settings do not give the stored credit again"
-    : "the round's metrics are not logged yet";
-  return [UNKNOWN_ADVANTAGES[group.advantages], unsolved && `The states' values cannot be recovered: ${why}.`];
+  const unsolved = group.round.rule === "graph" && !hasValues(group);
+  return [UNKNOWN_ADVANTAGES[group.advantages], unsolved && "This round's file does not have the states' values."];
 }
 
 /** A step's cause of credit in one line, or nothing where all steps of the run have the same. */
 function briefReason(step) {
   const { group } = step;
-  if (group.round.rule === "graph") return group.values ? briefGraphReason(step) : "";
+  if (group.round.rule === "graph") return hasValues(group) ? briefGraphReason(step) : "";
   if (step.note === "tied") return "no credit: the algorithm gave 0";
   return hasEstimator(group) ? briefDistanceReason(step) : "";
 }
@@ -71,10 +66,10 @@ function fullReason(step) {
   const byFormula = rule !== "own" || group.advantages === "not_stored";
   return [
     known(step.outcomePart) && outcomeReason(step),
-    rule === "graph" && group.values && graphReasons(step),
+    rule === "graph" && hasValues(group) && graphReasons(step),
     rule === "gigpo" && known(step.stepPart) && gigpoReason(step),
     rule === "own" && known(step.stepPart) && `Step part ${signed(step.stepPart)}: what ${algorithm} added to GRPO's.`,
-    rule === "critic" && "The advantage is GAE over the critic's values, which are not stored.",
+    rule === "critic" && "The advantage is GAE over the critic's values.",
     byFormula && step.credit !== 0 && known(step.distance) && distanceReason(step),
     rule !== "graph" && !hasEstimator(group) && `No credit from an estimator: ${algorithm} runs without one.`,
     caveats(group),
@@ -126,7 +121,7 @@ function briefDistanceReason(step) {
     return `no credit: too little history, with ${had} the ${minSupport} rows of estimator.min_support`;
   }
   if (note === "gated") return `no credit: ${gateCause(group)}`;
-  if (note === "no_drop") return `no credit: ${change}, a drop within credit.noise_floor=${credit.noise_floor} of 0`;
+  if (note === "no_drop") return `no credit: ${change}, a drop that is only rounding`;
   return `no credit: ${notes[note] ?? "it was 0"}`;
 }
 
@@ -160,8 +155,8 @@ function distanceReason(step) {
 
 /** Why a `t2spo-graph` group's credit owes nothing to the prior, if so. */
 function priorCause(group) {
-  if (!hasEstimator(group) || group.values.terms[0].hasPrior) return "";
-  if (!group.values.prior) {
+  if (!hasEstimator(group) || roundMetric(group, "estimator/trust")) return "";
+  if (!group.steps.prior) {
     const rows = historyRows(group);
     const had = known(rows) ? `, and has ${counted(rows, "distinct row")}` : "";
     return `no prior, from too little history: it needs ${group.round.minSupport} states, not all of one value${had}`;
@@ -173,40 +168,24 @@ function priorCause(group) {
 }
 
 function briefGraphReason(step) {
-  const { group, source, place } = step;
-  const { terms, prior, weight } = group.values;
-  const values = (term) => `Q ${number(term.actionValues[place])} against V ${number(term.values[source])}`;
-  if (step.credit) {
-    const named = (term) => values(term) + (term.hasPrior ? `, prior ${number(prior[source])}` : "");
-    return terms.map(named).join("; without the prior, ");
-  }
-  const peers = stepsFrom(group, source);
-  let cause = values(terms[0]);
-  if (!weight) cause = "algorithm.options.weight is 0";
-  else if (terms.every((term) => term.values.every((value) => value === 0))) cause = "the group earned no reward";
-  else if (!terms[0].hasPrior && peers.length === 1) cause = "no other step left this state";
-  else if (!terms[0].hasPrior && peers.every((peer) => peer.action === step.action)) {
+  const { group } = step;
+  const values = `Q ${number(step.actionValue)} against V ${number(step.stateValue)}`;
+  if (step.credit) return values + (known(step.prior) ? `, prior ${number(step.prior)}` : "");
+  const peers = stepsFrom(group, step.source);
+  let cause = values;
+  if (!group.steps.actionValue.some(Boolean)) cause = "the group earned no reward";
+  else if (peers.length === 1) cause = "no other step left this state";
+  else if (peers.every((peer) => peer.action === step.action)) {
     cause = `all ${peers.length} steps from this state took this action`;
   }
   return `no credit: ${[cause, priorCause(group)].filter(Boolean).join("; ")}`;
 }
 
-function graphReasons({ group, place, source, credit }) {
-  const { terms, weight, floor } = group.values;
-  const divisor = (term) => (known(term.rms[place]) ? Math.max(term.rms[place], floor) : null);
-  const quotient = (term) => `${number(term.gains[place])} / ${number(divisor(term))}`;
-  const sum = terms.map((term) => (terms.length > 1 ? `${number(term.share)} × ` : "") + quotient(term)).join(" + ");
-  const sentences = terms.map(({ hasPrior, share, gamma, actionValues, values, rms }) => {
-    const which = hasPrior ? `With the prior, whose trust is ${number(share)}` : "Without a prior";
-    return (
-      `${which}, at a discount of ${gamma}: Q − V = ${number(actionValues[place], 4)} − ${number(values[source], 4)}. ` +
-      `That is divided by the larger of its rms in this state, ${number(rms[place])}, and the floor, ${floor}.`
-    );
-  });
+function graphReasons({ group, credit, stateValue, actionValue }) {
   const cause = priorCause(group);
   return [
-    `Step part ${signed(credit)} = weight ${weight} × (${sum}).`,
-    ...sentences,
+    `Step part ${signed(credit)}: the expected return was ${number(stateValue, 4)} before this action, and ` +
+      `${number(actionValue, 4)} with it. The difference is scaled by its size among the steps from this state.`,
     cause && `${cause[0].toUpperCase()}${cause.slice(1)}.`,
   ];
 }

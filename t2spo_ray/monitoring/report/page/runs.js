@@ -29,6 +29,7 @@ for (const run of runs) {
 /** A run's metric in a round, or undefined. */
 const metric = (run, key, round) => run.metrics[key]?.[run.logged.indexOf(round)] ?? undefined;
 
+const hasValues = (group) => Boolean(group.steps.stateValue);
 const succeeded = (episode) => episode.ending === "success";
 const successes = (group) => group.episodes.filter(succeeded).length;
 

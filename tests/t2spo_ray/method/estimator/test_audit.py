@@ -9,16 +9,15 @@ import pytest
 
 from t2spo_ray import Creditor, Trajectory
 from t2spo_ray.config import CreditConfig
-from t2spo_ray.method.credit import score_episodes
 from t2spo_ray.method.estimator.audit import Audit
 from t2spo_ray.method.estimator.features import cut_off_states, pre_action_states
 from t2spo_ray.method.estimator.history import History
-from t2spo_ray.method.estimator.memory import Memory
 from t2spo_ray.method.estimator.regressors import load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
+from t2spo_ray.method.t2spo import score_episodes
 from t2spo_ray.monitoring.metrics import warnings
 from t2spo_ray.types import CutOff
-from tests.helpers import episode
+from tests.helpers import distances, episode
 from tests.t2spo_ray.method.estimator.test_memory import history, settings, table
 
 DOORS = [episode(length) for length in (3, 5, 8, 9) * 4]
@@ -34,20 +33,20 @@ def test_the_audit_by_hand():
 
 
 def test_the_skill_gate_scales_credit_and_shuts_when_the_estimator_misleads(tmp_path):
-    plain, gated = (Memory(settings(), CreditConfig(gate_by=gate)) for gate in ("constant", "skill"))
+    plain, gated = (distances(settings(), CreditConfig(gate_by=gate)) for gate in ("constant", "skill"))
     for memory in (plain, gated):
         memory.seed(DOORS)
     batch = [episode(7, round=2), episode(4, round=2)]
-    assert gated.score(batch).credit == pytest.approx(plain.score(batch).credit * gated.report["skill"])
-    assert 0.3 < gated.report["gate"] < 1
+    assert gated.score(batch).credit == pytest.approx(plain.score(batch).credit * gated.metrics["skill"])
+    assert 0.3 < gated.metrics["gate"] < 1
     gated.save(tmp_path)
     plain.restore(tmp_path)
 
     backwards = [episode(9, round=3, seen=[f"You see {at + 1} doors." for at in range(10)])] * 12
     scores, _ = gated.score(backwards), plain.score(backwards)
-    assert plain.report["skill"] == gated.report["skill"] < 0
+    assert plain.metrics["skill"] == gated.metrics["skill"] < 0
     assert (scores.credit.any(), "gated" in scores.note) == (False, True)
-    assert "estimator/skill" in warnings({f"estimator/{key}": value for key, value in gated.report.items()})
+    assert "estimator/skill" in warnings({f"estimator/{key}": value for key, value in gated.metrics.items()})
 
 
 def test_tabpfn_is_surer_where_the_features_tell_the_distance():
@@ -59,7 +58,7 @@ def test_tabpfn_is_surer_where_the_features_tell_the_distance():
 
 
 def test_knn_by_hand_and_ppos_credit_at_a_cut_off():
-    memory = Memory(settings(name="knn", neighbours=1), CreditConfig())
+    memory = distances(settings(name="knn", neighbours=1), CreditConfig())
     memory.seed([episode(8)] * 2)
     cut = episode(2, "truncated", seen=[f"You see {left} doors." for left in (8, 7, 6)])
     assert memory.score([cut]).credit == pytest.approx([2**0.5, 0])
@@ -95,20 +94,20 @@ def test_the_method_imports_no_ray():
 
 def test_the_skill_gate_stays_shut_for_an_estimator_that_knows_only_the_step():
     memory, alike = (
-        Memory(settings(), CreditConfig(gate_by="skill")),
+        distances(settings(), CreditConfig(gate_by="skill")),
         [episode(n, seen=["a", "b"] * 5 + ["c"]) for n in (9, 10, 10)],
     )
     memory.seed(alike * 4)
     assert not memory.score(alike).credit.any()
-    assert memory.report["error"] < memory.report["error_constant"] / 2
+    assert memory.metrics["error"] < memory.metrics["error_constant"] / 2
 
 
 def test_the_spread_gate_asks_about_the_state_after_ppos_cut_off():
-    memory = Memory(settings(), CreditConfig(gate_by="spread"))
+    memory = distances(settings(), CreditConfig(gate_by="spread"))
     memory.seed(DOORS)
     cut = episode(1, "truncated", seen=["You see 3 doors.", "A dragon."])
     after = CutOff(("task 0", "A dragon."), np.zeros(1, np.int32))
     rows = memory.encoder.rows([*pre_action_states([cut]), *cut_off_states([replace(cut, cut_off=after)])])
     before_gate, after_gate = memory.snapshot().confidence(rows)
     memory.score([replace(cut, cut_off=after)])
-    assert memory.report["gate"] == pytest.approx(after_gate, abs=1e-4) != before_gate
+    assert memory.metrics["gate"] == pytest.approx(after_gate, abs=1e-4) != before_gate

@@ -15,11 +15,10 @@ from t2spo_ray.method.estimator.checkpoint import NAMED, fetch_checkpoint
 from t2spo_ray.method.estimator.encoder import Encoder
 from t2spo_ray.method.estimator.features import pre_action_states
 from t2spo_ray.method.estimator.history import History
-from t2spo_ray.method.estimator.memory import Memory
 from t2spo_ray.method.estimator.snapshot import Projection, Snapshot
 from t2spo_ray.method.estimator.tabpfn_regressor import TabPFN
 from t2spo_ray.modeling.hub import fetch_encoder
-from tests.helpers import episode
+from tests.helpers import distances, episode
 
 
 def settings(**changes):
@@ -145,7 +144,7 @@ def test_no_more_components_than_the_support_has():
 
 
 def test_a_batch_is_scored_before_its_successes_are_admitted():
-    memory, fresh = Memory(settings(), CreditConfig()), Memory(settings(), CreditConfig())
+    memory, fresh = distances(settings(), CreditConfig()), distances(settings(), CreditConfig())
     first = [episode(4), episode(3), episode(9, "truncated")]
     for batch in (first, [episode(5, round=2)]):  # 0 and then 7 rows of support; 8 are needed
         scores = memory.score(batch)
@@ -165,7 +164,7 @@ def test_a_batch_is_scored_before_its_successes_are_admitted():
 @pytest.mark.parametrize("groups", [range(10), [0] * 10], ids=["varied", "identical"])
 def test_a_history_of_one_step_successes_gives_finite_credit(groups):
     """TabPFN#246"""
-    memory = Memory(settings(), CreditConfig())
+    memory = distances(settings(), CreditConfig())
     memory.score([episode(1, group=group) for group in groups])
     scores = memory.score([episode(4, round=2)])
     assert scores.distance == pytest.approx([1] * 4)
@@ -230,4 +229,4 @@ def test_tabpfn_v2s_format_and_preprocessing_keep_rounding_small(tmp_path):
 @pytest.mark.parametrize(("key", "value"), [("history_rows", 10_001), ("svd_dims", 499)])
 def test_more_than_a_checkpoint_was_made_for_is_refused_at_once(key, value):
     with pytest.raises(ConfigError, match=f"estimator.{key} is {value}, and mini-pfn is made for at most"):
-        Memory(settings(**{key: value}), CreditConfig())
+        distances(settings(**{key: value}), CreditConfig())

@@ -10,7 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-STAGES, TASK_TYPES, EPISODES, TASK_POOL, PLACES, WIDTH = 8, 6, 2048, 256, 48, 64
+STAGES = 8
+TASK_TYPES = 6
+EPISODES = 2048
+TASK_POOL = 256
+PLACES = 48
+WIDTH = 64
 
 
 def uniform(low: float, high: float, *shape: int) -> Tensor:
@@ -116,7 +121,8 @@ def episodes(tasks: int, support: int, queries: int, columns: int) -> tuple[Tens
     in_queries = start + (torch.rand(tasks, queries) * (episode_ends[:, -1:] - start - 1)).long()
     position = torch.cat([in_support, in_queries], 1)
     slot = torch.searchsorted(stage_ends, position, right=True).clamp_max(EPISODES * STAGES - 1)
-    episode, stage = slot // STAGES, slot % STAGES
+    episode = slot // STAGES
+    stage = slot % STAGES
     left = episode_ends.gather(1, episode) - position
     step = lengths.gather(1, episode) - left
     entered = stage_ends.gather(1, slot) - durations.flatten(1).gather(1, slot) == position
@@ -157,7 +163,8 @@ def sample(tasks: int, support: int, queries: int, columns: int) -> tuple[Tensor
     kinds = (tables, episodes if columns >= 5 else tables)
     xs, ys = zip(*(kind(tasks // 2, support, queries, columns) for kind in kinds), strict=True)
     order = torch.randperm(tasks)
-    x, y = torch.cat(xs)[order].nan_to_num(0, 0, 0), torch.cat(ys)[order].nan_to_num(0, 0, 0)
+    x = torch.cat(xs)[order].nan_to_num(0, 0, 0)
+    y = torch.cat(ys)[order].nan_to_num(0, 0, 0)
     x = x.gather(2, torch.rand(tasks, 1, columns).argsort(2).expand_as(x))
     varies = x[:, :support].std(1, keepdim=True) > 1e-4
     x = F.hardtanh(standardize(x, support) * varies, -12, 12)

@@ -1,6 +1,6 @@
 """Pretrain a small regressor in TabPFN's v3 architecture on synthetic tasks alone.
 
-    python -m t2spo_ray.method.estimator.mini_pfn.pretrain mini-pfn-v3.safetensors --seconds 2400
+    python -m scripts.mini_pfn.pretrain mini-pfn-v3.safetensors --seconds 2400
 
 The result loads with `tabpfn.TabPFNRegressor(model_path=...)`, which needs "v3"
 in the file's name. It shares no weights with Prior Labs' checkpoints.
@@ -21,7 +21,7 @@ from tabpfn.inference_config import InferenceConfig
 from tabpfn.preprocessing import PreprocessorConfig
 from torch import Tensor, nn
 
-from t2spo_ray.method.estimator.mini_pfn import prior
+from scripts.mini_pfn import prior
 
 CONFIG = tabpfn_v3.TabPFNV3Config(
     max_num_classes=0,
@@ -49,7 +49,9 @@ SHAPES = [  # (support rows, columns), cheapest first
     (32, 3), (64, 2), (48, 6), (128, 4), (96, 10), (64, 8), (256, 7), (160, 10), (128, 18),
     (384, 10), (256, 18), (512, 10), (768, 10), (384, 18), (200, 34), (512, 34), (1024, 18),
 ]  # fmt: skip
-CELLS_PER_STEP, STEPS_PER_DRAW, PEAK_RATE = 24_000, 6, 3e-3
+CELLS_PER_STEP = 24_000
+STEPS_PER_DRAW = 6
+PEAK_RATE = 3e-3
 
 
 class Muon:
@@ -99,7 +101,8 @@ def optimizers(model: nn.Module, rate: Tensor) -> tuple[Muon, torch.optim.AdamW]
 def losses(model: nn.Module, x: Tensor, y: Tensor, support: int) -> Tensor:
     """Cross-entropy against a blurred target, and the squared error of the mean."""
     logits = model(x.transpose(0, 1), y[:, :support].T.contiguous())
-    log_p, target = logits.log_softmax(-1), y[:, support:].T
+    log_p = logits.log_softmax(-1)
+    target = y[:, support:].T
     borders = cast(Tensor, model.regression_borders)
     blurred = torch.special.ndtr((borders - target[..., None]) / 0.08).diff(dim=-1)
     mean = (log_p.exp() * (borders[1:] + borders[:-1]) / 2).sum(-1)
@@ -127,10 +130,15 @@ def main() -> None:
     torch.set_flush_denormal(True)
     torch.manual_seed(args.seed)
     random.seed(args.seed)
-    model, rate = build().train(), torch.zeros(())
+    model = build().train()
+    rate = torch.zeros(())
     muon, adam = optimizers(model, rate)
 
-    began, reported, steps, seen, recent = time.monotonic(), 0.0, 0, 0, []
+    began = time.monotonic()
+    reported = 0.0
+    steps = 0
+    seen = 0
+    recent = []
     while (elapsed := time.monotonic() - began) < args.seconds:
         done = elapsed / args.seconds
         support, columns = random.choice(SHAPES[: int(5 + done * 3 * len(SHAPES))])
@@ -146,11 +154,13 @@ def main() -> None:
             muon.step()
             adam.step()
             recent.append(loss.detach())
-        steps, seen = steps + STEPS_PER_DRAW, seen + len(x)
+        steps = steps + STEPS_PER_DRAW
+        seen = seen + len(x)
         if elapsed - reported > 60:
             entropy, error = torch.stack(recent).mean(0).tolist()
             print(f"{elapsed:5.0f}s {steps} steps {seen} tasks  ce {entropy:.3f}  mse {error:.3f}", flush=True)
-            reported, recent = elapsed, []
+            reported = elapsed
+            recent = []
             save(model, args.out)
     save(model, args.out)
     print(f"done: {steps} steps, {seen} tasks")

@@ -1,4 +1,4 @@
-"""The manual's table of config keys. `python -m t2spo_ray.config.reference` writes it to docs/configuration.md."""
+"""The manual's table of config keys. `python -m scripts.config_keys` writes it to docs/configuration.md."""
 
 import json
 from operator import attrgetter

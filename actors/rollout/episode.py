@@ -1,0 +1,149 @@
+"""The episode loop: show the policy its situation, make its move, and repeat until the episode ends.
+
+The policy may be a model, a scripted teacher, a person at the keyboard or the log-linear player.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from actors.rollout.env_calls import EnvCalls, EnvThread, blaming_the_prompter
+from actors.rollout.limits import PromptTooLong
+from actors.rollout.moves import Move, begin, perform
+from envs import Env, Observation, Prompter, Turn
+from envs.checked import CheckedEnv
+from envs.prompter import view_state
+from t2spo_ray.config import Config
+from t2spo_ray.types import NO_REPLY, Assignment, CutOff, Episode, Message, Reply, StateView, Step, Tokens, ToolSchema
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A policy's answer to a situation. Only a model's has tokens."""
+
+    move: Move
+    message: Message
+    """The reply, as the assistant's message in a conversation."""
+    prompt: Tokens = field(default_factory=lambda: NO_REPLY.ids)
+    reply: Reply = NO_REPLY
+    version: int = 0
+
+
+@dataclass(frozen=True)
+class Situation:
+    """An episode so far, as a policy gets it."""
+
+    assignment: Assignment
+    env: Env
+    """Only a teacher may look into it."""
+    prompter: Prompter
+    config: Config
+    tools: Sequence[ToolSchema]
+    now: Observation
+    past: Sequence[Turn] = ()
+    earlier: Sequence[Message] = ()
+    """In a conversation, the messages up to the last reply and the results of its tool calls."""
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        """What a model reads: one message with the latest steps, or the whole conversation, by `env.context`."""
+        env = self.config.env
+        if self.earlier and self.earlier[-1]["role"] == "tool":
+            return [*self.earlier]
+        system = [] if env.system is None else [{"role": "system", "content": env.system}]
+        word = self.prompter.prompt if env.context == "window" else self.prompter.message
+        with blaming_the_prompter():
+            return [*(self.earlier or system), {"role": "user", "content": word(self.past, self.now)}]
+
+    def choices(self) -> list[str]:
+        """The whole commands that can be chosen."""
+        with blaming_the_prompter():
+            return self.prompter.choices(self.past, self.now)
+
+    def view(self) -> StateView:
+        """What an episode records of this state."""
+        with blaming_the_prompter():
+            return view_state(self.prompter, self.past, self.now, self.config.estimator.state_fields)
+
+    def goal(self) -> str:
+        """The task, in words."""
+        with blaming_the_prompter():
+            return self.prompter.task(self.past[0].observation if self.past else self.now.text)
+
+    def step(self, decision: Decision) -> Step:
+        """The record of a decision in this state, before the environment has answered it."""
+        with blaming_the_prompter():
+            admissible = self.prompter.admits(decision.move.action, self.now)
+        return Step(
+            observation=self.now.text,
+            prompt=decision.prompt,
+            reply=decision.reply,
+            text=decision.message["content"],
+            action=decision.move.action,
+            malformed=decision.move.malformed,
+            admissible=admissible,
+            version=decision.version,
+            **vars(self.view()),
+        )
+
+    def after(self, decision: Decision, now: Observation, results: Sequence[Message] = ()) -> "Situation":
+        """The next situation, given what the environment showed and any results of tool calls."""
+        past = [*self.past, Turn(self.now.text, decision.move.action, self.now.actions)]
+        earlier = () if self.config.env.context == "window" else [*self.messages, decision.message, *results]
+        return replace(self, now=now, past=past, earlier=earlier)
+
+
+Policy = Callable[[Situation], Awaitable[Decision]]
+"""Whoever chooses the replies."""
+
+
+@dataclass(frozen=True)
+class EnvPlayer:
+    """Plays episodes in which an environment answers each reply."""
+
+    policy: Policy
+    prompter: Prompter
+    calls: EnvCalls
+    config: Config
+    critic_prompt: Callable[[Situation], Tokens] | None = None
+    """With a critic: the prompt from which it reads the value of the state after a cut-off."""
+
+    async def play(self, env: Env, thread: EnvThread | None, assignment: Assignment) -> Episode:
+        """The assignment's episode."""
+        first, tools = await self.calls.call(begin, env, assignment.task, self.config, thread=thread)
+        situation = Situation(assignment, env, self.prompter, self.config, tools, first)
+        steps: list[Step] = []
+        info = {**first.info}
+        overflowed = False
+        while not situation.now.done and len(steps) < self.config.env.max_steps:
+            try:
+                decision = await self.policy(situation)
+            except PromptTooLong:
+                if not steps:
+                    raise
+                overflowed = True
+                break
+            step = situation.step(decision)
+            now, results, bad_call = await self.calls.call(perform, env, decision.move, thread=thread)
+            admissible = not bad_call if results else step.admissible
+            steps.append(replace(step, reward=now.reward, malformed=step.malformed or bad_call, admissible=admissible))
+            info |= now.info
+            situation = situation.after(decision, now, results)
+        if isinstance(env, CheckedEnv) and env.wants_notice:
+            await self.calls.call(env.end_episode, thread=thread)
+
+        now = situation.now
+        score = sum(step.reward for step in steps)
+        episode = Episode(assignment, steps, now.ending, now.text, score, goal=situation.goal(), info=info)
+        return self._cut_off(episode, situation, overflowed) if now.ending == "truncated" else episode
+
+    def _cut_off(self, episode: Episode, situation: Situation, overflowed: bool) -> Episode:
+        """The episode with the state in which it was cut off."""
+        final = situation.view()
+        cut_off = None
+        if self.critic_prompt:
+            cut_off = CutOff(final.state, episode.steps[-1].prompt)  # stands in for a prompt that is too long
+            with suppress(PromptTooLong):
+                cut_off = CutOff(final.state, self.critic_prompt(situation))
+        return replace(episode, final=final, cut_off=cut_off, overflowed=overflowed)

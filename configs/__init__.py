@@ -1,1 +1,0 @@
-"""The bundled recipes, as YAML files."""

@@ -1,0 +1,236 @@
+"""T2SPO (arXiv 2610.00388): a step's credit is the drop in its predicted distance to success.
+
+1. Play a group of episodes on each of several tasks.
+2. Encode the state before every action.
+3. Predict each state's distance to success, `d`, with the snapshot that was frozen before this batch.
+4. Turn the distances into credit, and add that to the outcome advantage.
+5. Only then admit the batch's successes to the history, where state `t` of `T` has the label `T - t`.
+
+The terms of the formula are the keys of `credit`.
+"""
+
+from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from t2spo_ray.config import CreditConfig, EstimatorConfig
+from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.method.estimator.audit import Audit
+from t2spo_ray.method.estimator.base import Arrays, Estimator, Labeller
+from t2spo_ray.method.estimator.features import cut_off_states, indistinct_share, pre_action_states
+from t2spo_ray.method.estimator.history import History
+from t2spo_ray.method.estimator.snapshot import Snapshot
+from t2spo_ray.method.gigpo import GiGPO
+from t2spo_ray.method.outcome import next_values, outcome_advantage
+from t2spo_ray.method.ppo import PPO
+from t2spo_ray.types import Advantages, Batch, Episode, Estimates, Floats
+
+NOISE_FLOOR = 1e-3
+"""A smaller drop in distance, in steps, is rounding. This is ours, and not the paper's."""
+
+
+class T2SPO(Algorithm):
+    """`A_t = A_outcome + c_t`, where `A_outcome` is GRPO's."""
+
+    needs = Needs(estimator=True)
+
+    def advantages(self, batch: Batch) -> Advantages:
+        return Advantages(outcome_advantage(batch.episodes, self.config) + batch.estimates.credit)
+
+
+class T2SPOGiGPO(GiGPO):
+    """GiGPO's advantage plus `c_t`."""
+
+    needs = Needs(estimator=True)
+
+    def advantages(self, batch: Batch) -> Advantages:
+        return Advantages(super().advantages(batch).per_step + batch.estimates.credit)
+
+
+class T2SPOPPO(PPO):
+    """PPO with `c_t` added to each step's reward, before GAE."""
+
+    needs = Needs(estimator=True, critic=True)
+
+    def shaping(self, batch: Batch) -> Floats:
+        return batch.estimates.credit + super().shaping(batch)
+
+
+class DistanceEstimator(Estimator):
+    """Steps 2 to 5, across rounds. It fills `Batch.estimates` for any algorithm that has `Needs(estimator=True)`."""
+
+    def __init__(self, config: EstimatorConfig, credit: CreditConfig, labeller: Labeller, device: str = "cpu") -> None:
+        super().__init__(config, labeller, device, for_prior=False)
+        self._credit = credit
+
+    def score(self, episodes: list[Episode]) -> Estimates:
+        rows = self._rows(episodes)
+        self.metrics = indistinct_share(episodes, rows)
+        estimates = Estimates.none(episodes)
+        snapshot = self.snapshot()
+        if snapshot:
+            estimates = replace(estimates, distance=snapshot.predict(rows))
+        labels = self._labels(episodes, estimates)
+        if snapshot:
+            known = ~np.isnan(labels)
+            self.metrics |= self._audit.record(self.history, rows[known], estimates.distance[known], labels[known])
+            estimates = self._with_credit(snapshot, episodes, rows, estimates.distance)
+        self._admit(episodes, rows, labels)
+        return estimates
+
+    def seed(self, episodes: list[Episode]) -> None:
+        self._admit(episodes, self._rows(episodes), self._labels(episodes, Estimates.none(episodes)))
+
+    def snapshot(self) -> Snapshot | None:
+        if not self._snapshot and len(self.history) >= self._config.min_support:
+            self._snapshot = Snapshot(self.history, self._regressor, self._config)
+        return self._snapshot
+
+    def state(self) -> Arrays:
+        return {"features": self.history.features, "labels": self.history.labels, "errors": self._audit.errors}
+
+    def load_state(self, arrays: Arrays | None) -> None:
+        self.history = History(self._config.history_rows)
+        self._audit = Audit()
+        self._snapshot = None
+        if arrays:
+            self.history.features = arrays["features"][-self._config.history_rows :]
+            self.history.labels = arrays["labels"][-self._config.history_rows :]
+            self._audit.errors = arrays["errors"]
+
+    def _rows(self, episodes: list[Episode]) -> Floats:
+        """A row of features for each step. A group is one call, since its episodes share many texts."""
+        groups = groupby(episodes, lambda episode: episode.assignment.group)
+        return np.concatenate([self._features.rows(pre_action_states([*group])) for _, group in groups])
+
+    def _with_credit(self, snapshot: Snapshot, episodes: list[Episode], rows: Floats, distance: Floats) -> Estimates:
+        """The estimates with their credit. Episodes have a `cut_off` only under PPO, whose rule reads that state."""
+        cut_offs = cut_off_states(episodes)
+        cut_off_rows = self._features.rows(cut_offs) if cut_offs else None
+        gate: Floats | float = 1.0
+        if self._credit.gate_by == "skill":
+            gate = max(0.0, self._audit.skill)
+        elif self._credit.gate_by == "spread":
+            here = snapshot.confidence(rows)
+            at_cut_offs = 1.0 if cut_off_rows is None else snapshot.confidence(cut_off_rows)
+            there = next_values(here, episodes, at_cut_offs, after_endings=1.0)
+            gate = np.minimum(here, there)
+        self.metrics["gate"] = self._credit.gate * float(np.mean(gate))
+        cut_off_distance = None if cut_off_rows is None else snapshot.predict(cut_off_rows)
+        return score_episodes(episodes, distance, self._credit, gate=gate, cut_off_distance=cut_off_distance)
+
+    def _admit(self, episodes: list[Episode], rows: Floats, labels: Floats) -> None:
+        if self.history.admit(episodes, rows, labels):
+            self._snapshot = None
+        self.metrics["history_rows"] = len(self.history)
+        if self.encoder:
+            self.metrics["texts_encoded"] = self.encoder.encoded
+        if len(self.history):
+            self.metrics["history_age"] = float(episodes[0].assignment.round - self.history.features[:, -1].mean())
+
+
+def step_credit(
+    distance: ArrayLike,
+    next_distance: ArrayLike,
+    *,
+    success: ArrayLike,
+    failure: ArrayLike,
+    truncated: ArrayLike,
+    mask: ArrayLike,
+    gate: ArrayLike = 1.0,
+    gamma: float = 1.0,
+    weight: float = 1.0,
+    clip: float = 3.0,
+    eps: float = 1e-8,
+    optimizer: Literal["grpo", "ppo"] = "grpo",
+    noise_floor: float = 0.0,
+) -> Floats:
+    """The credit `c_t` of every step in a batch.
+
+        F_t = d_t - gamma * d_{t+1}
+        c_t = weight * gate * clip(asinh(F_t) / (rms + eps), -clip, clip)
+
+    Each array has one entry per step. `success`, `failure` and `truncated` mark the step that ended its
+    episode in that way: success sets `d_{t+1}` to 0, and failure sets `F_t` to 0, as a cut-off does unless
+    `optimizer` is "ppo". The rms is over the steps in `mask`, zeroed endings included. A step outside
+    `mask`, or one that needs a distance which is not finite, gets 0 and stays out of the rms.
+
+    `noise_floor` is not the paper's: a smaller `|F_t|` counts as 0, since the rms would otherwise scale
+    a batch of rounding errors up to full size.
+    """
+    here = np.asarray(distance, float)
+    there = np.asarray(next_distance, float)
+    won, lost, cut, valid = (np.asarray(flags, bool) for flags in (success, failure, truncated, mask))
+    gates = np.asarray(gate, float)
+    per_step = {"next_distance": there, "success": won, "failure": lost, "truncated": cut, "mask": valid}
+    for name, array in (per_step | ({"gate": gates} if gates.ndim else {})).items():
+        if array.shape != here.shape:
+            raise ValueError(f"{name} has shape {array.shape}, but distance has {here.shape}")
+    if (won.astype(int) + lost + cut > 1).any():
+        raise ValueError("a step can end in only one of success, failure and truncated")
+    if not ((gates >= 0) & (gates <= 1)).all():
+        raise ValueError("gate must lie in [0, 1]")
+    if not (0 <= gamma <= 1 and clip > 0 and eps >= 0 and np.isfinite(weight)):
+        raise ValueError(f"need 0 <= gamma <= 1, clip > 0, eps >= 0 and a finite weight: {gamma, clip, eps, weight}")
+    if optimizer not in ("grpo", "ppo"):
+        raise ValueError(f"optimizer must be 'grpo' or 'ppo', not {optimizer!r}")
+
+    zeroed = lost | cut if optimizer == "grpo" else lost
+    there = np.where(won | zeroed, 0.0, there)
+    valid = valid & np.isfinite(here) & np.isfinite(there)
+    drop = np.where(valid & ~zeroed, here, 0.0) - gamma * np.where(valid, there, 0.0)
+    progress = np.arcsinh(np.where(np.abs(drop) < noise_floor, 0.0, drop))
+    if not progress.any():
+        return np.zeros_like(here)
+    rms = np.sqrt(np.mean(progress[valid] ** 2))
+    return weight * gates * np.clip(progress / (rms + eps), -clip, clip)
+
+
+def score_episodes(
+    episodes: list[Episode],
+    distance: Floats,
+    config: CreditConfig,
+    *,
+    gate: Floats | float = 1.0,
+    cut_off_distance: Floats | None = None,
+) -> Estimates:
+    """The estimates for a batch, given the predicted distance of each of its pre-action states.
+
+    `cut_off_distance` has the distance of the state after each truncated episode. Giving it selects PPO's rule.
+    """
+    endings = []
+    changed = []
+    for episode in episodes:
+        seen = [step.observation for step in episode.steps] + [episode.final_observation]
+        changed += [before != after for before, after in pairwise(seen)]
+        endings += [""] * (len(episode.steps) - 1) + [episode.ending]
+    ending = np.array(endings, str)
+    next_distance = next_values(distance, episodes, 0.0 if cut_off_distance is None else cut_off_distance)
+    predicted = np.isfinite(distance) & np.isfinite(next_distance)
+    mask = np.array(changed, bool) & predicted
+    normalized = step_credit(
+        distance,
+        next_distance,
+        success=ending == "success",
+        failure=ending == "failure",
+        truncated=ending == "truncated",
+        mask=mask,
+        optimizer="grpo" if cut_off_distance is None else "ppo",
+        gamma=config.gamma,
+        clip=config.clip,
+        noise_floor=NOISE_FLOOR,
+    )
+    credit = config.weight * config.gate * gate * normalized
+    notes = {
+        "no_prediction": ~predicted,
+        "unchanged": ~mask,
+        "failure": ending == "failure",
+        "cut_off": (ending == "truncated") & (cut_off_distance is None),
+        "no_drop": normalized == 0,
+        "gated": credit == 0,
+        "clipped": np.abs(normalized) == config.clip,
+    }
+    return Estimates(distance, mask, credit, np.select([*notes.values()], [*notes], ""))
