@@ -1,19 +1,14 @@
 """Ways to hold fewer activations at once. None changes a gradient by more than rounding."""
 
-from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.packing import ARCHITECTURES
-
-TILE = 512
-"""Tokens at a time, where a layer treats each token alone and is much wider than the model."""
 
 
 def blocks(model: nn.Module) -> list[nn.Module]:
@@ -41,34 +36,6 @@ def recompute_gates(model: nn.Module) -> None:
     for block in blocks(model):
         mlp = block.get_submodule("mlp")
         mlp.forward = MethodType(_gated_mlp, mlp)  # `torch.compile` would compile again for each `partial`
-
-
-def tile_mlps(model: PreTrainedModel) -> None:
-    """Run each MLP on up to `TILE` tokens at a time, if the architecture is known. This is for a CPU.
-
-    Its allocator reuses blocks of a modest size. Those of a whole pack differ each time, and fragment the heap.
-    """
-    for block in blocks(model) if model.config.model_type in ARCHITECTURES else ():
-        mlp = block.get_submodule("mlp")
-        mlp.forward = MethodType(_in_tiles, mlp.forward)
-
-
-@torch.compiler.disable  # each number of tiles would get a graph of its own
-def _in_tiles(forward: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
-    tokens = hidden.flatten(0, -2)
-    return torch.cat([forward(tile) for tile in tokens.split(tile_sizes(len(tokens)))]).view_as(hidden)
-
-
-def tile_sizes(tokens: int) -> list[int]:
-    """Sizes that add up to `tokens`. They fall a little at a time from `TILE`, and then start again.
-
-    For an aligned block glibc wants a larger gap than the block, so equal tiles would not reuse each other's memory.
-    """
-    sizes: list[int] = []
-    while tokens:
-        sizes.append(min(tokens, TILE - TILE * (len(sizes) % 32) // 128))
-        tokens -= sizes[-1]
-    return sizes
 
 
 def _gated_mlp(mlp: Any, hidden: Tensor) -> Tensor:

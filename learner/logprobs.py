@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from learner.activations import TILE
 from learner.batching import Row
 from learner.head import FORBIDDEN as FORBIDDEN
 from learner.head import FusedHead, logprob_and_entropy, masked
 from t2spo_ray.modeling.packing import Pack, covering
 from t2spo_ray.types import Tokens
 
+POSITIONS_AT_ONCE = 512
 LOGITS_AT_ONCE = 1 << 26
 
 
@@ -38,7 +38,8 @@ class ForwardPass:
         inputs, head = [row.inputs for row in rows], model.get_output_embeddings()  # type: ignore[operator]
 
         def fused(hidden: Tensor) -> Tensor:
-            chunk, weight = max(1, min(TILE, LOGITS_AT_ONCE // head.out_features)), head.weight.to(self.dtype)
+            chunk = max(1, min(POSITIONS_AT_ONCE, LOGITS_AT_ONCE // head.out_features))
+            weight = head.weight.to(self.dtype)
             return self.head(hidden[0].to(self.dtype), weight, targets, allowed, temperature, chunk)[None]
 
         if self.packed:

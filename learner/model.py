@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from learner.activations import can_recompute_gates, recompute_blocks, recompute_gates, tile_mlps
+from learner.activations import can_recompute_gates, recompute_blocks, recompute_gates
 from learner.batching import Row, plan_microbatches
 from learner.compiling import compile_blocks
 from learner.footprint import Footprint
@@ -77,10 +77,8 @@ class TrainableModel:
         ranks.shard(model, dtype, reshard=self._reshards)
         if dtype != torch.float32 and ranks.size == 1 and not self._lora:
             self._masters = MasterWeights(model, dtype)
-        for each in [self._base] if self._frozen is None else [self._base, self._frozen]:
-            if self.device.type == "cpu":
-                tile_mlps(each)
-            if config.compile:
+        if config.compile:
+            for each in [self._base] if self._frozen is None else [self._base, self._frozen]:
                 compile_blocks(each)
         self.named = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         self.named = self._masters.named if self._masters else self.named

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.workload import SIZES
-from learner import activations, logprobs
-from learner.activations import recompute_gates, tile_mlps
+from learner import logprobs
+from learner.activations import recompute_gates
 from learner.batching import Row
 from learner.footprint import Footprint
 from learner.logprobs import ForwardPass
@@ -36,27 +36,19 @@ def bytes_kept(run):
 @pytest.mark.parametrize("packed", [True, False])
 @settings(max_examples=4)
 @given(st.integers(0, 99), st.integers(1, 40))
-def test_tiles_and_recomputed_gates_change_no_value_and_no_gradient(kind, packed, seed, tile):
+def test_recomputed_gates_change_no_value_and_no_gradient(kind, packed, seed, chunk):
     rng, found = np.random.default_rng(seed), []
     batch = [Row(*(rng.integers(300, size=rng.integers(1, 9), dtype=np.int32) for _ in "ab")) for _ in range(3)]
-    for savings in ([], [recompute_gates, tile_mlps]):
+    for savings in ([], [recompute_gates]):
         network = model(kind)
         for change in (enable_packing, *savings):
             change(network)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(activations, "TILE", tile)
+            patch.setattr(logprobs, "POSITIONS_AT_ONCE", chunk)
             values = torch.cat(ForwardPass(CPU, torch.float32, packed).replies(network, batch, 0.7))
         values.mean().backward()
         found.append((values, gradient(network.parameters())))
     torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
-
-
-@given(st.integers(1, 50_000))
-def test_tiles_cover_a_pack_and_no_two_neighbours_are_equal_but_the_last(tokens):
-    *full, last = activations.tile_sizes(tokens)
-    assert sum(full) + last == tokens and 0 < last <= activations.TILE
-    assert all(0.75 * activations.TILE < size <= activations.TILE for size in full)
-    assert np.diff(full).all()
 
 
 def test_recomputing_gates_drops_two_wide_tensors_a_block_and_repeats_no_matrix_product():

@@ -7,7 +7,6 @@ import pytest
 import torch
 from torch import distributed as dist
 
-from learner import model
 from learner.batching import Row
 from learner.compiling import LONG_SUM
 from learner.ranks import full_tensor
@@ -60,7 +59,7 @@ def test_the_first_packs_kernels_serve_all_shapes_and_give_the_plain_gradient(po
 
 def as_rank(rank, folder, device):
     join_two_ranks(rank, folder, device)
-    packing.LONG_PATH, model.tile_mlps = 1 << 30, lambda _: None  # as on a GPU
+    packing.LONG_PATH = 1 << 30  # as on a GPU
     pair = learners(folder, device, "model.dtype=bfloat16")
     with torch.compiler.config.patch(fail_on_recompile_limit_hit=True):
         for batch in batches():
