@@ -10,7 +10,7 @@ from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy, loading
-from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.modeling.policy import is_multimodal, load_policy
 from t2spo_ray.runs.folder import MARKER, WARMSTART, RunFolder
 
 TRAINING_STATE = ("optimizer", "memory", "critic")
@@ -23,20 +23,15 @@ def export(run: RunFolder, round: int, out: Path, *, merge: bool) -> None:
     """
     config = run.required_config()
     if not round:
-        _write(*_start(run, config), out, config)
+        _write(*_load_start(run, config), out, config)
         return
-    if config.learner.lora.rank and not merge and config.warmstart.steps and "://" in str(run):
-        raise ConfigError(f"this adapter's base is {run}/{WARMSTART}, where peft cannot load it. Add --merge")
+    if config.learner.lora.rank and not merge:
+        _require_loadable_base(run, config)
     with run.store.reading(run.checkpoint(round), without=TRAINING_STATE) as folder:
         if not config.learner.lora.rank:
-            _write(
-                load_policy(folder, "cpu", key="run.dir", trust=config.model.trust_remote_code),
-                Chat.load(folder, config),
-                out,
-                config,
-            )
+            _write(*_load(folder, "run.dir", config), out, config)
         elif merge:
-            base, chat = _start(run, config)
+            base, chat = _load_start(run, config)
             with loading("run.dir", folder):
                 merged = PeftModel.from_pretrained(base, folder).merge_and_unload()
             _write(merged, chat, out, config)
@@ -58,14 +53,23 @@ def chosen_round(run: RunFolder, asked: int | None) -> int:
     return asked or rounds[-1]
 
 
-def _start(run: RunFolder, config: Config) -> tuple[torch.nn.Module, Chat]:
+def _require_loadable_base(run: RunFolder, config: Config) -> None:
+    if config.warmstart.steps:
+        if "://" in str(run):
+            raise ConfigError(f"this adapter's base is {run}/{WARMSTART}, where peft cannot load it. Add --merge")
+    elif is_multimodal(fetch_policy(config.model).folder, trust=config.model.trust_remote_code):
+        raise ConfigError(f"this adapter fits only the language model within {config.model.name}. Add --merge")
+
+
+def _load_start(run: RunFolder, config: Config) -> tuple[torch.nn.Module, Chat]:
     if config.warmstart.steps:
         with run.store.reading(WARMSTART) as folder:
-            return load_policy(folder, "cpu", key="run.dir", trust=config.model.trust_remote_code), Chat.load(
-                folder, config
-            )
-    folder = fetch_policy(config.model).folder
-    return load_policy(folder, "cpu", trust=config.model.trust_remote_code), Chat.load(folder, config)
+            return _load(folder, "run.dir", config)
+    return _load(fetch_policy(config.model).folder, "model.name", config)
+
+
+def _load(folder: Path, key: str, config: Config) -> tuple[torch.nn.Module, Chat]:
+    return load_policy(folder, "cpu", key=key, trust=config.model.trust_remote_code), Chat.load(folder, config)
 
 
 def _write(model: torch.nn.Module, chat: Chat, out: Path, config: Config) -> None:

@@ -1,14 +1,20 @@
-"""The learner's memory, by arithmetic."""
+"""GPU memory, by arithmetic: the learner's, and that of the actors which may share its card."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from learner.activations import can_recompute_gates
-from t2spo_ray.config import Config
-from t2spo_ray.method.registry import algorithm_needs
+from transformers.cache_utils import get_layer_types_and_kwargs
 
-LOGITS = 4 * 4 << 26
-"""One chunk of logits in float32, and three arrays of its size."""
+from learner.activations import can_recompute_gates
+from learner.logprobs import LOGITS_AT_ONCE, can_fuse_head
+from t2spo_ray.config import Config
+
+PROCESS = 1e9
+"""An allowance for each process's CUDA context, library workspaces and transfer buffers."""
+SLEEPING_VLLM = 2e9
+"""An allowance for what a sleeping engine keeps: its context and its CUDA graphs."""
+USABLE_MEMORY = 0.8
+"""The share of a GPU that the learner plans with. The rest is for fragmentation, and for errors in this arithmetic."""
 
 
 @dataclass(frozen=True)
@@ -16,27 +22,135 @@ class Footprint:
     """The bytes that each learner rank needs."""
 
     state: float
+    """The weights, gradients and optimizer."""
+    gradients: float
+    """The part of `state` that is freed between updates."""
     activations: float
     recomputed: float
     """The activations, if they are recomputed."""
-    gathered: float = 0.0
+    gathered: float
     """What a rank needs besides, to keep whole weights and whole gradients through a mini-batch."""
 
     @classmethod
-    def of(cls, parameters: int, shape: Any, config: Config, *, has_critic: bool | None = None) -> "Footprint":
+    def of(cls, parameters: int, shape: Any, config: Config, *, has_critic: bool = False) -> "Footprint":
         """The footprint of a model with this many parameters. `shape` is its transformers config."""
-        has_critic = algorithm_needs(config).critic if has_critic is None else has_critic
-        learner, width = config.learner, 2 if config.model.dtype == "bfloat16" else 4
-        trained = 4 if learner.lora.rank else 16  # float32 weights, gradients and AdamW's two moments
-        reference = width * (config.algorithm.kl > 0 and not learner.lora.rank)
-        working = 2 * (width == 2 and learner.ranks == 1 and not learner.lora.rank)
-        state = parameters * ((trained + working) * (1 + has_critic) + reference) / learner.ranks
-        gathered = parameters * (width + 4 * (not learner.lora.rank)) * (learner.ranks > 1)
-        tokens = max(learner.microbatch_tokens, config.rollout.max_prompt_tokens + config.rollout.max_reply_tokens)
-        hidden, layers = shape.hidden_size, shape.num_hidden_layers
-        inner = getattr(shape, "intermediate_size", None) or 4 * hidden
+        learner = config.learner
+        width = weight_bytes(config)
+        full = not learner.lora.rank
+        models = 1 + has_critic
+        trained = 16 if full else 4  # float32 weights, gradients and AdamW's two moments
+        reference = width * (config.algorithm.kl > 0 and full)
+        working = 2 * (width == 2 and learner.ranks == 1 and full)
+        state = parameters * ((trained + working) * models + reference) / learner.ranks
+        gradients = parameters * 4 * full * models / learner.ranks
+        gathered = parameters * (width + 4 * full) * (learner.ranks > 1)
+
+        longest = config.rollout.max_prompt_tokens + config.rollout.max_reply_tokens
+        tokens = max(learner.microbatch_tokens, longest)
+        hidden = shape.hidden_size
+        layers = shape.num_hidden_layers
+        inner = _mlp_width(shape)
         block = tokens * (16 * hidden + width * (12 * hidden + 4 * inner))  # the norms work in float32
+        block += tokens * _recurrent_bytes(shape)
         casts = parameters * 2 * (width == 2 and not working)  # copies of the weights, by autocast or by FSDP2
-        recomputed = layers * tokens * 4 * hidden + block + casts / layers + LOGITS
+        replies = tokens * config.rollout.max_reply_tokens / longest
+        logits = 16 * (LOGITS_AT_ONCE if can_fuse_head(shape) else replies * shape.vocab_size)  # four float32 arrays
         gates = tokens * width * 2 * inner * can_recompute_gates(shape, config)  # only one block's at a time
-        return cls(state, layers * (block - gates) + gates + casts + LOGITS, recomputed, gathered)
+        activations = layers * (block - gates) + gates + casts + logits
+        recomputed = layers * tokens * 4 * hidden + block + casts / layers + logits
+        return cls(state, gradients, activations, recomputed, gathered)
+
+    def savings(self, config: Config, room: float) -> tuple[bool, bool]:
+        """Whether to recompute activations, and whether to reshard weights: as configured, or else to fit in `room`."""
+        recompute = config.learner.recompute
+        reshard = config.learner.reshard
+        if recompute is None:
+            recompute = self.peak(recompute=False, reshard=True) > room
+        if reshard is None:
+            reshard = self.peak(recompute=recompute, reshard=False) > room
+        return recompute, reshard
+
+    def peak(self, *, recompute: bool, reshard: bool) -> float:
+        """The most that an update holds at once."""
+        return self.state + (self.recomputed if recompute else self.activations) + (0 if reshard else self.gathered)
+
+
+def learner_room(parameters: int, shape: Any, config: Config, card: float) -> float:
+    """The bytes that the learner may plan with on a GPU of `card` bytes, beside the actors that share it."""
+    asleep = config.run.shared_gpu and config.rollout.engine == "vllm"
+    engine = SLEEPING_VLLM if asleep else engine_bytes(parameters, shape, config, card)
+    needs = {"learner": 0, "estimator": estimator_bytes(config), "rollout": engine}
+    beside = (sum(map(needs.__getitem__, actors)) for actors in gpu_layout(config) if "learner" in actors)
+    return USABLE_MEMORY * card - max(beside, default=0)
+
+
+def gpu_layout(config: Config) -> list[tuple[str, ...]]:
+    """For each distinct kind of GPU in the run, the config sections of the actors on it.
+
+    Ray packs fractions together. Here the largest are placed first, each on the first GPU that has room.
+    """
+    counts = {"learner": 1, "estimator": 1, "rollout": config.rollout.worker_range[1]}
+    shares = {name: getattr(config, name).gpus for name in counts}
+    actors = [name for name, count in counts.items() if shares[name] for _ in range(count)]
+    if config.run.shared_gpu or not config.run.ray:
+        return [tuple(actors)] if actors else []
+    cards: list[list[str]] = []
+    for name in sorted(actors, key=lambda name: -shares[name]):
+        roomy = (card for card in cards if sum(map(shares.__getitem__, card)) + shares[name] <= 1 + 1e-9)
+        if card := next(roomy, None):
+            card.append(name)
+        else:
+            cards.append([name])
+    return [*dict.fromkeys(map(tuple, cards))]
+
+
+def estimator_bytes(config: Config) -> float:
+    """What the estimator needs once its history is full. TabPFN is taken to have the shape of v2."""
+    estimator = config.estimator
+    models = PROCESS + 0.5e9  # the weights of the encoder and the regressor, and the encoder's batches
+    if estimator.name != "tabpfn":
+        return models
+    columns = estimator.svd_dims + 2
+    # Each member of the ensemble caches a key and a value of 32 floats, in 12 layers, for about every cell.
+    cache = (estimator.ensemble or 8) * estimator.history_rows * columns * 2 * 32 * 4 * 12
+    return models + cache + 14_000 * columns * max(estimator.history_rows, 2048)  # one member's activations
+
+
+def engine_bytes(parameters: int, shape: Any, config: Config, card: float) -> float:
+    """What an engine that is awake takes of a GPU of `card` bytes."""
+    if config.rollout.engine == "vllm":
+        return config.rollout.gpu_memory_share * card
+    sequences = 2 * config.rollout.concurrency  # those in play, and as many in the prefix cache
+    return PROCESS + parameters * weight_bytes(config) + sequences * sequence_bytes(shape, config)
+
+
+def sequence_bytes(shape: Any, config: Config) -> float:
+    """The KV cache of one longest prompt and reply, as if no layer had a sliding window."""
+    layers = sum(kind != "linear_attention" for kind in get_layer_types_and_kwargs(shape)[0])
+    if not layers:
+        return 0
+    heads = getattr(shape, "num_key_value_heads", None) or shape.num_attention_heads
+    head_width = getattr(shape, "head_dim", None) or shape.hidden_size // shape.num_attention_heads
+    tokens = config.rollout.max_prompt_tokens + config.rollout.max_reply_tokens
+    return tokens * layers * 2 * heads * head_width * weight_bytes(config)
+
+
+def weight_bytes(config: Config) -> int:
+    """The size of one number in `model.dtype`."""
+    return 2 if config.model.dtype == "bfloat16" else 4
+
+
+def _mlp_width(shape: Any) -> int:
+    """The inner width of the MLP that one token passes through, or of all its experts together."""
+    inner = getattr(shape, "moe_intermediate_size", None) or getattr(shape, "intermediate_size", None)
+    inner = inner or 4 * shape.hidden_size
+    experts = getattr(shape, "num_experts_per_tok", None)
+    return experts * (inner + shape.hidden_size // 2) if experts else inner  # each gets a copy of its input
+
+
+def _recurrent_bytes(shape: Any) -> float:
+    """What gated delta layers keep for a token beyond what attention does, as a mean over all layers."""
+    if not hasattr(shape, "linear_num_value_heads"):
+        return 0
+    share = shape.layer_types.count("linear_attention") / len(shape.layer_types)
+    return share * 80 * shape.linear_num_value_heads * shape.linear_value_head_dim

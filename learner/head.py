@@ -18,7 +18,8 @@ Allowed = list[list[int] | None]
 
 def masked(logits: Tensor, allowed: Allowed) -> Tensor:
     """The logits, with `FORBIDDEN` for the tokens that could not be sampled."""
-    if not (masks := {position: tokens for position, tokens in enumerate(allowed) if tokens}):
+    masks = {position: tokens for position, tokens in enumerate(allowed) if tokens}
+    if not masks:
         return logits
     forbidden = torch.zeros_like(logits, dtype=torch.bool)
     forbidden[list(masks)] = True
@@ -97,12 +98,14 @@ class _Fused(torch.autograd.Function):
         for part, logits in at.logits(hidden, weight):
             found[part] = head.statistics(logits, _copy(at.targets, part), at.temperature)
         context.save_for_backward(hidden, weight, found)
-        context.head, context.at = head, at
+        context.head = head
+        context.at = at
         return found
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
-        (hidden, weight, found), at = context.saved_tensors, context.at
+        hidden, weight, found = context.saved_tensors
+        at = context.at
         for_hidden = torch.empty_like(hidden)
         for_weight = torch.zeros_like(weight) if context.needs_input_grad[1] else None
         for part, logits in at.logits(hidden, weight):

@@ -3,19 +3,35 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from learner.batching import Row
 from learner.head import FORBIDDEN as FORBIDDEN
 from learner.head import FusedHead, logprob_and_entropy, masked
-from t2spo_ray.modeling.packing import Pack, covering
+from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, covering, logits_at
 from t2spo_ray.types import Tokens
 
 POSITIONS_AT_ONCE = 512
 LOGITS_AT_ONCE = 1 << 26
+PLAIN_HEADS = (
+    *ARCHITECTURES,
+    "gemma3_text",
+    "mixtral",
+    "olmo2",
+    "phi3",
+    "qwen3_5_text",
+    "qwen3_moe",
+)
+
+
+def can_fuse_head(shape: Any) -> bool:
+    """Whether a model with this transformers config ends in one matrix product, with no bias, scale or cap."""
+    return shape.model_type in PLAIN_HEADS and not getattr(shape, "final_logit_softcapping", None)
 
 
 @dataclass(frozen=True)
@@ -27,22 +43,23 @@ class ForwardPass:
     packed: bool
     head: FusedHead = FusedHead()  # noqa: RUF009
 
-    def replies(self, model: nn.Module, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
+    def replies(self, model: Any, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
         """The log-probability and the entropy at every reply token, after the temperature and the token mask."""
         unforced = [(number, at) for number, row in enumerate(rows) for at in row.unforced]
         places = [(number, len(rows[number].prompt) - 1 + at) for number, at in unforced]
         targets = torch.tensor(
             [rows[number].reply[at] for number, at in unforced], dtype=torch.long, device=self.device
         )
-        allowed = [options[at] if (options := rows[number].allowed) else None for number, at in unforced]
-        inputs, head = [row.inputs for row in rows], model.get_output_embeddings()  # type: ignore[operator]
+        allowed = [row.allowed[at] if row.allowed else None for row in rows for at in row.unforced]
+        inputs = [row.inputs for row in rows]
+        head = model.get_output_embeddings()
 
         def fused(hidden: Tensor) -> Tensor:
             chunk = max(1, min(POSITIONS_AT_ONCE, LOGITS_AT_ONCE // head.out_features))
             weight = head.weight.to(self.dtype)
             return self.head(hidden[0].to(self.dtype), weight, targets, allowed, temperature, chunk)[None]
 
-        if self.packed:
+        if can_fuse_head(model.config):
             with _replacing_output(head, fused):
                 found = self.outputs(model, inputs, places)
         else:
@@ -59,20 +76,10 @@ class ForwardPass:
             if self.packed:
                 return Pack.of(inputs, self.device).run(model, sequence, position)
             kept, row_of = np.unique(covering(inputs), return_inverse=True)
-            ids, filled = np.zeros((2, len(kept), max(map(len, inputs))), np.int64)
-            for row, number in enumerate(kept):  # padded on the left, so that the places are in the last columns
-                ids[row, -len(inputs[number]) :], filled[row, -len(inputs[number]) :] = inputs[number], 1
-            mask, rows = torch.tensor(filled, device=self.device), torch.tensor(row_of, device=self.device)[sequence]
-            columns, at = (position + (1 - mask).sum(dim=1)[rows]).unique(return_inverse=True)
-            logits = model(
-                input_ids=torch.tensor(ids, device=self.device),
-                attention_mask=mask,
-                position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0),
-                logits_to_keep=columns,
-                use_cache=False,
-            ).logits
-            at = at if logits.shape[1] == len(columns) else columns[at]  # some models keep every column
-            return logits.flatten(0, 1).index_select(0, rows * logits.shape[1] + at)
+            # Padding on the right needs no mask: neither causal attention nor a recurrent layer looks ahead.
+            ids = pad_sequence([torch.tensor(inputs[number], dtype=torch.long) for number in kept], batch_first=True)
+            rows = torch.tensor(row_of, device=self.device)[sequence]
+            return logits_at(model, rows * ids.shape[1] + position, input_ids=ids.to(self.device))
 
 
 @contextmanager

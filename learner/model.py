@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from transformers.pytorch_utils import Conv1D
 from learner.activations import can_recompute_gates, recompute_blocks, recompute_gates
 from learner.batching import Row, plan_microbatches
 from learner.compiling import compile_blocks
-from learner.footprint import Footprint
+from learner.footprint import Footprint, learner_room
 from learner.head import FusedHead
 from learner.logprobs import ForwardPass
 from learner.precision import MasterWeights, cast_parameters
@@ -23,11 +23,9 @@ from learner.ranks import Ranks, full_tensor, reduce_in_next_backward, reshard_n
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.modeling.packing import enable_packing
-from t2spo_ray.modeling.policy import Weights, load_policy
+from t2spo_ray.modeling.policy import Weights, as_in_checkpoint, load_policy, model_tensors
 
 ADAPTER = "default"
-USABLE_MEMORY = 0.8
-"""The share of a GPU that the learner counts on."""
 
 
 class TrainableModel:
@@ -46,15 +44,20 @@ class TrainableModel:
         new_head: nn.Module | None = None,
         has_critic: bool = False,
     ) -> None:
-        config, dtype = settings.learner, getattr(torch, settings.model.dtype)
-        self._lora, self._ranks, self.device = config.lora.rank > 0, ranks, ranks.device
-        self._budget, self._trust = config.microbatch_tokens, settings.model.trust_remote_code
+        config = settings.learner
+        dtype = getattr(torch, settings.model.dtype)
+        self.device = ranks.device
+        self._settings = settings
+        self._ranks = ranks
+        self._lora = config.lora.rank > 0
         head = FusedHead.compiled() if config.compile else FusedHead()
         self.forward = ForwardPass(ranks.device, dtype, settings.model.packing and enable_packing(model), head)
         recompute, self._reshards = ranks.broadcast(_savings_needed(model, settings, ranks.device, has_critic))
-        self._frozen, self._masters = None, None
+        self._frozen = None
+        self._masters = None
         if keep_reference and not self._lora:
-            cast_parameters(frozen := copy.deepcopy(model).requires_grad_(False), dtype)
+            frozen = copy.deepcopy(model).requires_grad_(False)
+            cast_parameters(frozen, dtype)
             self._frozen = ranks.shard(frozen, dtype, reshard=self._reshards)
         self._base = model
         if self._lora:
@@ -63,7 +66,7 @@ class TrainableModel:
             adapters = LoraConfig(
                 r=config.lora.rank,
                 lora_alpha=config.lora.alpha,
-                target_modules=_linear_layers(model),
+                target_modules=_pattern(adapted_layers(model)),
                 task_type="CAUSAL_LM",
             )
             model = get_peft_model(model, adapters)
@@ -90,9 +93,11 @@ class TrainableModel:
         Every pass gathers weights from all ranks, so a rank with less to do runs dummy ones, whose loss must be
         zeroed.
         """
-        parts = plan_microbatches(rows, chosen, self._budget, self._ranks.size, self.forward.packed)
+        budget = self._settings.learner.microbatch_tokens
+        parts = plan_microbatches(rows, chosen, budget, self._ranks.size, self.forward.packed)
         mine = parts[self._ranks.rank]
-        for turn in range(turns := max(1, *map(len, parts))):
+        turns = max(1, *map(len, parts))
+        for turn in range(turns):
             reduce_in_next_backward(self.model, self._reshards or turn == turns - 1)
             yield (mine[turn], True) if turn < len(mine) else ([0], False)
         for each in [self.model] if self._frozen is None else [self.model, self._frozen]:
@@ -118,18 +123,16 @@ class TrainableModel:
             for layer in adapted:
                 layer.set_scale(ADAPTER, 1)
 
-    def shapes(self) -> dict[str, torch.Size]:
-        """The shape of each tensor that `weights` yields."""
-        return {name: parameter.shape for name, parameter, _ in self._served()}
-
     def weights(self, dtype: torch.dtype) -> Iterator[tuple[str, Tensor]]:
-        """The whole weights, one at a time. Adapters are merged into a copy, so that the base never drifts."""
-        for name, parameter, layer in self._served():
-            weight = full_tensor(self._masters.named[name] if self._masters and dtype != parameter.dtype else parameter)
-            if layer is not None:
-                delta = full_tensor(layer.lora_B[ADAPTER].weight) @ full_tensor(layer.lora_A[ADAPTER].weight)
-                weight = weight + (delta.T if layer.fan_in_fan_out else delta) * layer.scaling[ADAPTER]
-            yield name, weight.to(dtype)
+        """All that an engine needs of the model: whole tensors, one at a time, under the names that it knows."""
+        return self._for_engine((name, self._whole(name, each, layer, dtype)) for name, each, layer in self._served())
+
+    def meta_weights(self, dtype: torch.dtype) -> Iterator[tuple[str, Tensor]]:
+        """What `weights` yields, with shapes and types but no values. It gathers nothing."""
+        return self._for_engine(
+            (name, torch.empty(each.shape, dtype=_sent_type(each, dtype), device="meta"))
+            for name, each, _ in self._served()
+        )
 
     def save(self, folder: Path | None, base: str | None = None) -> None:
         """Write a Hugging Face model, or with LoRA a peft adapter to `base`. Only the main rank gives a folder."""
@@ -138,8 +141,7 @@ class TrainableModel:
             self.model.peft_config[ADAPTER].base_model_name_or_path = base
             self.model.save_pretrained(folder, state_dict=state, save_embedding_layers=False)
         elif folder:
-            kept = self.model.state_dict()
-            buffers = {name: buffer.cpu() for name, buffer in self.model.named_buffers() if name in kept}
+            buffers = {name: each.cpu() for name, each in model_tensors(self.model).items() if name not in state}
             self.model.save_pretrained(folder, state_dict=state | buffers)
             self.model.config.dtype = torch.float32  # transformers notes the working weights' type
             self.model.config.save_pretrained(folder)
@@ -166,7 +168,8 @@ class TrainableModel:
                 adapters = load_peft_weights(str(folder), device="cpu")
             saved = {name.replace(".weight", f".{ADAPTER}.weight"): value for name, value in adapters.items()}
         elif folder:
-            saved = dict(load_policy(folder, "cpu", key="run.dir", trust=self._trust).named_parameters())
+            trust = self._settings.model.trust_remote_code
+            saved = dict(load_policy(folder, "cpu", key="run.dir", trust=trust).named_parameters())
         self.assign(saved)
 
     def save_merged(self, folder: Path) -> None:
@@ -177,19 +180,41 @@ class TrainableModel:
             self.save(folder)
 
     def _served(self) -> Iterator[tuple[str, Tensor, Any]]:
-        for name, parameter in self._base.named_parameters():
+        """Each tensor of the base model, with its name there, and the LoRA layer that adapts it, if any."""
+        for name, tensor in model_tensors(self._base).items():
             if ".lora_" not in name:
                 owner, _, kind = name.partition(".base_layer.")
                 layer = self._base.get_submodule(owner) if kind == "weight" else None
-                yield name.replace(".base_layer.", "."), parameter, layer
+                yield name.replace(".base_layer.", "."), tensor, layer
+
+    def _whole(self, name: str, tensor: Tensor, layer: Any, dtype: torch.dtype) -> Tensor:
+        """A tensor, gathered from all ranks. Its adapter is merged into a copy, so that the base never drifts."""
+        if self._masters and dtype != tensor.dtype:
+            tensor = self._masters.named.get(name, tensor)
+        whole = full_tensor(tensor)
+        if layer is not None:
+            delta = full_tensor(layer.lora_B[ADAPTER].weight) @ full_tensor(layer.lora_A[ADAPTER].weight)
+            whole = whole + (delta.T if layer.fan_in_fan_out else delta) * layer.scaling[ADAPTER]
+        return whole.to(_sent_type(tensor, dtype))
+
+    def _for_engine(self, tensors: Iterator[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+        return as_in_checkpoint(self._base, tensors) if self._settings.rollout.engine == "vllm" else tensors
 
 
-def _linear_layers(model: PreTrainedModel) -> str:
-    """A pattern for the linear layers but the head. peft's `all-linear` also takes fused experts, which are none."""
+def _sent_type(tensor: Tensor, dtype: torch.dtype) -> torch.dtype:
+    """The type in which a tensor is sent. A buffer keeps its own, as it does in the learner."""
+    return dtype if isinstance(tensor, nn.Parameter) else tensor.dtype
+
+
+def adapted_layers(model: PreTrainedModel) -> dict[str, Any]:
+    """The layers that get adapters: the linear ones but the head. peft's `all-linear` also takes fused experts."""
     head = model.get_output_embeddings()
-    names = [
-        name for name, layer in model.named_modules() if isinstance(layer, (nn.Linear, Conv1D)) and layer is not head
-    ]
+    layers = model.named_modules()
+    return {name: layer for name, layer in layers if isinstance(layer, (nn.Linear, Conv1D)) and layer is not head}
+
+
+def _pattern(names: Iterable[str]) -> str:
+    """A regular expression for these layers, with any number for a block's."""
     return "|".join(sorted({re.sub(r"\b\d+\b", r"\\d+", re.escape(name)) for name in names}))
 
 
@@ -197,11 +222,8 @@ def _savings_needed(
     model: PreTrainedModel, config: Config, device: torch.device, has_critic: bool
 ) -> tuple[bool, bool]:
     """Whether to recompute activations, and whether to reshard weights: as configured, or else as memory requires."""
-    recompute, reshard = config.learner.recompute, config.learner.reshard
     if device.type != "cuda":
-        return bool(recompute), bool(reshard)
-    needs = Footprint.of(model.num_parameters(), model.config, config, has_critic=has_critic)
-    free = USABLE_MEMORY * torch.cuda.get_device_properties(device).total_memory - needs.state
-    recompute = needs.activations > free if recompute is None else recompute
-    free -= needs.recomputed if recompute else needs.activations
-    return recompute, needs.gathered > free if reshard is None else reshard
+        return bool(config.learner.recompute), bool(config.learner.reshard)
+    parameters = model.num_parameters()
+    room = learner_room(parameters, model.config, config, torch.cuda.get_device_properties(device).total_memory)
+    return Footprint.of(parameters, model.config, config, has_critic=has_critic).savings(config, room)

@@ -26,16 +26,28 @@ from t2spo_ray.types import Tokens
 
 ATTENTION = "t2spo_packed"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
-"""Tokens meet only in plain attention in these, and nothing follows the output head."""
+"""Tokens meet only in plain attention in these. A recurrent layer would carry one sequence's state into the next."""
 LONG_PATH = 160
 """From this many tokens on, a call of attention for each path costs a CPU less than it saves."""
 
 
 def enable_packing(model: PreTrainedModel) -> bool:
     """Let the model take packs if its architecture allows, and return whether it does. Plain batches still work."""
-    if suits := model.config.model_type in ARCHITECTURES and not getattr(model.config, "sliding_window", None):
+    suits = model.config.model_type in ARCHITECTURES and not getattr(model.config, "sliding_window", None)
+    if suits:
         model.set_attn_implementation(ATTENTION)
     return suits
+
+
+def logits_at(model: Any, places: Tensor, **inputs: Any) -> Tensor:
+    """The model's output at these places in its flattened batch. The head sees no other token."""
+
+    def select(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
+        return hidden[0].flatten(0, 1).index_select(0, places)[None]
+
+    # Not `logits_to_keep`: with several threads, its backward pass adds in a different order each time.
+    with model.get_output_embeddings().register_forward_pre_hook(select, prepend=True):
+        return model(**inputs, use_cache=False).logits[0]
 
 
 def shared_length(one: Tokens, other: Tokens) -> int:
@@ -50,7 +62,8 @@ def covering(sequences: Sequence[Tokens]) -> list[int]:
 
     A causal model's pass over that one includes its own, so a growing conversation costs one pass.
     """
-    covers, order = [*range(len(sequences))], sorted(range(len(sequences)), key=lambda at: sequences[at].tobytes())
+    covers = [*range(len(sequences))]
+    order = sorted(covers, key=lambda at: sequences[at].tobytes())
     for index, after in reversed([*pairwise(order)]):
         if shared_length(sequences[index], sequences[after]) == len(sequences[index]):
             covers[index] = covers[after]
@@ -70,19 +83,28 @@ class Pack:
     @classmethod
     def of(cls, sequences: Sequence[Tokens], device: torch.device) -> "Pack":
         """The pack of these sequences."""
-        width, count = max(map(len, sequences)), 0
-        paths, path_of = np.zeros((len(sequences), width), np.int64), np.zeros(len(sequences), np.int64)
-        tokens: list[Tokens] = []
-        owners, previous = [], sequences[0][:0]
+        width = max(map(len, sequences))
         covers = covering(sequences)
-        for row, index in enumerate(sorted({*covers}, key=lambda index: sequences[index].tobytes())):
-            own = np.arange(shared := shared_length(previous, sequence := sequences[index]), len(sequence))
-            paths[row, :shared], paths[row, own] = paths[row - 1, :shared], own - shared + count
+        longest = sorted({*covers}, key=lambda index: sequences[index].tobytes())
+        paths = np.zeros((len(longest), width), np.int64)
+        path_of = np.zeros(len(sequences), np.int64)
+        tokens: list[Tokens] = []
+        owners = []
+        previous = sequences[0][:0]
+        count = 0
+        for row, index in enumerate(longest):
+            sequence = sequences[index]
+            shared = shared_length(previous, sequence)
+            own = np.arange(shared, len(sequence))
+            paths[row, :shared] = paths[row - 1, :shared]
+            paths[row, own] = own - shared + count
+            path_of[index] = row
             tokens.append(sequence[shared:])
             owners.append(own + row * width)
-            previous, count, path_of[index] = sequence, count + len(own), row
+            previous = sequence
+            count += len(own)
         first = np.concatenate(owners)
-        arrays = np.concatenate(tokens)[None], first[None] % width, paths[: len(tokens)], first, path_of[covers]
+        arrays = np.concatenate(tokens)[None], first[None] % width, paths, first, path_of[covers]
         return cls(*(torch.tensor(array, dtype=torch.long, device=device) for array in arrays))
 
     @cached_property
@@ -105,17 +127,15 @@ class Pack:
 
     def run(self, model: nn.Module, sequence: Tensor, position: Tensor, cache: Cache | None = None) -> Tensor:
         """The head's output at these places. A cache gets every sequence's keys and values, padded on the right."""
-        places, head = self.paths[self.path_of[sequence], position], model.get_output_embeddings()  # type: ignore[operator]
-        # Not `logits_to_keep`: with several threads, its backward pass adds in a different order each time.
-        with head.register_forward_pre_hook(lambda _, inputs: inputs[0].index_select(1, places), prepend=True):
-            return model(
-                input_ids=self.tokens,
-                position_ids=self.positions,
-                attention_mask=self.tokens.new_ones((1, 1, 1, 1), dtype=torch.bool),  # or transformers would build one
-                use_cache=False,
-                pack=self,
-                pack_cache=cache,
-            ).logits[0]
+        return logits_at(
+            model,
+            self.paths[self.path_of[sequence], position],
+            input_ids=self.tokens,
+            position_ids=self.positions,
+            attention_mask=self.tokens.new_ones((1, 1, 1, 1), dtype=torch.bool),  # or transformers would build one
+            pack=self,
+            pack_cache=cache,
+        )
 
 
 # Compiled code sees one row of tokens, whose strides are the same in every pack. Those of gathered paths are not, and

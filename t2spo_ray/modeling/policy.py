@@ -4,13 +4,44 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PreTrainedConfig, PreTrainedModel
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import PrefixChange, revert_weight_conversion
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.hub import loading
 
 Weights = dict[str, torch.Tensor]
-"""Parameters by Hugging Face name, with adapters merged and a tied head left out."""
+"""Tensors by Hugging Face name, with adapters merged and a tied head left out."""
+
+UNWRAPPED_NAMES = {
+    r"^language_model\.model\.": "model.",
+    r"^language_model\.lm_head\.": "lm_head.",
+    r"^model\.language_model\.": "model.",
+}
+"""From the names in a multimodal checkpoint to those of its language model alone."""
+
+
+def is_multimodal(folder: Path, *, trust: bool = False) -> bool:
+    """Whether the folder's language model is wrapped with another part, such as a vision tower."""
+    with loading("model.name", folder):
+        whole = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+    return whole.get_text_config() is not whole
+
+
+def text_config(folder: Path, key: str = "model.name", *, trust: bool = False) -> PreTrainedConfig:
+    """The transformers config of the folder's language model."""
+    with loading(key, folder):
+        whole = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+    shape = whole.get_text_config()
+    if getattr(whole, "quantization_config", None):
+        raise ModelError(f"{key}: {folder} is quantized, and cannot be trained. Name the model that it was made from")
+    if shape is not whole:
+        if shape.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+            raise ModelError(f"{key}: transformers cannot run the text of a {whole.model_type} model by itself")
+        shape.architectures = [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[shape.model_type]]
+    return shape
 
 
 def load_policy(
@@ -18,14 +49,20 @@ def load_policy(
 ) -> PreTrainedModel:
     """The causal LM in a folder, in evaluation mode: dropout would set the learner apart from the sampler.
 
-    `trust` is `model.trust_remote_code`. Left unset, transformers would ask on the terminal, and wait.
+    Of a multimodal model it is the language model alone. `trust` is `model.trust_remote_code`. Left unset,
+    transformers would ask on the terminal, and wait.
     """
+    shape = text_config(folder, key, trust=trust)
     with loading(key, folder):
-        # torch's fused attention cannot cap its logits, and transformers would leave the cap out without a word.
-        shape = AutoConfig.from_pretrained(folder, trust_remote_code=trust).get_text_config()
-        attention = {"attn_implementation": "eager"} if getattr(shape, "attn_logit_softcapping", None) else {}
         model, report = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, output_loading_info=True, trust_remote_code=trust, **attention
+            folder,
+            config=shape,
+            dtype=dtype,
+            key_mapping=UNWRAPPED_NAMES if is_multimodal(folder, trust=trust) else None,
+            # torch's fused attention cannot cap its logits, and transformers would leave the cap out without a word.
+            attn_implementation="eager" if getattr(shape, "attn_logit_softcapping", None) else None,
+            output_loading_info=True,
+            trust_remote_code=trust,
         )
     if missing := sorted(report["missing_keys"]):
         raise ModelError(
@@ -35,15 +72,38 @@ def load_policy(
     # On an H100 torch prefers cuDNN's attention, which builds a plan for each shape, and a round has hundreds.
     torch.backends.cuda.enable_cudnn_sdp(False)
     model.generation_config = _plain_sampling(model.generation_config)
+    # transformers would save under the names that it read, which may be a wrapper's. vLLM expects the usual ones.
+    usual = get_model_conversion_mapping(model, add_legacy=False)
+    model._weight_conversions = [each for each in usual if not isinstance(each, PrefixChange)]
     return model.to(device).eval()
+
+
+def meta_policy(folder: Path, *, trust: bool = False) -> PreTrainedModel:
+    """The model that `load_policy` gives, with shapes and no values. It reads only the config."""
+    shape = text_config(folder, trust=trust)
+    with loading("model.name", folder), torch.device("meta"):
+        return AutoModelForCausalLM.from_config(shape, trust_remote_code=trust)
+
+
+def model_tensors(model: torch.nn.Module) -> Weights:
+    """The model's parameters and persistent buffers. A tied one is there once."""
+    stored = model.state_dict().keys()
+    buffers = {name: buffer for name, buffer in model.named_buffers() if name in stored}
+    return dict(model.named_parameters()) | buffers
+
+
+def as_in_checkpoint(
+    model: PreTrainedModel, tensors: Iterable[tuple[str, torch.Tensor]]
+) -> Iterator[tuple[str, torch.Tensor]]:
+    """The model's tensors as a checkpoint names and shapes them: fused experts, for one, come apart."""
+    for name, tensor in tensors:
+        yield from revert_weight_conversion(model, {name: tensor}).items()
 
 
 def _plain_sampling(given: GenerationConfig) -> GenerationConfig:
     """Sampling as training does it, with no top-k, top-p or penalty. It is what a saved policy then asks for."""
     tokens = {name: getattr(given, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
-    if (
-        tokens["pad_token_id"] is not None and tokens["pad_token_id"] < 0
-    ):  # transformers loads that, but will not save it
+    if (tokens["pad_token_id"] or 0) < 0:  # transformers loads that, but will not save it
         tokens["pad_token_id"] = None
     return GenerationConfig(do_sample=True, top_k=0, **tokens)
 
@@ -55,7 +115,8 @@ def in_buckets(tensors: Iterable[tuple[str, torch.Tensor]], limit: int) -> Itera
     for name, tensor in tensors:
         if bucket and size + tensor.nbytes > limit:
             yield bucket
-            bucket, size = {}, 0
+            bucket = {}
+            size = 0
         bucket[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
         size += tensor.nbytes
     if bucket:

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.workload import SIZES
 from learner import logprobs
 from learner.activations import recompute_gates
 from learner.batching import Row
@@ -16,6 +15,7 @@ from learner.logprobs import ForwardPass
 from learner.update import Learner
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.modeling.packing import ARCHITECTURES, enable_packing
+from tests.families import write_model
 from tests.learner.test_fast_paths import CPU, model
 from tests.learner.test_update import gradient
 
@@ -66,12 +66,26 @@ def test_recomputing_gates_drops_two_wide_tensors_a_block_and_repeats_no_matrix_
     assert plain - lean == 2 * (2 * tokens.numel() * inner * 4 + weight) and lean_work == plain_work > 0
 
 
-@pytest.mark.parametrize("rank", [0, 4], ids=["full", "lora"])
-def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path, rank):
-    SIZES["cpu"].write_model(tmp_path)
+WIDER = {"hidden_size": 256, "intermediate_size": 768, "num_attention_heads": 4, "head_dim": 64}
+
+
+@pytest.mark.parametrize(
+    ("family", "shape", "rank"),
+    [
+        ("Qwen2.5", {}, 0),
+        ("Qwen2.5", {}, 4),
+        ("Gemma 3 from 4B", {}, 0),
+        ("Mixtral", {}, 0),
+        ("Qwen3-MoE", {"num_experts": 8, "num_experts_per_tok": 8, "moe_intermediate_size": 96}, 0),
+        ("Qwen3.5", {"linear_num_value_heads": 4}, 0),
+    ],
+)
+def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path, family, shape, rank):
+    write_model(family, tmp_path, **WIDER | shape)
     options = ["learner.microbatch_tokens=1600", "rollout.max_prompt_tokens=500", f"learner.lora.rank={rank}"]
-    trainable = Learner(tmp_path, config := load_config("laptop", options)).policy
-    prompts = np.random.default_rng(0).integers(2048, size=(4, 400), dtype=np.int32)
+    config = load_config("laptop", options)
+    trainable = Learner(tmp_path, config).policy
+    prompts = np.random.default_rng(0).integers(300, size=(4, 400), dtype=np.int32)
     kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, [Row(p, p[:1]) for p in prompts], 1))
     estimate = Footprint.of(0, trainable.model.config, config).activations - 16 * logprobs.LOGITS_AT_ONCE
     assert 0.8 < estimate / kept < 1.4
