@@ -1,7 +1,9 @@
 """Sends weights from GPU to GPU, over NCCL or CUDA IPC, through vLLM's weight transfer interface."""
 
+import socket
 import threading
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import ray
@@ -11,8 +13,8 @@ from vllm.distributed.weight_transfer.base import ParamMeta, WeightSource
 from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactory
 from vllm.distributed.weight_transfer.ipc_engine import IPCTrainerInitInfo
 from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
-from vllm.utils.network_utils import get_open_port
 
+from actors.rollout.engines.loopback import LOOPBACK, keep_on_loopback
 from actors.workers.faults import summarize
 from actors.workers.handles import Handle, Ref, remote
 from actors.workers.rollout import RolloutActor
@@ -24,10 +26,11 @@ class WeightSender:
     """The sending end of a transfer, in each rank of the learner."""
 
     def __init__(self, learner: Learner, config: Config) -> None:
-        self._learner, self._config = learner, config
+        self._learner = learner
+        self._config = config
         self._workers: list[Handle[RolloutActor]] = []
         self._engine: Any = None
-        self._source = Source(learner, getattr(torch, config.model.dtype))
+        self._source = Source(learner)
 
     def push(self, workers: list[Handle[RolloutActor]]) -> str | None:
         """Send the weights to these workers. Returns the fault if that broke off, which leaves the learner usable.
@@ -38,7 +41,8 @@ class WeightSender:
         try:
             if workers != self._workers:
                 self.close()
-                self._engine, self._workers = self._connect(workers), workers
+                self._engine = self._connect(workers)
+                self._workers = workers
             self._engine.send_weights()
         except Exception as error:
             if not self._learner.ranks.is_main:
@@ -51,7 +55,9 @@ class WeightSender:
 
     def close(self) -> None:
         with self._source.lock:
-            engine, self._workers, self._engine = self._engine, [], None
+            engine = self._engine
+            self._engine = None
+            self._workers = []
             if engine:
                 engine.shutdown()
 
@@ -61,7 +67,7 @@ class WeightSender:
         self.close()
 
     def _connect(self, workers: list[Handle[RolloutActor]]) -> Any:
-        gpus, source = max(1, int(self._config.rollout.gpus)), self._source
+        gpus = max(1, int(self._config.rollout.gpus))
 
         def on_fault(fault: Exception) -> None:
             if self._workers is workers:  # a late answer from an earlier group must not end this one
@@ -70,30 +76,30 @@ class WeightSender:
         # The driver gives up on the learner after `hang_seconds`, so a worker that hangs must be noticed sooner.
         client = Client(workers, gpus, self._config.rollout.hang_seconds / 2, on_fault)
         return WeightTransferTrainerFactory.trainer_init(
-            self._init_info(1 + len(workers) * gpus), client=client, source=source
+            self._init_info(1 + len(workers) * gpus), client=client, source=self._source
         )
 
     def _init_info(self, members: int) -> Any:
         shared = {
             "rank": self._learner.ranks.rank,
             "packed": True,
-            "packed_buffer_size_bytes": self._bucket_bytes(),
+            "packed_buffer_size_bytes": self._config.learner.bucket_mib << 20,
         }
         if self._config.transfer == "ipc":
             return IPCTrainerInitInfo(**shared)
-        return NCCLTrainerInitInfo(ray.util.get_node_ip_address(), get_open_port(), members, **shared)
-
-    def _bucket_bytes(self) -> int:
-        """The buffer's size, which must hold the largest tensor."""
-        largest = max(shape.numel() for shape in self._learner.policy.shapes().values())
-        return max(self._config.learner.bucket_mib << 20, largest * getattr(torch, self._config.model.dtype).itemsize)
+        host = ray.util.get_node_ip_address()
+        if host == LOOPBACK:
+            keep_on_loopback("NCCL")
+        with socket.create_server((host, 0)) as free:  # vLLM's own search for a port binds every interface
+            port = free.getsockname()[1]
+        return NCCLTrainerInitInfo(host, port, members, **shared)
 
 
 class Source(WeightSource):
     """The learner's weights, as vLLM's sender reads them."""
 
-    def __init__(self, learner: Learner, dtype: torch.dtype) -> None:
-        self._learner, self._dtype = learner, dtype
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
         self.lock = threading.Lock()
         """Held while the group is shut down. No broadcast may start meanwhile."""
         self.begin()
@@ -108,10 +114,12 @@ class Source(WeightSource):
         for _ in self._unsent:
             pass
 
+    @cached_property
     def metadata(self) -> list[ParamMeta]:
-        return [ParamMeta(name, self._dtype, tuple(shape)) for name, shape in self._learner.policy.shapes().items()]
+        policy = self._learner.policy
+        return [ParamMeta(name, each.dtype, each.shape) for name, each in policy.meta_weights(policy.forward.dtype)]
 
-    def __iter__(self) -> Iterator[tuple[str, torch.Tensor]]:
+    def iter_full(self) -> Iterator[tuple[str, torch.Tensor]]:
         self._unsent = self._learner.weights()
         for pair in self._unsent:
             with self.lock:
@@ -127,13 +135,12 @@ class Client:
     """
 
     def __init__(
-        self,
-        workers: list[Handle[RolloutActor]],
-        gpus: int,
-        seconds: float | None = None,
-        on_fault: Callable[[Exception], None] = lambda _: None,
+        self, workers: list[Handle[RolloutActor]], gpus: int, seconds: float, on_fault: Callable[[Exception], None]
     ) -> None:
-        self._workers, self._gpus, self._seconds, self._on_fault = workers, gpus, seconds, on_fault
+        self._workers = workers
+        self._gpus = gpus
+        self._seconds = seconds
+        self._on_fault = on_fault
 
     def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
         self._each("shutdown_weight_transfer_engine")

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import DynamicCache, DynamicLayer
+from transformers import DynamicCache, DynamicLayer, PreTrainedConfig
+from transformers.cache_utils import LinearAttentionLayer, get_layer_types_and_kwargs
 
 SPARE = 64
 """The tokens that can follow before a layer is copied again."""
@@ -22,20 +24,24 @@ class GrowingLayer(DynamicLayer):
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         if not self.is_initialized:
             self.lazy_initialization(key_states, value_states)
-            self._room, self._rows = [key_states[:, :, :0], value_states[:, :, :0]], len(key_states)
+            self._room = [key_states[:, :, :0], value_states[:, :, :0]]
+            self._rows = len(key_states)
         count = key_states.shape[2]
         self._reserve(after=count)
         self._end += count
         keys, values = self.keys, self.values = self._views()
-        keys[:, :, -count:], values[:, :, -count:] = key_states, value_states
+        keys[:, :, -count:] = key_states
+        values[:, :, -count:] = value_states
         return keys, values
 
     def join(self, other: "GrowingLayer") -> None:
         """Add the other's rows after these. All end at the last column, and the shorter ones start with zeros."""
-        count, width = other._rows, other.get_seq_length()
+        count = other._rows
+        width = other.get_seq_length()
         before = max(0, width - self.get_seq_length())
         self._reserve(rows=count, before=before)
-        self._rows, self._start = self._rows + count, self._start - before
+        self._rows += count
+        self._start -= before
         self.keys, self.values = self._views()
         for ours, theirs in zip(self._views(), other._views(), strict=True):
             ours[:-count, :, :before] = ours[-count:, :, :-width] = 0  # a NaN left there would pass through a mask
@@ -56,15 +62,39 @@ class GrowingLayer(DynamicLayer):
 
     def _reserve(self, rows: int = 0, before: int = 0, after: int = 0) -> None:
         """Make room for more rows, and for more columns before and after the present ones."""
-        free_rows, free_columns = len(self._room[0]) - self._rows, self._room[0].shape[2] - self._end
+        free_rows = len(self._room[0]) - self._rows
+        free_columns = self._room[0].shape[2] - self._end
         if rows > free_rows or before > self._start or after > free_columns:
             more_rows = rows + SPARE_ROWS if rows else min(free_rows, SPARE_ROWS)
             self._room = [pad(each, (0, 0, before, after + SPARE, 0, 0, 0, more_rows)) for each in self._views()]
-            self._start, self._end = before, before + self._end - self._start
+            self._end += before - self._start
+            self._start = before
 
 
-def new_cache() -> DynamicCache:
-    """An empty cache of `GrowingLayer`s."""
+class RecurrentLayer(LinearAttentionLayer):
+    """The states of a recurrent layer. Each has a row for every sequence, and no columns."""
+
+    def join(self, other: "RecurrentLayer") -> None:
+        """Add the other's rows after these."""
+        for ours, theirs in (self.conv_states, other.conv_states), (self.recurrent_states, other.recurrent_states):
+            ours.update({at: torch.cat([state, theirs[at]]) for at, state in ours.items() if state is not None})
+
+    def keep(self, rows: list[int], start: int) -> None:
+        """Keep these rows in this order."""
+        self.reorder_cache(torch.tensor(rows, dtype=torch.long))
+
+
+LAYERS = {"full_attention": GrowingLayer, "sliding_attention": GrowingLayer, "linear_attention": RecurrentLayer}
+"""By transformers' name for each kind of layer. A sliding window keeps all its keys, and is applied by the mask."""
+
+
+def layer_kinds(shape: PreTrainedConfig) -> list[str]:
+    """The kind of each layer of a model with this config."""
+    return get_layer_types_and_kwargs(shape)[0]
+
+
+def new_cache(kinds: list[str]) -> DynamicCache:
+    """An empty cache for layers of these kinds."""
     cache = DynamicCache()
-    cache.layer_class_to_replicate = GrowingLayer
+    cache.layers = [LAYERS[kind]() for kind in kinds]
     return cache

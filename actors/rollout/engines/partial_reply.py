@@ -22,7 +22,8 @@ class PartialReply:
         self._logprobs: list[float] = []
         self._allowed: list[list[int]] = []
         self._choices = request.choices
-        self._stop_ids, self._stop = stop_ids, request.stop
+        self._stop_ids = stop_ids
+        self._stop = request.stop
         self.max_tokens = min(max_tokens, request.max_tokens or max_tokens)
         self._look_ahead()
 

@@ -41,7 +41,8 @@ class PrefixCache:
 
 def as_batch(prefixes: list[Tensor]) -> tuple[DynamicCache, Tensor]:
     """A cache with a row for each prefix, padded on the right, and the mask of its filled columns."""
-    lengths, cache = torch.tensor([each.shape[3] for each in prefixes], device=prefixes[0].device), new_cache()
+    lengths = torch.tensor([each.shape[3] for each in prefixes], device=prefixes[0].device)
+    cache = new_cache(["full_attention"] * len(prefixes[0]))
     width = int(lengths.max())
     padded = torch.stack([pad(each, (0, 0, 0, width - each.shape[3])) for each in prefixes], dim=2)
     for layer, (keys, values) in enumerate(padded):

@@ -9,16 +9,15 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch.nn.functional import pad
-from transformers import DynamicCache, DynamicLayer, PreTrainedModel
+from transformers import PreTrainedModel
 
-from actors.rollout.engines.kv_cache import new_cache
+from actors.rollout.engines.kv_cache import layer_kinds, new_cache
 from actors.rollout.engines.partial_reply import PartialReply
 from actors.rollout.engines.prefix_cache import MIN_PREFIX, PrefixCache, as_batch
 from actors.rollout.engines.protocol import Request
 from t2spo_ray.config import Config
-from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.packing import Pack, enable_packing, shared_length
-from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.modeling.policy import load_policy, model_tensors
 from t2spo_ray.types import Reply
 
 PREFILL_TOKENS = 4096
@@ -41,12 +40,13 @@ class _Stream:
 
 def _sample(streams: list[_Stream], logits: torch.Tensor) -> None:
     """Sample each stream's next token with its own generator, so that its neighbours in a batch do not matter."""
-    temperature, uniform = (
-        torch.tensor([(each.request.temperature, each.rng.random()) for each in streams]).to(logits.device).T
-    )
+    temperature = torch.tensor([float(each.request.temperature) for each in streams], device=logits.device)
+    uniform = torch.tensor([each.rng.random() for each in streams], device=logits.device)
     scores = logits.float() / torch.where(temperature > 0, temperature, 1.0)[:, None]
-    if masks := {row: stream.partial.options for row, stream in enumerate(streams) if stream.partial.options}:
-        rows, tokens = np.repeat([*masks], [*map(len, masks.values())]), np.concatenate([*masks.values()])
+    masks = {row: stream.partial.options for row, stream in enumerate(streams) if stream.partial.options}
+    if masks:
+        rows = np.repeat([*masks], [*map(len, masks.values())])
+        tokens = np.concatenate([*masks.values()])
         kept = scores[rows, tokens]
         scores[[*masks]] = -torch.inf
         scores[rows, tokens] = kept
@@ -59,12 +59,17 @@ def _sample(streams: list[_Stream], logits: torch.Tensor) -> None:
 
 
 class _Batch:
-    """Streams that share a KV cache. `mask` says which of its columns each stream has filled."""
+    """Streams that share a KV cache. `mask` says which of its columns each stream has filled.
 
-    def __init__(self, streams: list[_Stream], device: torch.device) -> None:
+    Full attention allows gaps between those columns. A sliding window would count them, and a recurrent layer would
+    take them in, so with such layers a row has padding only before its first token.
+    """
+
+    def __init__(self, streams: list[_Stream], kinds: list[str], device: torch.device) -> None:
         self.streams = streams
-        self.cache = new_cache()
+        self.cache = new_cache(kinds)
         self.mask = torch.zeros((len(streams), 0), dtype=torch.long, device=device)
+        self._allows_gaps = {*kinds} == {"full_attention"}
 
     def start_from(self, prefixes: list[torch.Tensor]) -> None:
         """Give each new stream the keys and values of the start of its prompt."""
@@ -73,12 +78,19 @@ class _Batch:
             stream.fed = length
 
     def advance(self, model: PreTrainedModel, prefixes: PrefixCache, *, packed: bool) -> None:
-        """Sample a token for every stream, and let the finished ones go. Only an empty cache allows packing."""
-        unfed, packed = [stream.unfed() for stream in self.streams], packed and not self.mask.shape[1]
-        _sample(self.streams, self._prefill(model, unfed) if packed else self._feed(model, unfed))
-        for row, (stream, tokens) in enumerate(zip(self.streams, unfed, strict=True)):
+        """Run the model once, sample for each stream that is fully fed, and let the finished ones go."""
+        unfed = [stream.unfed() for stream in self.streams]
+        is_new = not self.mask.shape[1]
+        if not (is_new or self._allows_gaps):
+            shortest = min(map(len, unfed))
+            unfed = [tokens[:shortest] for tokens in unfed]
+        logits = self._prefill(model, unfed) if packed and is_new else self._feed(model, unfed)
+        for stream, tokens in zip(self.streams, unfed, strict=True):
             stream.fed += len(tokens)
-            if stream.partial.done and stream.fed >= MIN_PREFIX:
+        ready = [row for row, stream in enumerate(self.streams) if not stream.unfed()]
+        _sample([self.streams[row] for row in ready], logits[ready])
+        for row, stream in enumerate(self.streams):
+            if stream.partial.done and stream.fed >= MIN_PREFIX and self._allows_gaps:
                 seen = np.concatenate([stream.request.prompt, stream.partial.ids])[: stream.fed]
                 prefixes.add(seen, self.cache, row, self.mask[row].nonzero()[:, 0])
             if stream.partial.done and not stream.done.cancelled():
@@ -94,7 +106,8 @@ class _Batch:
     def _feed(self, model: PreTrainedModel, unfed: list[list[int]]) -> torch.Tensor:
         ids, filled = np.zeros((2, len(unfed), max(map(len, unfed))), np.int64)
         for row, tokens in enumerate(unfed):
-            ids[row, -len(tokens) :], filled[row, -len(tokens) :] = tokens, 1
+            ids[row, -len(tokens) :] = tokens
+            filled[row, -len(tokens) :] = 1
         self.mask = torch.cat([self.mask, torch.tensor(filled, device=model.device)], dim=1)
         return model(
             input_ids=torch.tensor(ids, device=model.device),
@@ -109,19 +122,20 @@ class _Batch:
         if not (self.streams and other.streams):
             return self if self.streams else other
         width = max(self.mask.shape[1], other.mask.shape[1])
-        ours, theirs = width - self.mask.shape[1], width - other.mask.shape[1]
         for layer, joining in zip(self.cache.layers, other.cache.layers, strict=True):
             layer.join(joining)
-        self.mask = torch.cat([pad(self.mask, (ours, 0)), pad(other.mask, (theirs, 0))])
+        self.mask = torch.cat([pad(mask, (width - mask.shape[1], 0)) for mask in (self.mask, other.mask)])
         self.streams += other.streams
         return self
 
     def _keep(self, rows: list[int]) -> None:
         if len(rows) == len(self.streams):
             return
-        staying, last = {*rows}, reversed(rows)  # the last rows fill the gaps, so that no other has to move
+        staying = {*rows}
+        last = reversed(rows)  # the last rows fill the gaps, so that no other has to move
         rows = [place if place in staying else next(last) for place in range(len(rows))]
-        self.streams, mask = [self.streams[row] for row in rows], self.mask[rows]
+        self.streams = [self.streams[row] for row in rows]
+        mask = self.mask[rows]
         start = int(mask.any(dim=0).long().argmax())  # columns before it served only the streams that left
         self.mask = mask[:, start:]
         for layer in self.cache.layers:
@@ -135,18 +149,19 @@ class TransformersEngine:
     Forward passes run on the event loop, which makes their batches reproducible.
     """
 
-    def __init__(self, folder: Path, stop_ids: Collection[int], config: Config) -> None:
+    def __init__(self, folder: Path, stop_ids: Collection[int], config: Config, *, blank: bool = False) -> None:
         device = "cuda" if config.rollout.gpus else "cpu"
-        self._model = load_policy(
-            folder, device, getattr(torch, config.model.dtype), trust=config.model.trust_remote_code
-        )
-        if any(type(layer) is not DynamicLayer for layer in DynamicCache(config=self._model.config).layers):
-            raise ModelError(
-                "model.name: the transformers engine needs full attention in every layer, and this model has "
-                "sliding-window or recurrent ones; set rollout.engine=vllm"
-            )
+        dtype = getattr(torch, config.model.dtype)
+        self._model = load_policy(folder, device, dtype, trust=config.model.trust_remote_code)
+        if blank:
+            noise = torch.Generator(device)  # the global generator may be the learner's too
+            for tensor in model_tensors(self._model).values():
+                if tensor.is_floating_point():
+                    tensor.data.uniform_(-1e-3, 1e-3, generator=noise)
+        self._kinds = layer_kinds(self._model.config)
         self._packed = config.model.packing and enable_packing(self._model)
-        self._stop_ids, self._max_tokens = stop_ids, config.rollout.max_reply_tokens
+        self._stop_ids = stop_ids
+        self._max_tokens = config.rollout.max_reply_tokens
         self._prefixes = PrefixCache(config.rollout.concurrency)
         self._waiting: list[_Stream] = []
         self._serving: asyncio.Task[None] | None = None
@@ -164,7 +179,7 @@ class TransformersEngine:
         while self._serving:
             await self._serving
         self._prefixes.clear()
-        stale = dict(self._model.named_parameters())
+        stale = model_tensors(self._model)
         async for bucket in buckets:
             for name, weight in safetensors.torch.load(bucket).items():
                 stale.pop(name).data.copy_(weight)
@@ -179,7 +194,8 @@ class TransformersEngine:
         pass
 
     async def _serve(self) -> None:
-        running, admitted = _Batch([], self._model.device), list[_Stream]()
+        running = self._batch([])
+        admitted: list[_Stream] = []
         try:
             while running.streams or self._waiting:
                 admitted = self._admit()
@@ -199,11 +215,14 @@ class TransformersEngine:
         finally:
             self._serving = None
 
+    def _batch(self, streams: list[_Stream]) -> _Batch:
+        return _Batch(streams, self._kinds, self._model.device)
+
     def _batches(self, streams: list[_Stream]) -> tuple[_Batch, _Batch]:
         """The new streams of which nothing is cached, and the others."""
         found = [(stream, self._prefixes.find(stream.request.prompt)) for stream in streams]
-        unknown = _Batch([stream for stream, prefix in found if prefix is None], self._model.device)
-        known = _Batch([stream for stream, prefix in found if prefix is not None], self._model.device)
+        unknown = self._batch([stream for stream, prefix in found if prefix is None])
+        known = self._batch([stream for stream, prefix in found if prefix is not None])
         if known.streams:
             known.start_from([prefix for _, prefix in found if prefix is not None])
         return unknown, known
@@ -211,10 +230,12 @@ class TransformersEngine:
     def _admit(self) -> list[_Stream]:
         count = longest = tokens = 0
         for stream in self._waiting:
-            longest = max(longest, len(prompt := stream.request.prompt))
+            prompt = stream.request.prompt
+            longest = max(longest, len(prompt))
             tokens += len(prompt) - (shared_length(self._waiting[count - 1].request.prompt, prompt) if count else 0)
             if count and (tokens if self._packed else (count + 1) * longest) > PREFILL_TOKENS:
                 break
             count += 1
-        admitted, self._waiting = self._waiting[:count], self._waiting[count:]
+        admitted = self._waiting[:count]
+        del self._waiting[:count]
         return admitted

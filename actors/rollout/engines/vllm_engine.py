@@ -2,13 +2,13 @@
 
 import itertools
 import os
-import socket
 import tempfile
 from collections.abc import AsyncIterable, Collection
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
+import ray
 import torch
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.config import WeightTransferConfig
@@ -17,79 +17,107 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from actors.rollout.engines import vllm_files
+from actors.rollout.engines.kv_cache import layer_kinds
+from actors.rollout.engines.loopback import LOOPBACK, keep_on_loopback
 from actors.rollout.engines.partial_reply import PartialReply
 from actors.rollout.engines.protocol import Request
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.modeling.policy import is_multimodal, load_policy, text_config
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Reply
 
 
-def gpu_arguments(config: Config) -> dict[str, object]:
-    """vLLM's arguments that are only for a GPU."""
-    rollout, vllm = config.rollout, config.rollout.vllm
-    batch = max(vllm.max_num_batched_tokens, rollout.concurrency)
+def engine_arguments(folder: Path, config: Config, *, blank: bool) -> AsyncEngineArgs:
+    """vLLM's arguments for the model in `folder`."""
+    rollout = config.rollout
+    gpus = max(1, int(rollout.gpus))
+    backend = vllm_files.BACKEND if config.transfer == "objects" else config.transfer
+    return AsyncEngineArgs(
+        model=str(folder),
+        load_format="dummy" if blank else "auto",
+        dtype=config.model.dtype,
+        trust_remote_code=config.model.trust_remote_code,
+        max_model_len=rollout.max_prompt_tokens + rollout.max_reply_tokens,
+        max_num_seqs=rollout.concurrency,
+        skip_tokenizer_init=True,
+        generation_config="vllm",  # or the model's own top-p and penalties would apply
+        logprobs_mode="processed_logprobs",
+        tensor_parallel_size=gpus,
+        distributed_executor_backend="uni" if gpus == 1 else "mp",
+        weight_transfer_config=WeightTransferConfig(backend=backend),
+        worker_extension_cls=f"{vllm_files.__name__}.{vllm_files.Registered.__name__}",
+        disable_log_stats=True,
+        use_tqdm_on_load=False,
+        **(_gpu_arguments(config) if rollout.gpus else _cpu_arguments(folder, config)),
+    )
+
+
+def _cpu_arguments(folder: Path, config: Config) -> dict[str, object]:
+    kinds = layer_kinds(text_config(folder, trust=config.model.trust_remote_code))
+    return {
+        "enforce_eager": True,
+        # A seeded request whose prompt is split into chunks crashes the CPU engine: it rewinds the request's generator
+        # with a call that only CUDA's has.
+        "enable_chunked_prefill": False,
+        "enable_prefix_caching": "linear_attention" not in kinds,  # a recurrent layer's is filled chunk by chunk
+    }
+
+
+def _gpu_arguments(config: Config) -> dict[str, object]:
+    vllm = config.rollout.vllm
+    batch = max(vllm.max_num_batched_tokens, config.rollout.concurrency)
     largest = min(vllm.max_cudagraph_capture_size, batch)
     # vLLM's own sizes go up in steps of 16, which would be over a hundred graphs. A step is padded to the next size.
     sizes = [1, 2, 4, *range(8, 128, 8), *range(128, 512, 32), *range(512, largest, 128)]
     graphs = {"cudagraph_capture_sizes": [*(size for size in sizes if size < largest), largest]}
     return ({} if vllm.enforce_eager else graphs) | {
         "enforce_eager": vllm.enforce_eager,
-        "gpu_memory_utilization": rollout.gpu_memory_share,
+        "enable_prefix_caching": True,
+        "gpu_memory_utilization": config.rollout.gpu_memory_share,
         "max_num_batched_tokens": batch,
         "enable_sleep_mode": config.run.shared_gpu,
     }
 
 
+def _set_environment(config: Config) -> None:
+    """Set the variables that vLLM's processes read."""
+    # One engine is on one machine, so only a transfer over NCCL can need another interface.
+    os.environ.update(VLLM_HOST_IP=LOOPBACK, VLLM_WORKER_MULTIPROC_METHOD="spawn")
+    keep_on_loopback("GLOO")
+    if config.transfer != "nccl" or ray.util.get_node_ip_address() == LOOPBACK:
+        keep_on_loopback("NCCL")
+    if config.transfer == "ipc":  # CUDA's handles reach vLLM's process pickled, over a local socket
+        os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
+    if not config.rollout.gpus:
+        os.environ["VLLM_CPU_KVCACHE_SPACE"] = str(config.rollout.vllm.cpu_cache_gib)
+        os.environ["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
+        os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
+        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+
+
 class VllmEngine:
     """An `UpdatableEngine` and a `WeightReceiver` on vLLM."""
 
-    def __init__(self, folder: Path, stop_ids: Collection[int], config: Config) -> None:
-        rollout = config.rollout
-        self._stop_ids, self._max_tokens = stop_ids, rollout.max_reply_tokens
-        self._request_ids, self._asleep = map(str, itertools.count()), False
-        if current_platform.is_cpu() == bool(rollout.gpus):
+    def __init__(self, folder: Path, stop_ids: Collection[int], config: Config, *, blank: bool = False) -> None:
+        gpus = config.rollout.gpus
+        if current_platform.is_cpu() == bool(gpus):
             raise ConfigError(
-                f"rollout.gpus is {rollout.gpus:g}, but the installed vLLM is {'not ' * (not rollout.gpus)}a CPU "
+                f"rollout.gpus is {gpus:g}, but the installed vLLM is {'not ' * (not gpus)}a CPU "
                 "build. Change rollout.gpus, install the other build, or set rollout.engine=transformers"
             )
-        # One engine is on one machine, so its sockets need no other interface.
-        os.environ.update(VLLM_HOST_IP="127.0.0.1", VLLM_WORKER_MULTIPROC_METHOD="spawn")
-        for library in ("GLOO",) if config.transfer == "nccl" else ("GLOO", "NCCL"):
-            os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_indextoname(1))
-        if config.transfer == "ipc":  # CUDA's handles reach vLLM's process pickled, over a local socket
-            os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
-        if current_platform.is_cpu():
-            os.environ["VLLM_CPU_KVCACHE_SPACE"] = str(rollout.vllm.cpu_cache_gib)
-            os.environ["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
-            os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
-            os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
-            # A seeded request whose prompt is split into chunks crashes the CPU engine: it rewinds the
-            # request's generator with a call that only CUDA's has.
-            hardware: dict[str, object] = {"enforce_eager": True, "enable_chunked_prefill": False}
-        else:
-            hardware = gpu_arguments(config)
-        gpus = max(1, int(rollout.gpus))
-        backend = vllm_files.BACKEND if config.transfer == "objects" else config.transfer
-        arguments = AsyncEngineArgs(
-            model=str(folder),
-            dtype=config.model.dtype,
-            trust_remote_code=config.model.trust_remote_code,
-            max_model_len=rollout.max_prompt_tokens + rollout.max_reply_tokens,
-            max_num_seqs=rollout.concurrency,
-            skip_tokenizer_init=True,
-            generation_config="vllm",  # or the model's own top-p and penalties would apply
-            logprobs_mode="processed_logprobs",
-            enable_prefix_caching=True,
-            tensor_parallel_size=gpus,
-            distributed_executor_backend="uni" if gpus == 1 else "mp",
-            weight_transfer_config=WeightTransferConfig(backend=backend),
-            worker_extension_cls=f"{vllm_files.__name__}.{vllm_files.Registered.__name__}",
-            disable_log_stats=True,
-            use_tqdm_on_load=False,
-            **hardware,
-        )
-        self._llm = AsyncLLM.from_engine_args(arguments)
+        self._stop_ids = stop_ids
+        self._max_tokens = config.rollout.max_reply_tokens
+        self._request_ids = map(str, itertools.count())
+        self._asleep = False
+        _set_environment(config)
+        trust = config.model.trust_remote_code
+        if is_multimodal(folder, trust=trust):  # vLLM must build the language model alone, as the learner does
+            self._unwrapped = tempfile.TemporaryDirectory()
+            text = text_config(folder, trust=trust) if blank else load_policy(folder, "cpu", trust=trust)
+            folder = Path(self._unwrapped.name)
+            text.save_pretrained(folder)
+        self._llm = AsyncLLM.from_engine_args(engine_arguments(folder, config, blank=blank))
 
     async def generate(self, request: Request) -> Reply:
         """The reply to a request: one call for free text, and under a constraint one for each unforced token.

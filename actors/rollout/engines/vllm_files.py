@@ -5,8 +5,8 @@ from typing import Any
 
 import safetensors.torch
 from vllm.distributed.weight_transfer import WeightTransferEngine, WeightTransferEngineFactory
-from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
-from vllm.platforms import current_platform
+
+from actors.rollout.engines.vllm_cpu import finish_reload, start_reload
 
 BACKEND = "t2spo-files"
 
@@ -18,7 +18,7 @@ class FileTransfer(WeightTransferEngine):
         pass
 
     def start_weight_update(self) -> None:
-        initialize_layerwise_reload(self.model)
+        start_reload(self.model)
 
     def update_weights(self, update_info: dict[str, Any]) -> None:
         """Receive a bucket. The base class would then wait for an accelerator, which a CPU lacks."""
@@ -29,10 +29,7 @@ class FileTransfer(WeightTransferEngine):
         self.model.load_weights(safetensors.torch.load(Path(update_info["path"]).read_bytes()).items())
 
     def finish_weight_update(self) -> None:
-        finalize_layerwise_reload(self.model, self.model_config)
-        if current_platform.is_cpu() and self.model.config.tie_word_embeddings:
-            # On a CPU linear weights are packed, and reloading leaves a tied head's packed copy as it was.
-            self.model.lm_head.quant_method.process_weights_after_loading(self.model.lm_head)
+        finish_reload(self.model, self.model_config, self.device)
 
     def shutdown(self) -> None:
         pass

@@ -1,24 +1,31 @@
 """A worker that is lost while it gets weights does not take the learner with it.
 
 Ray and vLLM's sender are real. NCCL needs GPUs, so a stand-in has the one trait that matters here: a broadcast to a
-lost peer blocks until its group is aborted. `test_gpus.py` has the whole.
+lost peer blocks until its group is aborted. `test_gpus.py` has the whole. `scripts/test-vllm` runs these.
 """
 
 import os
 import threading
 import time
+from importlib import metadata
 
 import pytest
 import ray
 
 from actors.backends.ray import cluster
 from learner.update import Learner
+from tests.families import write_model
 from tests.helpers import small
 
-nccl_engine = pytest.importorskip("vllm.distributed.weight_transfer.nccl_engine", reason="vLLM is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not any(metadata.distributions(name="vllm")), reason="the official vLLM is not installed"),
+]
 
 
 class Group:
+    rank = 0
+
     def __init__(self, blocks):
         self.blocks, self.sent, self.aborted = blocks, 0, threading.Event()
 
@@ -61,16 +68,25 @@ def worker():
     ],
 )
 def test_the_sender_names_the_fault_finishes_its_gathers_and_serves_the_next_workers(
-    policy, worker, monkeypatch, at, does, seconds, fault
+    tmp_path, worker, monkeypatch, at, does, seconds, fault
 ):
+    from vllm.distributed.weight_transfer import nccl_engine
+
     from actors.workers.weight_sender import WeightSender
 
+    write_model("Mixtral", tmp_path)
     config = small("rollout={engine: vllm, gpus: 1}", "learner.gpus=1", f"rollout.hang_seconds={seconds}")
-    learner, gathered = Learner(policy, config), []
-    weights, count = learner.weights, len(learner.policy.shapes())
+    learner, gathered = Learner(tmp_path, config), []
+    weights, count = learner.weights, len([*learner.weights()])
     broken, whole = groups = [Group(blocks=True), Group(blocks=False)]
     monkeypatch.setattr(learner, "weights", lambda: (gathered.append(each) or each for each in weights()))
-    monkeypatch.setattr(nccl_engine, "open_trainer_endpoint", lambda _: groups.pop(0))
+
+    def open_endpoint(rendezvous, rank):
+        assert (rendezvous.master_address, os.environ["NCCL_SOCKET_IFNAME"]) == ("127.0.0.1", "lo")
+        return groups.pop(0)
+
+    monkeypatch.delenv("NCCL_SOCKET_IFNAME", raising=False)
+    monkeypatch.setattr(nccl_engine, "open_trainer_endpoint", open_endpoint)
     monkeypatch.setattr(
         nccl_engine, "packed_nccl_broadcast_producer", lambda iterator, group, **_: [*map(group.broadcast, iterator)]
     )

@@ -71,15 +71,6 @@ def test_engines_that_share_a_gpu_split_its_memory_and_get_weights_without_nccl(
     assert small("rollout={engine: vllm, gpus: 0.5}", "learner.gpus=1").transfer == "nccl"
 
 
-def test_vllm_takes_the_arguments_for_a_gpu_and_its_graphs_cover_steps_with_a_prompt(policy):
-    vllm = pytest.importorskip("vllm", reason="vLLM is not installed")
-    from actors.rollout.engines.vllm_engine import gpu_arguments
-
-    arguments = vllm.AsyncEngineArgs(model=str(policy), **gpu_arguments(small("rollout={engine: vllm, gpus: 1}")))
-    sizes = arguments.cudagraph_capture_sizes
-    assert sizes == sorted({*sizes}) and len(sizes) < 50 and sizes[-1] == 2048 < arguments.max_num_batched_tokens
-
-
 @pytest.mark.gpus(2)
 def test_a_worker_that_dies_while_nccl_sends_it_weights_costs_no_round(policy, tmp_path):
     start = [f"model.name={policy}", "warmstart.steps=0", "run.rounds=3", "eval.every=0", f"run.dir={tmp_path}/run"]
