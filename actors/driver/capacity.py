@@ -1,0 +1,127 @@
+"""Whether a run fits its GPUs and its disk, by arithmetic on the model's config. No weight is loaded."""
+
+import shutil
+from pathlib import Path
+
+from transformers import PreTrainedModel
+
+from learner.footprint import (
+    PROCESS,
+    SLEEPING_VLLM,
+    Footprint,
+    engine_bytes,
+    estimator_bytes,
+    gpu_layout,
+    learner_room,
+    sequence_bytes,
+    weight_bytes,
+)
+from learner.model import adapted_layers
+from t2spo_ray.config import Config
+from t2spo_ray.errors import ConfigError
+from t2spo_ray.modeling.policy import meta_policy
+from t2spo_ray.runs.folder import RunFolder
+
+VLLM_WORKSPACE = 2e9
+"""An allowance for what vLLM needs beside weights and KV cache: its context, graphs and one step's activations."""
+REMEDIES = {
+    "learner": "raise learner.ranks, set learner.lora.rank, or lower learner.microbatch_tokens",
+    "estimator": "lower estimator.history_rows or estimator.ensemble, or set estimator.gpus=0",
+    "vllm": "lower rollout.vllm.gpu_memory_utilization",
+    "transformers": "lower rollout.concurrency, rollout.max_prompt_tokens or rollout.max_reply_tokens",
+}
+
+
+def require_gpu_memory(folder: Path, config: Config, card: float, *, critic: bool, estimator: bool) -> str:
+    """A line that says what each GPU will hold. A run that cannot fit GPUs of `card` bytes is refused."""
+    if not estimator:
+        config = config.model_copy(update={"estimator": config.estimator.model_copy(update={"gpus": 0})})
+    model = meta_policy(folder, trust=config.model.trust_remote_code)
+    parameters = model.num_parameters()
+    footprint = Footprint.of(parameters, model.config, config, has_critic=critic)
+    recompute, reshard = footprint.savings(config, learner_room(parameters, model.config, config, card))
+    needs = {
+        "learner": PROCESS + footprint.peak(recompute=recompute, reshard=reshard),
+        "estimator": estimator_bytes(config),
+        "rollout": engine_bytes(parameters, model.config, config, card),
+    }
+    phases = [needs]
+    on_vllm = config.rollout.engine == "vllm" and config.rollout.gpus
+    if on_vllm and config.run.shared_gpu:
+        idle = PROCESS + footprint.state - footprint.gradients
+        phases = [needs | {"rollout": SLEEPING_VLLM}, needs | {"learner": idle}]
+    found = [_require_room(actors, phases, config, card) for actors in gpu_layout(config)]
+    if config.learner.gpus and recompute:
+        found.append("the learner recomputes activations")
+    if on_vllm:
+        found.append(_require_kv_cache(model, config, needs["rollout"]))
+    return "; ".join(found) or "no GPU is used"
+
+
+def checkpoint_bytes(folder: Path, config: Config, *, critic: bool) -> int:
+    """The size of the trained weights and of AdamW's two moments, all in float32. The rest of a checkpoint is small."""
+    model = meta_policy(folder, trust=config.model.trust_remote_code)
+    rank = config.learner.lora.rank
+    if rank:
+        policy = body = rank * sum(sum(layer.weight.shape) for layer in adapted_layers(model).values())
+    else:
+        policy = model.num_parameters()
+        body = model.base_model.num_parameters()
+    return 12 * (policy + critic * (body + model.config.hidden_size + 1))
+
+
+def require_disk_space(run: RunFolder, config: Config, size: int) -> str:
+    """A line that says what checkpoints of `size` bytes will take. A local folder with less room is refused."""
+    saved = run.checkpoints()
+    start = max(saved, default=0)
+    last = config.run.rounds
+    every = config.run.checkpoint_every
+    more = (last - 1) // every - start // every + 1 if start < last else 0
+    if keep := config.run.keep_checkpoints:  # an old one goes only once the new one is whole
+        more = min(more, max(keep - len(saved), 0) + 1)
+    found = f"checkpoints of {_gb(size)} each need {_gb(more * size)} more in {run}"
+    if "://" in str(run):
+        return found
+    path = Path(str(run)).absolute()
+    free = shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
+    if more * size > free:
+        raise ConfigError(
+            f"{found}, which has {_gb(free)} free. Lower run.keep_checkpoints, set learner.lora.rank, "
+            "or put run.dir on a larger disk or in S3"
+        )
+    return f"{found}, which has {_gb(free)} free"
+
+
+def _require_room(actors: tuple[str, ...], phases: list[dict[str, float]], config: Config, card: float) -> str:
+    """What one GPU holds in the phase of a round in which it is fullest."""
+    needs = max(phases, key=lambda needs: sum(needs[name] for name in actors))
+    found = " + ".join(f"{name} {_gb(needs[name])}" for name in actors) + f" on a GPU of {_gb(card)}"
+    if sum(needs[name] for name in actors) <= card:
+        return found
+    remedies = [REMEDIES[config.rollout.engine if name == "rollout" else name] for name in dict.fromkeys(actors)]
+    if "learner" in actors and False in (config.learner.recompute, config.learner.reshard):
+        remedies.insert(0, "unset learner.recompute and learner.reshard")
+    if len(actors) > 1:
+        remedies.append(f"use more GPUs, with {' and '.join(f'{name}.gpus=1' for name in dict.fromkeys(actors))}")
+    raise ConfigError(f"this run would not fit, by estimate: {found}. To fit it, {'; or '.join(remedies)}")
+
+
+def _require_kv_cache(model: PreTrainedModel, config: Config, share: float) -> str:
+    """How many sequences fit in vLLM's `share` of a GPU. With fewer than are in play, some wait; with none it fails."""
+    gpus = max(1, int(config.rollout.gpus))
+    weights = model.num_parameters() * weight_bytes(config) / gpus
+    sequence = sequence_bytes(model.config, config) / gpus
+    cache = share - weights - VLLM_WORKSPACE
+    if cache < sequence:
+        raise ConfigError(
+            f"vLLM may use {_gb(share)} of a GPU, but needs {_gb(weights + VLLM_WORKSPACE)} and {_gb(sequence)} of KV "
+            "cache for each sequence. Raise rollout.vllm.gpu_memory_utilization or rollout.gpus, or lower "
+            "rollout.max_prompt_tokens or rollout.max_reply_tokens"
+        )
+    wanted = config.rollout.concurrency
+    held = wanted if cache >= wanted * sequence else int(cache / sequence)
+    return f"vLLM's KV cache of {_gb(cache)} holds {held} of {wanted} sequences at full length"
+
+
+def _gb(size: float) -> str:
+    return f"{size / 1e9:.1f} GB"
