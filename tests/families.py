@@ -90,4 +90,5 @@ def update(learner, prompts, replies):
     made = episode(len(prompts))
     turns = zip(made.steps, prompts, replies, strict=True)
     steps = [replace(step, prompt=prompt, reply=reply, version=learner.version) for step, prompt, reply in turns]
-    learner.update([replace(made, steps=steps)], np.resize([1.0, -1.0], len(steps)))
+    episodes = learner.resampled([replace(made, steps=steps)])
+    learner.train(episodes, np.resize([1.0, -1.0], len(steps)))

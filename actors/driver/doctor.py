@@ -4,27 +4,27 @@ A check is a function of the config, which returns what it found or raises a `T2
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from importlib import metadata
 from typing import Any
 
 import ray
 import torch
 from packaging.requirements import Requirement
-from transformers import AutoConfig, AutoModelForCausalLM
 
 from actors.backends.ray import cluster
 from actors.driver import launch, manifest, preflight
+from actors.rollout.engines.support import require_vllm
 from actors.rollout.episode import Situation
 from actors.rollout.limits import require_prompt_fits
 from actors.rollout.moves import begin
 from actors.workers import required_actors
-from learner.footprint import Footprint
 from t2spo_ray.config import TINY, Config
 from t2spo_ray.errors import ConfigError, T2spoError
 from t2spo_ray.method.estimator.checkpoint import describe_estimator
 from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.modeling.chat import Chat
-from t2spo_ray.modeling.hub import fetch_encoder, fetch_policy, loading
+from t2spo_ray.modeling.hub import fetch_encoder, fetch_policy
 from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.monitoring.wandb_log import wandb_mode
 from t2spo_ray.types import Assignment
@@ -32,7 +32,7 @@ from t2spo_ray.types import Assignment
 PROMPTS_TRIED = 20
 NEEDS = {
     "prompts": ("data", "policy"),
-    "memory": ("policy", "algorithm"),
+    "memory": ("run folder", "policy", "algorithm", "resources"),
     "estimator": ("algorithm",),
     "resources": ("algorithm",),
 }
@@ -57,7 +57,7 @@ def run_checks(config: Config, say: Callable[[str], None]) -> list[str]:
 
 
 def versions(config: Config) -> str:
-    preflight.require_engine(config)
+    require_vllm(config)
     installed = {package.name.lower().replace("_", "-"): package for package in metadata.distributions()}
     wanted = map(Requirement, installed["t2spo-ray"].requires or () if "t2spo-ray" in installed else ())
     for need in wanted:
@@ -136,20 +136,9 @@ def resources(config: Config) -> str:
 
 
 def memory(config: Config) -> str:
-    if config.model.name == TINY:
-        return "the tiny policy needs a few megabytes, and each process about 1 GB"
-    with loading("model.name", folder := fetch_policy(config.model).folder), torch.device("meta"):
-        trust = {"trust_remote_code": config.model.trust_remote_code}
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder, **trust), **trust)
-    needs = Footprint.of(model.num_parameters(), model.config, config)
-    found = (
-        f"by arithmetic, each learner rank needs {needs.state / 1e9:.1f} GB of weights and optimizer, and "
-        f"{needs.activations / 1e9:.1f} GB of activations, or {needs.recomputed / 1e9:.1f} GB if they are recomputed"
-    )
-    least = needs.state + (needs.activations if config.learner.recompute is False else needs.recomputed)
-    if config.learner.gpus and least > (most := max((card.total_memory for card in _cards()), default=least)):
-        raise ConfigError(f"{found}; a GPU here has {most / 1e9:.0f} GB. Raise learner.ranks, or set learner.lora.rank")
-    return found
+    config, run = launch.choose_folder(config)
+    with cluster.connect() if config.run.ray and (config.learner.gpus or config.rollout.gpus) else nullcontext():
+        return preflight.require_room(config, run, print)
 
 
 def wandb(config: Config) -> str:

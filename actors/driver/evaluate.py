@@ -6,6 +6,7 @@ from pathlib import Path
 import envs
 from actors.driver import preflight
 from actors.rollout.engines import make_engine
+from actors.rollout.engines.support import require_vllm
 from actors.rollout.limits import require_few_faults
 from actors.rollout.loop import RolloutLoop, run_to_end
 from actors.rollout.policies import ModelPolicy
@@ -17,7 +18,7 @@ from t2spo_ray.types import Episode
 
 def evaluate(policy: Path, config: Config, round: int = 0) -> list[Episode]:
     """`eval.samples` episodes on each held-out task. They depend on the weights and `run.seed`, not on `round`."""
-    preflight.require_engine(config)
+    require_vllm(config)
     preflight.require_local_gpu(config, ["rollout"])
     preflight.require_policy_fits(policy, config)
     env_spec = envs.load(config.env)

@@ -13,6 +13,7 @@ from actors.backends.stopping import StopSignal
 from actors.driver import preflight
 from actors.driver.manifest import describe_algorithm, describe_env, pin_models
 from actors.driver.trainer import Trainer
+from actors.rollout.engines.support import require_vllm
 from actors.workers import Job, WarmstartActor, required_actors
 from envs import EnvSpec
 from t2spo_ray.config import Config, Resources, names_a_file, split_file_name
@@ -31,7 +32,7 @@ from t2spo_ray.runs.warmstarts import copy_warm_start
 def train(config: Config) -> str:
     """Train, and return the run folder. It is made only after every check has passed."""
     config, run = choose_folder(config)
-    preflight.require_engine(config)
+    require_vllm(config)
     needs = algorithm_needs(config)
     config, env_spec, tasks = preflight.load_env(config)
     held_out = preflight.held_out_tasks(env_spec, config)
@@ -40,9 +41,11 @@ def train(config: Config) -> str:
     stop = StopSignal()
     with _hardware(config, required_actors(config)), Terminal() as terminal, ExitStack() as stack:
         config, manifest = pin_models(config, estimator=needs.estimator)
+        room = preflight.require_room(config, run, terminal.say)
         manifest |= {"algorithm": describe_algorithm(config), "env": describe_env(env_spec, tasks)}
         wandb_id = stack.enter_context(_claiming(run, env_spec, config, manifest, terminal))
         terminal.describe(config, env_spec.facts(), len(tasks), len(held_out), mode)
+        terminal.say(f"room: {room}")
         if notice := licence_notice([manifest]):
             terminal.say(f"licence: {notice}")
         for warning in [*env_spec.warnings(tasks, held_out), *preflight.warnings(config)]:

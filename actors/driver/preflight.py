@@ -2,40 +2,33 @@
 
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib import util
 from pathlib import Path
 
+import torch
+
 import envs
+from actors.driver import capacity
+from actors.rollout.engines.support import require_supported
 from actors.rollout.env_calls import guarded, retried
 from envs import EnvSpec
 from envs.recorded import recorded, with_states
-from t2spo_ray.config import Config
+from t2spo_ray.config import TINY, Config
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.method.registry import algorithm_needs
-from t2spo_ray.modeling.hub import loading
+from t2spo_ray.modeling.hub import fetch_policy, loading
+from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Episode
-
-
-def require_engine(config: Config) -> None:
-    """Refuse an engine that is not installed."""
-    if config.rollout.engine == "vllm" and not util.find_spec("vllm"):
-        raise ConfigError(
-            "rollout.engine is vllm, which is not installed. Install the `vllm` extra, "
-            "or set rollout.engine=transformers"
-        )
 
 
 def require_local_gpu(config: Config, sections: Sequence[str]) -> None:
     """Refuse GPUs in these config sections if this machine has none. It is for work without Ray."""
-    if keys := [f"{name}.gpus" for name in sections if getattr(config, name).gpus]:
-        import torch
-
-        if not torch.cuda.is_available():
-            raise ConfigError(f"this machine has no GPU that torch can use. Set {' and '.join(keys)} to 0")
+    keys = [f"{name}.gpus" for name in sections if getattr(config, name).gpus]
+    if keys and not torch.cuda.is_available():
+        raise ConfigError(f"this machine has no GPU that torch can use. Set {' and '.join(keys)} to 0")
 
 
 def load_env(config: Config) -> tuple[Config, EnvSpec, Sequence[str]]:
@@ -91,6 +84,34 @@ def seed_episodes(config: Config, env_spec: EnvSpec, held_out: Sequence[str]) ->
     return found[::-1]
 
 
+def require_room(config: Config, run: RunFolder, say: Callable[[str], None]) -> str:
+    """What the run will need of GPU memory and of disk, by estimate. A run that cannot fit is refused.
+
+    With `run.ray`, Ray must be connected.
+    """
+    if config.model.name == TINY:
+        return "the tiny policy needs a few megabytes"
+    folder = fetch_policy(config.model).folder
+    needs = algorithm_needs(config)
+    disk = capacity.require_disk_space(run, config, capacity.checkpoint_bytes(folder, config, critic=needs.critic))
+    on_gpus = [each for each in (config.learner, config.rollout) if each.gpus]
+    if not on_gpus:
+        return disk
+    if config.run.ray:
+        from actors.backends.ray.cluster import on_a_gpu
+
+        card = on_a_gpu(_card_bytes, on_gpus[0], say)
+    else:
+        card = _card_bytes()
+    return (
+        f"{capacity.require_gpu_memory(folder, config, card, critic=needs.critic, estimator=needs.estimator)}; {disk}"
+    )
+
+
+def _card_bytes() -> int:
+    return torch.cuda.get_device_properties(0).total_memory
+
+
 def warnings(config: Config) -> list[str]:
     """Settings that are allowed, but with which a run can learn little or nothing."""
     if config.rollout.group_size == 1 and not algorithm_needs(config).critic:
@@ -108,6 +129,7 @@ def require_policy_fits(folder: Path, config: Config) -> None:
             f"model.name: {folder} lacks config.json or model.safetensors. Name a whole Hugging Face model with "
             "safetensors weights; merge a LoRA adapter into its base first"
         )
+    require_supported(folder, config)
     with loading("model.name", folder):
         shape = json.loads((folder / "config.json").read_bytes())
         shape = shape.get("text_config") or shape

@@ -1,7 +1,6 @@
 """One rank of the learner, and the actor that makes the warm start on the same hardware."""
 
 import gc
-import os
 import socket
 from collections.abc import Iterator
 from datetime import timedelta
@@ -9,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from actors.rollout.engines.loopback import LOOPBACK, keep_on_loopback
 from actors.workers.base import Actor
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import loading
@@ -55,9 +55,9 @@ class LearnerActor(Actor):
         """Join the ranks' process group."""
         import torch.distributed as dist
 
-        if host == "127.0.0.1":
-            for library in ("GLOO", "NCCL"):
-                os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_indextoname(1))
+        if host == LOOPBACK:
+            keep_on_loopback("GLOO")
+            keep_on_loopback("NCCL")
         size = self._config.learner.ranks
         listener = None if rank else self._listener.detach()
         store = dist.TCPStore(host, port, size, rank == 0, COLLECTIVE_TIMEOUT, master_listen_fd=listener)

@@ -44,7 +44,7 @@ class RolloutActor(Actor):
         """Build the engine. It starts without the policy's weights, so that a transfer which skips any will show."""
         with self._policy() as folder:
             chat = Chat.load(folder, self._config)
-            self._engine = make_engine(folder, chat.stop_ids, self._config)
+            self._engine = make_engine(folder, chat.stop_ids, self._config, blank=True)
         self._model = ModelPolicy(self._engine, chat, self._config)
         self.loop = RolloutLoop(self._model, self._env_spec(), self._config, has_critic=self._job.needs.critic)
 

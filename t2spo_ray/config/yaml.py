@@ -5,6 +5,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.scanner import Scanner
 
 
 class Spelled(str):
@@ -17,7 +18,7 @@ class Spelled(str):
 def load(content: str | bytes) -> Any:
     """The document, with its numbers and dates as `Spelled` texts."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
+    yaml.Scanner, yaml.Constructor = _Scanner, _Constructor
     return yaml.load(content)
 
 
@@ -30,6 +31,14 @@ def resolved(tree: Any, *, typed: bool) -> Any:
     if isinstance(tree, Spelled):
         return tree.value if typed else str(tree)
     return tree
+
+
+class _Scanner(Scanner):
+    def fetch_value(self) -> None:
+        """Also skip tabs after the colon, which YAML allows and this parser does not."""
+        super().fetch_value()
+        while self.reader.peek() in " \t":
+            self.reader.forward()
 
 
 class _Constructor(SafeConstructor):

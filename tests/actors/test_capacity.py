@@ -9,14 +9,13 @@ from transformers import AutoConfig
 
 from actors.driver.capacity import checkpoint_bytes, require_disk_space, require_gpu_memory
 from learner.footprint import Footprint, gpu_layout, learner_room, sequence_bytes
-from learner.update import Learner
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.policy import load_policy, meta_policy
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Reply
 from tests.families import update, write_model
-from tests.helpers import small
+from tests.helpers import Learner, small
 
 FIELDS = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "vocab_size")
 QWEN = {"1.5B": (1536, 8960, 12, 2, 151936), "7B": (3584, 18944, 28, 4, 152064)}

@@ -1,6 +1,5 @@
 """An environment in a user's own file, `t2spo play`, and working folders whose names clash with ours."""
 
-import pickle
 import subprocess
 import sys
 import textwrap
@@ -80,12 +79,11 @@ def test_a_gymnasium_environment_wins_fails_and_is_cut_off(policy, tmp_path):
     assert len({(episode.assignment.task, episode.steps[0].observation) for episode in episodes}) == 16
 
 
-def test_a_kit_carries_its_file_to_a_machine_that_lacks_it(tmp_path):
-    env_spec = envs.load(saved(tmp_path, "\ufeff" + LEAST.replace("\n", "\r\n")).env)
-    env_spec.make()
+def test_a_node_that_lacks_the_file_makes_the_spec_from_its_sources(tmp_path):
+    config = saved(tmp_path, "\ufeff" + LEAST.replace("\n", "\r\n")).env
+    sources = envs.load(config).sources
     (tmp_path / "mine.py").unlink()
-    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).make().reset('a').text)"
-    assert subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(env_spec)) == b"Say Yes.\n"
+    assert envs.load(config, sources).make().reset("a").text == "Say Yes."
 
 
 def test_options_a_named_class_a_neighbour_and_a_prompter(tmp_path):
@@ -162,10 +160,13 @@ def test_a_working_folder_may_have_its_own_envs_and_configs(tmp_path):
 
 
 @pytest.mark.parametrize("module", [True, False])
-@pytest.mark.parametrize("clash", ["envs/__init__.py", "learner.py"])
-def test_a_package_that_would_hide_ours_is_named(tmp_path, clash, module):
-    result = command("train", cwd=write(tmp_path, {clash: b""}), module=module)
-    assert result.stderr.startswith(f"error: {tmp_path / clash.partition('/')[0]} hides t2spo-ray's own package")
+@pytest.mark.parametrize("marker", ["__init__.py", "notes.txt"], ids=["packages", "plain folders"])
+def test_an_environment_imports_from_its_project_whatever_the_folders_are_called(tmp_path, marker, module):
+    folders = ["envs", "learner", "actors", "utils"]
+    files = {f"{folder}/{name}": b"WORD = 'Yes'" for folder in folders for name in (marker, "grade.py")}
+    imports = "".join(f"from {folder}.grade import WORD\n" for folder in folders)
+    write(tmp_path, files | {"envs/mine.py": (imports + LEAST.replace('== "Yes"', "== WORD")).encode()})
+    assert "success after" in command("play", "envs/mine.py", cwd=tmp_path, typed="Yes\n", module=module).stdout
 
 
 def test_whatever_string_an_environment_returns_is_plain_text(tmp_path):

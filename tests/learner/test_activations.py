@@ -12,10 +12,10 @@ from learner.activations import recompute_gates
 from learner.batching import Row
 from learner.footprint import Footprint
 from learner.logprobs import ForwardPass
-from learner.update import Learner
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.modeling.packing import ARCHITECTURES, enable_packing
 from tests.families import write_model
+from tests.helpers import Learner
 from tests.learner.test_fast_paths import CPU, model
 from tests.learner.test_update import gradient
 

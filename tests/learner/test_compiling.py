@@ -10,9 +10,8 @@ from torch import distributed as dist
 from learner.batching import Row
 from learner.compiling import LONG_SUM
 from learner.ranks import full_tensor
-from learner.update import Learner
 from t2spo_ray.modeling import packing
-from tests.helpers import rows, small
+from tests.helpers import Learner, rows, small
 from tests.learner import test_fast_paths
 from tests.learner.test_ranks import join_two_ranks
 from tests.learner.test_update import disturb, gradient, noise

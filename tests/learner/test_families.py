@@ -18,7 +18,6 @@ from actors.rollout.engines import Request, make_engine
 from actors.rollout.engines.support import require_supported, require_vllm
 from learner.batching import Row
 from learner.export import export
-from learner.update import Learner
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.messages import MessageEncoder, calling
@@ -28,7 +27,7 @@ from t2spo_ray.types import ToolCall
 from tests.chats import chat, spelled
 from tests.commands import ROOT
 from tests.families import FAMILIES, SHAPE, VISION, VOCABULARY, update, write_model
-from tests.helpers import buckets, small
+from tests.helpers import Learner, buckets, small
 
 ROUNDING = 5e-4
 LONG = np.random.default_rng(0).integers(1, VOCABULARY, 150, dtype=np.int32)

@@ -10,6 +10,7 @@ from peft import PeftModel
 from learner.loss import k3, surrogate
 from learner.optimizer import rate_share
 from t2spo_ray.errors import T2spoError
+from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.modeling.policy import in_buckets, load_policy
 from tests.helpers import Learner, distances, play, rows, small, steps
 
@@ -235,8 +236,10 @@ def test_each_way_to_average_the_loss_by_hand(policy, played, mean):
     config = small(
         f"algorithm.loss_mean={mean}", "algorithm.entropy=0", "learner.minibatch=1000", "learner.microbatch_tokens=300"
     )
-    loss = (learner := Learner(policy, config)).train(played, noise(len(steps(played))))["policy/loss"]
-    advantage, lengths = learner.advantages.per_step, np.array([len(step.reply.ids) for step in steps(played)])
+    credit = noise(len(steps(played)))
+    loss = Learner(policy, config).train(played, credit)["policy/loss"]
+    advantage = outcome_advantage(played, config.algorithm) + credit
+    lengths = np.array([len(step.reply.ids) for step in steps(played)])
     episodes = np.split(np.arange(len(lengths)), np.cumsum([len(episode.steps) for episode in played])[:-1])
     expected = {
         "tokens": np.average(advantage, weights=lengths),

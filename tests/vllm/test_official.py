@@ -27,10 +27,9 @@ from actors.rollout.engines import Request, make_engine
 from actors.rollout.engines.support import require_vllm
 from actors.rollout.engines.vllm_engine import engine_arguments
 from actors.workers.weight_sender import WeightSender
-from learner.update import Learner
 from tests.commands import ROOT
 from tests.families import FAMILIES, write_model
-from tests.helpers import buckets, small
+from tests.helpers import Learner, buckets, small
 
 pytestmark = pytest.mark.slow
 APART = ["rollout.gpus=1", "learner.gpus=1"]

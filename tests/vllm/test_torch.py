@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from learner.update import Learner
 from t2spo_ray.types import Reply
 from tests.families import update, write_model
+from tests.helpers import Learner
 from tests.learner.test_families import LONG, PROMPTS, settings
 from tests.learner.test_ranks import join_two_ranks
 

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import ray
@@ -67,6 +67,14 @@ def require_resources(actors: Mapping[str, tuple[int, Resources]]) -> None:
         largest = max(node["Resources"].get(kind, 0) for node in ray.nodes() if node["Alive"])
         if max(shares) > largest:
             raise ConfigError(f"an actor must fit on one node ({asked}), and none has more than {largest:g} {plural}")
+
+
+def on_a_gpu(function: Callable[[], int], needs: Resources, say: Callable[[str], None]) -> int:
+    """The function's result on a GPU that an actor with these needs could get."""
+    asking = ray.remote(function).options(num_cpus=0, num_gpus=min(needs.gpus, 1), resources=needs.resources).remote()
+    while not ray.wait([asking], timeout=60)[0]:
+        say("waiting for a free GPU. `ray status` shows what is in use")
+    return ray.get(asking)
 
 
 def threads(needs: Resources, peers: int = 1) -> int:

@@ -13,9 +13,8 @@ import pytest
 import ray
 
 from actors.backends.ray import cluster
-from learner.update import Learner
 from tests.families import write_model
-from tests.helpers import small
+from tests.helpers import Learner, small
 
 pytestmark = [
     pytest.mark.slow,

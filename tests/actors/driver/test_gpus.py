@@ -2,10 +2,9 @@
 
 import pytest
 
-from learner.update import Learner
 from t2spo_ray.runs.episode_file import read_episodes
 from tests.commands import metrics, t2spo
-from tests.helpers import SMALL, gap, small
+from tests.helpers import SMALL, Learner, gap, small
 
 VLLM = ["rollout.engine=vllm", "rollout.vllm.gpu_memory_utilization=0.3"]
 SHARED = ["run.shared_gpu=true", "rollout.gpus=0.4", "learner.gpus=0.4", "estimator.gpus=0.2"]

@@ -134,16 +134,6 @@ def test_a_late_short_request_overtakes_a_long_one(bench, policy, played):
     assert np.concatenate([reply.logprobs for reply in replies]) == pytest.approx(expected.numpy(), abs=ROUNDING)
 
 
-def test_pushed_weights_are_announced_as_they_come(policy):
-    pytest.importorskip("vllm", reason="vLLM is not installed")
-    from actors.workers.weight_sender import Source
-
-    source = Source(Learner(policy, small("learner.lora.rank=4", "model.dtype=bfloat16")), torch.bfloat16)
-    announced = [(each.name, each.dtype, each.shape) for each in source.metadata()]
-    assert announced == [(name, weight.dtype, weight.shape) for name, weight in source]
-    assert len(announced) == 20
-
-
 def test_a_request_ends_at_its_own_limit_or_stop_with_the_tokens_that_it_would_have_had(bench):
     request = Request(np.arange(5, 25, dtype=np.int32), 2.0, 1)
     whole, short, stopped = bench.generate(

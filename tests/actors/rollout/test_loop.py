@@ -7,14 +7,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import GPT2Config, GPT2LMHeadModel, MistralConfig, MistralForCausalLM, Qwen2Config, Qwen2ForCausalLM
+from transformers import GPT2Config, GPT2LMHeadModel, Qwen2Config, Qwen2ForCausalLM
 
 import envs
 from actors.rollout.engines import Request, make_engine
 from actors.rollout.loop import EnvCrash
 from envs import Observation, Turn
 from t2spo_ray.config import CreditConfig
-from t2spo_ray.errors import ConfigError, ModelError
+from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.t2spo import score_episodes
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.replies import format_reply, parse_reply
@@ -211,12 +211,6 @@ GROUPED["num_key_value_heads"] = 1
 def test_other_architectures_agree_with_the_learner(policy, tmp_path, model, config, shape):
     folder = random_model(policy, tmp_path, model, config, **shape)
     assert gap(Learner(folder, small()), play(folder, small("rollout.max_reply_tokens=64"))) < 2e-4
-
-
-def test_the_transformers_engine_refuses_a_sliding_window(policy, tmp_path):
-    folder = random_model(policy, tmp_path, MistralForCausalLM, MistralConfig, **GROUPED, sliding_window=8)
-    with pytest.raises(ModelError, match=r"set rollout\.engine=vllm"):
-        make_engine(folder, [0], small())
 
 
 def test_an_error_in_the_model_reaches_the_caller_and_the_engine_goes_on(policy):

@@ -49,12 +49,14 @@ def test_alfworld_is_downloaded_to_where_runs_look(server, rooms, home):
 def test_an_existing_alfworld_data_is_used_and_nothing_is_downloaded(server, rooms, tmp_path, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", str(write(tmp_path / "mine", rooms)))
     assert t2spo("data", "alfworld", "--mirror", server.url).stdout == f"Found 2 games: env.data={tmp_path}/mine\n"
-    assert (server.requests, envs.load(EnvConfig()).config.data) == ([], str(tmp_path / "mine"))
+    assert (server.requests, envs.load(EnvConfig()).config.data) == (0, str(tmp_path / "mine"))
 
 
 @pytest.mark.parametrize("name", ["alfworld", "webshop"])
 def test_the_command_checks_what_a_mirror_sends(server, home, name):
-    message = "pip install spacy" if name == "webshop" and not find_spec(nouns.MODEL) else "is not the official"
+    message = (
+        "pip install spacy" if name == "webshop" and not find_spec(nouns.MODEL) else "does not match the known hash"
+    )
     server.files = dict.fromkeys([games.OFFICIAL.name, shop.OFFICIAL["small"][0].name], b"other")
     result = t2spo("data", name, "--mirror", server.url)
     assert (result.returncode, message in result.stderr, "Traceback" in result.stderr) == (1, True, False)

@@ -95,10 +95,8 @@ def test_text_stays_text(tmp_path_factory, text):
         ("rollout={engine: vllm, temperature: 3}", "no temperature above 2"),
         ("warmstart.steps=0", "tiny is built by the warm start"),
         ("estimator.history_rows=10", "credit would never start"),
-        ("algorithm.name=t2po", "use one of t2spo, "),
-        ("algorithm.name=mine.py", "FILE.py:FUNCTION"),
         ("run.ray=false", "set rollout.workers=1"),
-        ("rollout.staleness=2", "less than or equal to 1"),
+        ("rollout.staleness=-1", "greater than or equal to 0"),
         ("run.resume=true", "needs run.dir"),
         ("rollout.min_workers=2", "needs a rollout.max_workers"),
         ("rollout.max_workers=4", "takes up room"),
@@ -140,11 +138,10 @@ def test_the_manual_lists_the_keys_as_they_are():
     assert "| None |" not in page
 
 
-def test_the_quickstart_uses_t2spo_graph_unless_a_key_of_t2spos_credit_is_set():
-    assert load_config("quickstart").algorithm.name == "t2spo-graph"
-    assert load_config("quickstart", ["credit.weight=0"]).algorithm.name == "t2spo"
-    assert load_config("alfworld-1.5b").algorithm.name == "t2spo"
-    assert load_config("alfworld-1.5b", ["algorithm.name=t2spo-graph"]).algorithm.name == "t2spo-graph"
+@pytest.mark.parametrize("recipe", [None, *bundled()])
+def test_only_the_papers_recipes_select_prior_labs_checkpoint(recipe):
+    is_the_papers = bool(recipe and recipe.startswith(("alfworld-", "webshop-1", "webshop-7")))
+    assert (load_config(recipe).estimator.checkpoint == "tabpfn-v2") == is_the_papers
 
 
 def test_setting_one_key_of_credit_leaves_the_cautious_defaults_of_the_others():

@@ -121,7 +121,14 @@ def test_with_no_discount_the_critics_target_is_the_return_whatever_its_values(l
 def test_a_users_broken_algorithm_is_named(tmp_path, source, message):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(ConfigError, match=message):
-        advantages(f"{tmp_path}/mine.py:f", [episode(2)], np.zeros(2), AlgorithmConfig())
+        config = load_config(None, [f"algorithm.name={tmp_path}/mine.py:f", "credit.weight=0"])
+        Memory(config).credit([episode(2)], Readings())
+
+
+@pytest.mark.parametrize("name", ["t2po", "auto", "mine.py"])
+def test_an_unknown_name_is_refused_with_the_known_ones(name):
+    with pytest.raises(ConfigError, match=r"use one of t2spo, .*FILE\.py:FUNCTION"):
+        load_algorithm(AlgorithmConfig(name=name))
 
 
 def test_a_class_gets_its_options_declares_its_needs_and_returns_metrics():

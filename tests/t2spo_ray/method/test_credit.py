@@ -116,7 +116,7 @@ def test_a_step_that_leaves_the_observation_unchanged_is_masked():
 def test_rounding_noise_is_not_scaled_up_into_credit():
     """TabPFN#800"""
     batch, distance = [episode(50, "truncated")], 7 + np.random.default_rng(0).normal(0, 1e-5, 50)
-    assert np.abs(score_episodes(batch, distance, CreditConfig(noise_floor=0)).credit).max() > 1
+    assert np.abs(score_episodes(batch, 7 + 1000 * (distance - 7), CreditConfig()).credit).max() > 1
     assert not score_episodes(batch, distance, CreditConfig()).credit.any()
 
 

@@ -159,7 +159,9 @@ def test_an_estimator_that_knows_only_the_step_leaves_graphs_advantages_exactly(
 
 
 def test_a_batch_is_scored_before_it_is_admitted():
-    memory = [make_algorithm("t2spo-graph", [*SETTINGS, "algorithm.feedback=success"])._runner.memory for _ in range(2)]
+    memory = [
+        make_algorithm("t2spo-graph", [*SETTINGS, "algorithm.feedback=success"])._memory.estimator for _ in range(2)
+    ]
     first, second = (errands(np.random.default_rng(seed)) for seed in (0, 1))
     opposite = [replace(each, ending="failure" if each.ending == "success" else "success") for each in second]
     assert [each.score(episodes(*first)).prior for each in memory] == [None, None]

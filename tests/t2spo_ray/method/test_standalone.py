@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from t2spo_ray import Creditor, Trajectory, make_algorithm
+from t2spo_ray import Creditor, make_algorithm
 from t2spo_ray.errors import ConfigError, DataError
 from tests.t2spo_ray.method.test_graph import SETTINGS, errands, path
 
@@ -87,15 +87,10 @@ def test_a_field_of_the_wrong_shape_is_named(fields):
         path("az", **fields)
 
 
-def test_the_fifth_argument_is_the_group_or_as_released_the_states():
-    grouped, described = (Trajectory("", ["a", "b"], ["go"], "success", fifth) for fifth in (3, [["text"]]))
-    assert (grouped.group, grouped.states, described.group, described.states) == (3, None, 0, [["text"]])
-
-
 def test_creditor_honours_or_refuses_each_option():
     creditor = Creditor(name="knn", state_fields=["window"])
     creditor.score([path("abc")])
-    assert creditor.memory.encoder.cached()[0] == ["", "a\n> b"]
+    assert creditor.estimator.encoder.cached()[0] == ["", "a\n> b"]
     with pytest.raises(ConfigError, match="Give only one"):
         creditor.score([replace(path("az"), states=[["text"]])])
     for option in [{"seed_episodes": "run"}, {"threads": 2}, *[{"gpus": 1}] * (not torch.cuda.is_available())]:

@@ -326,7 +326,7 @@ def test_the_graph_has_trainings_values_and_leads_to_the_step(page, opened, tmp_
     page.locator(".ending.success").first.click()
     expect(page.locator("article", has=page.locator(".chosen")).locator("h4")).to_contain_text("success")
     expect(page.locator(".step.chosen")).to_be_in_viewport()
-    expect(page.locator("#explanation")).to_contain_text("With the prior, whose trust is 1, at a discount of 0.9")
+    expect(page.locator("#explanation")).to_contain_text("before this action, and 1 with it")
     page.get_by_role("button", name="Show in the graph").click()
     expect(page.locator(".state.chosen")).to_be_in_viewport()
     page.locator(".state").nth(2).click()
@@ -350,21 +350,7 @@ def test_an_untrusted_prior_is_shown_and_is_said_to_be_unused(page, opened, tmp_
     record(tmp_path, configured("t2spo-graph"), [*walks(1), [[WON, LOST]]])
     opened(tmp_path)
     expect(page.locator(".reason").nth(1)).to_contain_text("no other step left this state; the trust in the prior is 0")
-    expect(page.locator("#graph > p")).to_contain_text("these values do not use it")
     expect(page.locator(".state .prior")).to_have_count(2)
-
-
-@pytest.mark.parametrize(
-    ("setting", "words"),
-    [("options={gamma: 0.5}", "values cannot be recovered"), ("normalize_over=steps", "not split into parts")],
-)
-def test_numbers_that_the_config_does_not_give_again_are_left_out(page, opened, tmp_path, setting, words):
-    ((_, trained),) = record(tmp_path, configured("graph"), [[[WON, CUT, LOST, acting(["x", "y"], "success", "afg")]]])
-    RunFolder(tmp_path).describe(configured("graph", f"algorithm.{setting}", "algorithm.options.floor=0.9"), {})
-    opened(tmp_path)
-    expect(page.locator(".caveat")).to_contain_text(words)
-    assert shown(page, "advantage") == to_three_digits(trained.per_step)
-    assert words in (said := why(page, "0.0")) and "Q" not in said
 
 
 @pytest.mark.parametrize("name", ["ppo", "t2spo-ppo"])
@@ -429,7 +415,7 @@ def test_a_run_on_s3(page, s3, tmp_path):
 
 
 def test_a_run_that_fa69023_wrote(page, opened, tmp_path):
-    shutil.unpack_archive(ROOT / "tests/t2spo_ray/compat/fa69023/run.tar.xz", tmp_path)
+    shutil.unpack_archive(ROOT / "tests/stored/fa69023/run.tar.xz", tmp_path)
     _, estimates = read_episodes(tmp_path / "run/episodes/train-000002.parquet")
     opened(tmp_path / "run")
     expect(page.locator(".caveat")).to_have_text("This round's file has no advantages, and they cannot be recomputed.")

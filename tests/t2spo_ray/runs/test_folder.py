@@ -167,7 +167,7 @@ def test_a_change_that_would_corrupt_a_run_is_refused_by_name(change):
 
 
 def test_hardware_and_tuning_may_change():
-    changes = ["rollout.workers=5", "learner.ranks=2", "learner.lr=1", "run.rounds=99", "estimator.encoder_cache=9"]
+    changes = ["rollout.workers=5", "learner.ranks=2", "learner.lr=1", "run.rounds=99", "estimator.neighbours=9"]
     assert len(resume.checked_changes(small(*changes), small())) == len(changes)
 
 

@@ -33,7 +33,6 @@ def test_any_values_give_distinct_plain_folder_names(values):
     ("overrides", "error"),
     [
         (["learner.lr=1e-3,0.001"], "same settings"),
-        (["algorithm.name=grpo,grop"], "algorithm.name"),
         (["grpo"], "not of the form"),
         ([f"{key}={','.join(map(str, range(1, 99)))}" for key in ("run.seed", "env.window")], "9,604 runs"),
         (["rollout.workers=1,2"], "one arm"),

@@ -15,8 +15,9 @@ from t2spo_ray.method.estimator.checkpoint import NAMED, fetch_checkpoint
 from t2spo_ray.method.estimator.encoder import Encoder
 from t2spo_ray.method.estimator.features import pre_action_states
 from t2spo_ray.method.estimator.history import History
-from t2spo_ray.method.estimator.snapshot import Projection, Snapshot
+from t2spo_ray.method.estimator.snapshot import MAX_DISTANCE, Projection, Snapshot
 from t2spo_ray.method.estimator.tabpfn_regressor import TabPFN
+from t2spo_ray.method.t2spo import NOISE_FLOOR
 from t2spo_ray.modeling.hub import fetch_encoder
 from tests.helpers import distances, episode
 
@@ -47,12 +48,11 @@ def history(lengths, seed=0):
 
 def test_the_defaults_are_the_reproductions():
     config = Config()
-    assert (config.estimator.history_rows, config.estimator.svd_dims, config.estimator.max_distance) == (4096, 32, 100)
-    assert CreditConfig().model_dump(exclude={"noise_floor"}) == {
+    assert (config.estimator.history_rows, config.estimator.svd_dims, MAX_DISTANCE) == (4096, 32, 100)
+    assert CreditConfig().model_dump() == {
         "gamma": 1,
         "weight": 1,
         "clip": 3,
-        "eps": 1e-8,
         "gate": 1,
         "gate_by": "constant",
     }
@@ -86,11 +86,10 @@ def test_history_refuses_a_bad_batch_whole(item, value, cause):
     assert len(kept) == 0
 
 
-@pytest.mark.parametrize(("counters", "columns"), [("before_svd", 32), ("after_svd", 34)])
-def test_a_snapshot_learns_the_steps_left(regressor, counters, columns):
-    support, config = history([3, 5, 8, 10] * 12), settings(counters=counters)
+def test_a_snapshot_learns_the_steps_left(regressor):
+    support, config = history([3, 5, 8, 10] * 12), settings()
     _, queries, left = table([4, 9, 7], seed=1, round=2)
-    assert Projection(support.features, config)(queries).shape == (20, columns)
+    assert Projection(support.features, 32)(queries).shape == (20, 32)
     error = np.abs(Snapshot(support, regressor, config).predict(queries) - left).mean()
     assert error < 0.5 * np.abs(support.labels.mean() - left).mean()
 
@@ -112,7 +111,7 @@ def test_a_prediction_does_not_depend_on_its_batch(regressor):
     strangers = np.vstack([table([30] * 70, seed=3)[1] * 50, np.full(48, np.nan)])
     among = snapshot.predict(np.vstack([strangers, queries]))
     assert np.isnan(among).tolist() == [False] * 2100 + [True] + [False] * 6
-    assert np.abs(among[-6:] - alone).max() < CreditConfig().noise_floor / 10
+    assert np.abs(among[-6:] - alone).max() < NOISE_FLOOR / 10
 
 
 def test_a_later_round_is_a_number_and_no_unknown_category(regressor):
@@ -124,7 +123,7 @@ def test_a_later_round_is_a_number_and_no_unknown_category(regressor):
 
 
 def test_predictions_are_clipped(regressor):
-    snapshot = Snapshot(history([10] * 10), regressor, settings(max_distance=4))
+    snapshot = Snapshot(history([10] * 10), regressor, settings(), bounds=(0, 4))
     distance = snapshot.predict(table([10], seed=1)[1])
     assert distance.max() == 4
     assert 0 <= distance.min() < 3
@@ -133,14 +132,14 @@ def test_predictions_are_clipped(regressor):
 def test_a_column_of_rounding_errors_is_not_scaled_up():
     support = history([5] * 10).features
     support[:, 10] = np.random.default_rng(0).normal(0, 1e-10, 50)
-    project, query = Projection(support, settings()), support[:1].copy()
+    project, query = Projection(support, 32), support[:1].copy()
     query[:, 10] += 1e-6
     assert project(query) == pytest.approx(project(support[:1]), abs=1e-4)
 
 
 def test_no_more_components_than_the_support_has():
     support = np.tile(history([3]).features, (20, 1))
-    assert Projection(support, settings(counters="before_svd"))(support).shape == (60, 2)
+    assert Projection(support, 32)(support).shape == (60, 2)
 
 
 def test_a_batch_is_scored_before_its_successes_are_admitted():
@@ -220,7 +219,7 @@ def test_tabpfn_v2s_format_and_preprocessing_keep_rounding_small(tmp_path):
 
     support = history([3, 5, 8] * 70)
     support.features[:, :-2] = support.features[np.arange(len(support)) % 40, :-2]  # states recur, as in real games
-    snapshot = Snapshot(support, TabPFN(tmp_path / "v2.ckpt", ensemble=2), settings(counters="after_svd"))
+    snapshot = Snapshot(support, TabPFN(tmp_path / "v2.ckpt", ensemble=2), settings())
     together = snapshot.predict(support.features)[:8]
     alone = np.concatenate([snapshot.predict(query[None]) for query in support.features[:8]])
     assert np.abs(alone - together).max() < 1e-4 < np.ptp(together) / 10
