@@ -13,13 +13,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from envs import Observation
+from envs import Observation, TransientError
 from examples.hallway import Hallway
 
 Move = enum.StrEnum("Move", ["left", "right", "take", "unlock"])
-CHANCES = {"raises": 0.005, "exits": 0.005, "stops": 0.005, "dies": 0.0005, "hangs": 0.0005}
+CHANCES = {"raises": 0.005, "disconnects": 0.01, "dies": 0.0005, "hangs": 0.0005}
 """By fault, its chance in a step."""
-GENTLE = ("raises", "exits", "stops")
+GENTLE = ("raises", "disconnects")
 """The faults of the warm start, which has no time limit and starts again when its process dies."""
 
 
@@ -39,7 +39,9 @@ class Unruly(Hallway):
     def step(self, action: str) -> Observation:
         self._maybe_fail({fault: CHANCES[fault] for fault in GENTLE} if self.teaching else CHANCES)
         if self.task.startswith("0-1"):
-            raise KeyError("this task always crashes")
+            raise TransientError("this task can never be played")
+        if self.task.startswith("0-2") and action == "take":
+            raise KeyError("this action always crashes")
         seen = super().step(action)
         extra = {"1-0": " and on" * 2000, "2-0": " <|end|>"}.get(self.task[:3], "")
         return replace(seen, text=seen.text + extra, actions=[*Move])
@@ -59,9 +61,9 @@ class Unruly(Hallway):
                     os._exit(1)
                 if fault == "hangs":
                     time.sleep(3600)
-                if fault == "exits":
+                if fault == "constructor":
                     sys.exit()
-                raise StopIteration if fault == "stops" else OSError(fault)
+                raise ConnectionResetError if fault == "disconnects" else TransientError(fault)
 
     def _note(self, event: str) -> int:
         """Count an event in the book, from any process. Returns how often it happened before."""

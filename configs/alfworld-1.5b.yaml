@@ -9,6 +9,9 @@ model:
 rollout:
   engine: vllm
   gpus: 1
+algorithm:
+  name: t2spo
+  feedback: success
 estimator:
   checkpoint: tabpfn-v2  # its licence can bind the name of a policy that you publish (docs/method.md)
   gpus: 0.25

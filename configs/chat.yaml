@@ -8,5 +8,3 @@ env:
   max_steps: 4
 rollout:
   max_reply_tokens: 6
-algorithm:
-  feedback: score

@@ -16,6 +16,7 @@ rollout:
 eval:
   every: 10
 algorithm:
+  feedback: success  # on partial scores, so weak a policy first learns to buy at once
   kl: 0
 estimator:
   checkpoint: mini-pfn  # ours, not Prior Labs'

@@ -17,7 +17,7 @@ from envs.spec import ENV_FILE, EnvSpec, read_sources
 from envs.tools import Tool, ToolError
 from t2spo_ray.config import EnvConfig, names_a_file
 from t2spo_ray.config.env import BUNDLED_ENV
-from t2spo_ray.errors import ConfigError
+from t2spo_ray.errors import ConfigError, TransientError
 from t2spo_ray.types import ToolCall
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolError",
+    "TransientError",
     "Turn",
     "load",
     "make",

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -13,6 +14,7 @@ from pydantic_core import to_json
 
 from envs.event_loop import is_async, run_on_loop
 from envs.protocol import Endpoint, Observation, Outcome
+from envs.random_state import RandomState
 from envs.tools import Tool, ToolError
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.types import ToolCall, ToolSchema
@@ -28,6 +30,7 @@ class Checked:
         self.inner = inner
         self._is_async = is_async(type(inner))
         self.blocking = self._is_async or bool(getattr(inner, "blocking", False))
+        self._random = RandomState()
 
     def tasks(self, split: str) -> Sequence[str]:
         given = self.invoke(self.inner.tasks, split)
@@ -47,7 +50,8 @@ class Checked:
         """The result of one of the object's functions, which may be `async def`."""
         if self._is_async:
             return run_on_loop(partial(function, *arguments))
-        found = function(*arguments)
+        with nullcontext() if self.blocking else self._random.in_use():  # threads would undo each other's swaps
+            found = function(*arguments)
         return run_on_loop(lambda: found) if inspect.isawaitable(found) else found
 
     def _reward(self, method: str, reward: object) -> float:

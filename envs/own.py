@@ -87,10 +87,6 @@ class ClassSpec(EnvSpec):
                     env.tools()
         return tasks
 
-    def warnings(self, train: Sequence[str], held_out: Sequence[str]) -> list[str]:
-        shared = len({*train} & {*held_out})
-        return [f"{shared} of the {len(held_out)} held-out tasks are training tasks too"] if shared else []
-
 
 def spec_in_file(config: EnvConfig, source: bytes) -> EnvSpec:
     """The spec of what a user's file defines: an `EnvSpec`, or else an environment, or else an agent."""

@@ -14,6 +14,7 @@ from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import NO_REPLY, Assignment, Episode, Step
 
 TRAINING_SPLITS = ("train", "valid_train")
+HELD_OUT_SPLITS = ("test", "valid", "validation", "valid_seen", "valid_unseen")
 FORM = '{"game": ID, "success": true, "steps": [{"obs": TEXT, "action": TEXT}, ...]}'
 
 
@@ -61,5 +62,7 @@ def _from_record(line: str, origin: str) -> Episode:
         raise DataError(f"{origin} is not of the form {FORM}: {error!r}") from error
     steps = [Step(seen, (), NO_REPLY.ids, NO_REPLY, "", action, False, True, 0) for seen, action in turns]
     split = str(record.get("split") or "train").strip().lower()
+    if split not in TRAINING_SPLITS + HELD_OUT_SPLITS:
+        raise DataError(f"{origin} has the split {split!r}. Use one of: {', '.join(TRAINING_SPLITS + HELD_OUT_SPLITS)}")
     assignment = Assignment(task, 0, 0, 0, 0, 1.0, held_out=split not in TRAINING_SPLITS)
     return Episode(assignment, steps, "success" if won else "failure", "")

@@ -2,18 +2,20 @@
 
 import logging
 import random
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import MappingProxyType
 
-from jinja2 import Template, TemplateSyntaxError
+from jinja2 import Environment, TemplateSyntaxError, meta
 
 from envs.prompter import Prompter
 from envs.protocol import Env, Observation, Teacher
 from t2spo_ray.config import EnvConfig, names_a_file, split_file_name
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.text import loggable
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +83,7 @@ class EnvSpec(ABC):
             try:
                 env.close()
             except (Exception, SystemExit) as error:
-                logger.warning("closing an environment failed with %r", error)
+                logger.warning("closing an environment failed with %s", loggable(repr(error)))
 
     def checked_tasks(self, split: str) -> Sequence[str]:
         """A split's tasks, after checking their data: a fault must show here, and not in round 90."""
@@ -114,9 +116,14 @@ def read_sources(config: EnvConfig) -> dict[str, bytes]:
 def _read_prompt(name: str) -> str:
     try:
         source = Path(name).expanduser().read_text(encoding="utf-8-sig")
-        Template(source)
+        variables = meta.find_undeclared_variables(Environment().parse(source))
     except TemplateSyntaxError as error:
         raise ConfigError(f"env.prompt: {name}, line {error.lineno}: {error.message}") from error
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"env.prompt: cannot read {Path(name).absolute()} as UTF-8 text: {error}") from error
+    single = re.search(r"(?<!\{)\{ *(task|observation|actions|recent|deeds) *\}(?!\})", source)
+    if single:
+        raise ConfigError(f"env.prompt: {name} has {single[0]}, which stays as it is. Write {{{{ {single[1]} }}}}")
+    if "observation" not in variables:
+        raise ConfigError(f"env.prompt: {name} never shows the policy what it observes. Add {{{{ observation }}}}")
     return source

@@ -21,5 +21,9 @@ class StorageError(T2spoError):
     """The run folder cannot be read or written."""
 
 
+class TransientError(Exception):
+    """For an environment or an agent to raise when a fault is not the policy's doing. The episode is played again."""
+
+
 class UserCodeError(ConfigError):
     """A user's environment or prompter raised. The message has the traceback."""

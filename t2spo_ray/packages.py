@@ -5,12 +5,13 @@ from importlib import import_module
 from pathlib import Path
 from pkgutil import extend_path
 
+ROOT = Path(__file__).parents[1]
 PACKAGES = ("actors", "envs", "learner")
 
 
 def import_ours() -> None:
     """Import our packages, whatever the working folder holds. The command and Ray's workers do this first."""
-    sys.path.insert(0, str(Path(__file__).parents[1]))
+    sys.path.insert(0, str(ROOT))
     try:
         for name in PACKAGES:
             import_module(name)

@@ -101,6 +101,8 @@ class Step:
     """The state's identity among the episodes of its task. Empty: the observation and the commands identify it."""
     reward: float = 0.0
     """What the environment gave for the action."""
+    reply_cut: bool = False
+    """A limit on its tokens ended the reply."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,8 @@ class Episode:
     """Why it could not be played. Such an episode has no steps, and never reaches an algorithm."""
     info: Metrics = field(default_factory=dict)
     """The last value of each number that the environment reported."""
+    error: str = ""
+    """The traceback, if the environment or the agent raised after a reply. Such an episode is a failure."""
 
     @property
     def success(self) -> bool:

@@ -1,10 +1,15 @@
 """Turns Ctrl-C, SIGTERM and `ray job stop` into a request that the run honours where its state is whole."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import NoReturn
+
+from actors.rollout.env_calls import where
+from t2spo_ray.errors import UserCodeError
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -46,3 +51,25 @@ class StopSignal:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+@contextmanager
+def no_silent_exit() -> Iterator[None]:
+    """A context that a user's code cannot leave with the status 0 of a finished run, by `sys.exit` or `os._exit`."""
+    exit_now = os._exit
+    ours = os.getpid()
+
+    def exit_by_raising(status: int) -> NoReturn:
+        if os.getpid() != ours:  # a forked child must not unwind into its parent's code
+            exit_now(status)
+        raise SystemExit(status)
+
+    os._exit = exit_by_raising
+    try:
+        yield
+    except Stopped:
+        raise
+    except SystemExit as error:
+        raise UserCodeError(f"your code exited before the run had finished, with {error!r}{where(error)}") from error
+    finally:
+        os._exit = exit_now

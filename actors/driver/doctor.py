@@ -75,8 +75,9 @@ def run_folder(config: Config) -> str:
 
 
 def data(config: Config) -> str:
-    config, env_spec, tasks = preflight.load_env(config)
-    held_out = preflight.held_out_tasks(env_spec, config)
+    config, env_spec, splits = preflight.load_env(config)
+    tasks = splits.train
+    held_out = splits.held_out
     seeds = len(preflight.seed_episodes(config, env_spec, held_out))
     found = [f"{len(tasks)} tasks to train on and {len(held_out)} held out", *env_spec.warnings(tasks, held_out)]
     return "; ".join(found + [f"{seeds} successes seed the history"] * bool(seeds))
@@ -90,7 +91,7 @@ def policy(config: Config) -> str:
 def prompts(config: Config) -> str:
     if config.model.name == TINY:
         return "the warm start makes the tokenizer, and checks them"
-    config, env_spec, tasks = preflight.load_env(config)
+    config, env_spec, splits = preflight.load_env(config)
     if env_spec.is_agent:
         return "the agent writes them"
     encoder = MessageEncoder(Chat.load(fetch_policy(config.model).folder, config))
@@ -102,7 +103,7 @@ def prompts(config: Config) -> str:
         return len(encoder.encode(situation.messages, tools))
 
     with env_spec.opened() as env:
-        longest, task = max((length(task), task) for task in tasks[:PROMPTS_TRIED])
+        longest, task = max((length(task), task) for task in splits.train[:PROMPTS_TRIED])
     require_prompt_fits(longest, task, config)
     return f"first prompts have up to {longest} of {config.rollout.max_prompt_tokens} tokens; later ones are longer"
 

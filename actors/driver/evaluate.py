@@ -10,19 +10,33 @@ from actors.rollout.engines.support import require_vllm
 from actors.rollout.limits import require_few_faults
 from actors.rollout.loop import RolloutLoop, run_to_end
 from actors.rollout.policies import ModelPolicy
+from actors.rollout.splits import Splits, checked_tasks
 from t2spo_ray.config import Config
+from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.monitoring.metrics import with_faults_as_failures
 from t2spo_ray.runs.schedule import evaluation_round
 from t2spo_ray.types import Episode
 
 
-def evaluate(policy: Path, config: Config, round: int = 0) -> list[Episode]:
-    """`eval.samples` episodes on each held-out task. They depend on the weights and `run.seed`, not on `round`."""
+def evaluate(policy: Path, config: Config, round: int = 0, trained_with: Config | None = None) -> list[Episode]:
+    """`eval.samples` episodes on each held-out task. They depend on the weights and `run.seed`, not on `round`.
+
+    `trained_with` is the config of the policy's run, if that is known.
+    """
     require_vllm(config)
     preflight.require_local_gpu(config, ["rollout"])
     preflight.require_policy_fits(policy, config)
     env_spec = envs.load(config.env)
-    assignments = evaluation_round(preflight.checked_tasks(env_spec, config.held_out_split, config), round, config)
+    tasks = checked_tasks(env_spec, config.held_out_split, config)
+    if trained_with and trained_with.env == config.env and config.held_out_split != config.env.split:
+        seen = {*tasks}.intersection(Splits.of(env_spec, trained_with).train)
+        if seen:
+            raise ConfigError(
+                f"{len(seen)} tasks of {config.held_out_split}, such as {min(seen)}, are among the run's training "
+                "tasks, so its score there would not be held out. Choose another eval.split"
+            )
+    assignments = evaluation_round(tasks, round, config)
     chat = Chat.load(policy, config)
 
     async def play() -> list[Episode]:
@@ -30,6 +44,8 @@ def evaluate(policy: Path, config: Config, round: int = 0) -> list[Episode]:
             model = ModelPolicy(engine, chat, config)
             model.resume(round)
             with closing(RolloutLoop(model, env_spec, config)) as rollout:
-                return require_few_faults(await rollout.collect(assignments, set_aside=True), config)
+                return await rollout.collect(assignments, set_aside=True)
 
-    return run_to_end(play())
+    episodes = run_to_end(play())
+    require_few_faults(episodes, config)
+    return with_faults_as_failures(episodes)

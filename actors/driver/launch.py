@@ -9,15 +9,16 @@ from pathlib import Path
 
 from actors.backends.local import LocalBackend
 from actors.backends.protocol import Backend
-from actors.backends.stopping import StopSignal
+from actors.backends.stopping import StopSignal, no_silent_exit
 from actors.driver import preflight
 from actors.driver.manifest import describe_algorithm, describe_env, pin_models
 from actors.driver.trainer import Trainer
+from actors.driver.user_files import fingerprints, watching_files
 from actors.rollout.engines.support import require_vllm
 from actors.workers import Job, WarmstartActor, required_actors
 from envs import EnvSpec
 from t2spo_ray.config import Config, Resources, names_a_file, split_file_name
-from t2spo_ray.config.loading import with_settings
+from t2spo_ray.config.loading import refuse_secrets, with_settings
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.estimator.checkpoint import licence_notice
 from t2spo_ray.method.registry import algorithm_needs
@@ -27,28 +28,34 @@ from t2spo_ray.monitoring.wandb_log import WandbLog, wandb_mode
 from t2spo_ray.runs import resume
 from t2spo_ray.runs.folder import SCALE, WARMSTART, Manifest, Progress, RunFolder
 from t2spo_ray.runs.warmstarts import copy_warm_start
+from t2spo_ray.text import redacted
 
 
+@no_silent_exit()
 def train(config: Config) -> str:
     """Train, and return the run folder. It is made only after every check has passed."""
     config, run = choose_folder(config)
     require_vllm(config)
-    needs = algorithm_needs(config)
-    config, env_spec, tasks = preflight.load_env(config)
-    held_out = preflight.held_out_tasks(env_spec, config)
-    seed_episodes = preflight.seed_episodes(config, env_spec, held_out)
+    with watching_files(config.algorithm.name) as algorithm_files:
+        needs = algorithm_needs(config)
+    with watching_files(config.env.name) as env_files:
+        config, env_spec, splits = preflight.load_env(config)
+    seed_episodes = preflight.seed_episodes(config, env_spec, splits.held_out)
     mode = wandb_mode(config.wandb)
     stop = StopSignal()
     with _hardware(config, required_actors(config)), Terminal() as terminal, ExitStack() as stack:
         config, manifest = pin_models(config, estimator=needs.estimator)
         room = preflight.require_room(config, run, terminal.say)
-        manifest |= {"algorithm": describe_algorithm(config), "env": describe_env(env_spec, tasks)}
+        manifest |= {"algorithm": describe_algorithm(config), "env": describe_env(env_spec, splits)}
+        manifest["files"] = fingerprints(config, env_files, algorithm_files)
         wandb_id = stack.enter_context(_claiming(run, env_spec, config, manifest, terminal))
-        terminal.describe(config, env_spec.facts(), len(tasks), len(held_out), mode)
+        terminal.describe(config, env_spec.facts(), len(splits.train), len(splits.held_out), mode)
+        if len(splits.listed) > len(splits.train):
+            terminal.say(f"{len(splits.listed) - len(splits.train)} tasks are in both splits, and are only held out")
         terminal.say(f"room: {room}")
         if notice := licence_notice([manifest]):
             terminal.say(f"licence: {notice}")
-        for warning in [*env_spec.warnings(tasks, held_out), *preflight.warnings(config)]:
+        for warning in [*env_spec.warnings(splits.train, splits.held_out), *preflight.warnings(config)]:
             terminal.warn(warning)
         job = Job(config, run, env_spec.sources, seed_episodes)
         _warm_start(job, terminal)
@@ -56,20 +63,24 @@ def train(config: Config) -> str:
         wandb = stack.enter_context(WandbLog(config, run, mode, wandb_id, terminal.warn))
         backend = stack.enter_context(closing(_backend(job, stop, terminal)))
         terminal.begin("loading models", config.run.rounds)
-        Trainer(backend, tasks, held_out, config, run, Tracker(run, wandb, terminal), terminal, wandb_id).run()
+        tracker = Tracker(run, wandb, terminal)
+        Trainer(backend, splits.train, splits.held_out, config, run, tracker, terminal, wandb_id).run()
         terminal.say(f"done: {run}")
     return str(run)
 
 
+@no_silent_exit()
 def warmstart(config: Config) -> str:
     """Only warm-start, and return the policy's folder."""
     config, run = choose_folder(config)
     if not config.warmstart.steps:
         raise ConfigError("warmstart.steps is 0, so there is nothing to do. Set it, such as warmstart.steps=200")
-    config, env_spec, tasks = preflight.load_env(config)
+    with watching_files(config.env.name) as env_files:
+        config, env_spec, splits = preflight.load_env(config)
     with _hardware(config, {"learner": (1, config.learner)}), Terminal() as terminal:
         config, manifest = pin_models(config, estimator=False)
-        with _claiming(run, env_spec, config, manifest | {"env": describe_env(env_spec, tasks)}, terminal):
+        manifest |= {"env": describe_env(env_spec, splits), "files": fingerprints(config, env_files, set())}
+        with _claiming(run, env_spec, config, manifest, terminal):
             _warm_start(Job(config, run, env_spec.sources), terminal)
         terminal.say(f"done. Train from it with: {shlex.quote(f'model.name={run}/{WARMSTART}')} warmstart.steps=0")
     return f"{run}/{WARMSTART}"
@@ -90,7 +101,7 @@ def choose_folder(config: Config) -> tuple[Config, RunFolder]:
         run.require_unused()
     elif saved:
         config = resume.resumed_config(config, saved, manifest)
-        resume.checked_changes(config, saved)
+        resume.require_same_files(manifest, resume.checked_changes(config, saved), config)
         if run.lacks_its_checkpoints() and "checkpoints" not in config.run.accept_changes:
             raise ConfigError(
                 f"cannot resume: {run} had checkpoints and now has none, so its episodes and metrics would be erased. "
@@ -99,6 +110,7 @@ def choose_folder(config: Config) -> tuple[Config, RunFolder]:
         reached = run.latest().round
         if reached > config.run.rounds:
             raise ConfigError(f"run.rounds is {config.run.rounds}, but {run} has reached round {reached}. Raise it")
+    refuse_secrets(config.model_dump())
     return config, run
 
 
@@ -147,7 +159,8 @@ def _claiming(
         sources = {**env_spec.sources}
         if names_a_file(config.algorithm.name):
             sources["algorithm.py"] = Path(split_file_name(config.algorithm.name)[0]).read_bytes()
-        for name, source in sources.items():
+        for name, content in sources.items():
+            source = redacted(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
             if run.store.read(name) != source:
                 resumes = len(manifest.get("resumes", ()))
                 run.store.write(name.replace(".", f"-{resumes}.") if resumes else name, source)

@@ -2,11 +2,11 @@
 
 import hashlib
 import platform
-from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
 from actors.driver.preflight import require_policy_fits
+from actors.rollout.splits import Splits
 from envs import EnvSpec
 from envs.spec import ENV_FILE, PROMPT_FILE
 from t2spo_ray.config import GENERATED, TINY, Config, names_a_file, split_file_name
@@ -49,10 +49,16 @@ def describe_algorithm(config: Config) -> Manifest:
     return {"name": name} | ({"sha256": sha256(Path(split_file_name(name)[0]))} if names_a_file(name) else {})
 
 
-def describe_env(env_spec: EnvSpec, tasks: Sequence[str]) -> Manifest:
+def describe_env(env_spec: EnvSpec, splits: Splits) -> Manifest:
     """The environment's facts, with the hashes of its training tasks and of the user's files."""
     config = env_spec.config
-    found = {"name": config.name, **env_spec.facts(), "tasks_sha256": _hash("".join(map(ascii, tasks)).encode())}
+    found = {
+        "name": config.name,
+        **env_spec.facts(),
+        "tasks_sha256": _hash("".join(map(ascii, splits.listed)).encode()),
+    }
+    if len(splits.train) < len(splits.listed):
+        found["only_held_out"] = len(splits.listed) - len(splits.train)
     for key, name in {"sha256": ENV_FILE, "prompt_sha256": PROMPT_FILE}.items():
         if name in env_spec.sources:
             found[key] = _hash(env_spec.sources[name])

@@ -13,6 +13,7 @@ import envs
 from actors.driver import capacity
 from actors.rollout.engines.support import require_supported
 from actors.rollout.env_calls import guarded, retried
+from actors.rollout.splits import Splits
 from envs import EnvSpec
 from envs.recorded import recorded, with_states
 from t2spo_ray.config import TINY, Config
@@ -31,25 +32,15 @@ def require_local_gpu(config: Config, sections: Sequence[str]) -> None:
         raise ConfigError(f"this machine has no GPU that torch can use. Set {' and '.join(keys)} to 0")
 
 
-def load_env(config: Config) -> tuple[Config, EnvSpec, Sequence[str]]:
-    """The config with the data folder that was chosen, the environment, and its training tasks."""
+def load_env(config: Config) -> tuple[Config, EnvSpec, Splits]:
+    """The config with the data folder that was chosen, the environment, and its tasks."""
     env_spec = envs.load(config.env)
-    tasks = checked_tasks(env_spec, config.env.split, config)
+    splits = Splits.of(env_spec, config)
     if env_spec.is_agent and config.rollout.constrained:
         raise ConfigError("an agent's replies are free text. Set rollout.constrained=false, or use the `agent` recipe")
     if config.warmstart.steps and (config.warmstart.mistakes < 1 or env_spec.is_agent):
-        retried(partial(_require_teacher, env_spec, tasks[0]), config.rollout.retries)
-    return with_settings(config, {"env.data": env_spec.config.data}), env_spec, tasks
-
-
-def checked_tasks(env_spec: EnvSpec, split: str, config: Config) -> Sequence[str]:
-    """A split's tasks. An environment that raises gets the retries that it would get in a rollout."""
-    return retried(partial(env_spec.checked_tasks, split), config.rollout.retries)
-
-
-def held_out_tasks(env_spec: EnvSpec, config: Config) -> Sequence[str]:
-    """The tasks to evaluate on; none if the run does not evaluate."""
-    return checked_tasks(env_spec, config.held_out_split, config) if config.eval.every else []
+        retried(partial(_require_teacher, env_spec, splits.train[0]), config.rollout.retries)
+    return with_settings(config, {"env.data": env_spec.config.data}), env_spec, splits
 
 
 def _require_teacher(env_spec: EnvSpec, task: str) -> None:

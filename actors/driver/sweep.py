@@ -121,7 +121,9 @@ class Sweep:
             if "eval/success" in line and line["round"] > run.shown:
                 run.shown = int(line["round"])
                 rounds = run.point.config.run.rounds
-                self._tell(run, f"round {run.shown} of {rounds}, held-out {line['eval/success']:.1%}")
+                faults = int(line.get("eval/set_aside", 0) + line.get("eval/errors", 0))
+                beside = f", with {faults} errors or faults" if faults else ""
+                self._tell(run, f"round {run.shown} of {rounds}, held-out {line['eval/success']:.1%}{beside}")
         if succeeded is None:
             return
         output = self._end(run)

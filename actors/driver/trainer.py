@@ -70,7 +70,7 @@ class Trainer:
             raise
         except (StateLost, StorageError):
             raise
-        except Exception:
+        except (Exception, SystemExit):
             self._save_after_error()
             raise
 

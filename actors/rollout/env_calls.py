@@ -1,7 +1,9 @@
 """Calls into an environment, whose code may raise anything, exit, or never return."""
 
 import asyncio
+import errno
 import math
+import socket
 import sysconfig
 import threading
 import time
@@ -12,16 +14,26 @@ from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from t2spo_ray.errors import T2spoError, UserCodeError
+from t2spo_ray.errors import T2spoError, TransientError, UserCodeError
+from t2spo_ray.text import loggable
 
 T = TypeVar("T")
 
 TICK_SECONDS = 0.25
+TRACEBACK_CHARS = 4000
+MACHINE_FAULTS = (errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
 LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
 
 
 class EnvCrash(T2spoError):
-    """An environment raised in the middle of an episode. That is no failure of the policy's."""
+    """A call into an environment or an agent raised.
+
+    `traceback` is empty if the policy cannot have caused that. Otherwise an action may have.
+    """
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(loggable(message))
+        self.traceback = loggable(traceback)
 
 
 class EnvHang(EnvCrash):
@@ -40,10 +52,28 @@ def guarded(function: Callable[..., T], *arguments: object) -> T:
         raise EnvCrash(str(error)) from error
     except T2spoError:
         raise
-    except (Exception, SystemExit) as error:
-        raise EnvCrash(f"{error!r}{where(error)}") from error
     except Interrupt as error:
         raise EnvHang(f"a call that was interrupted after rollout.hang_seconds{where(error, skip=1)}") from None
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # also `SystemExit` and `CancelledError`
+        trace = "" if is_transient(error) else "".join(traceback.format_exception(error))[-TRACEBACK_CHARS:]
+        raise EnvCrash(f"{error!r}{where(error)}", trace) from error
+
+
+def is_transient(error: BaseException | None) -> bool:
+    """Whether an error, or one that led to it, comes from the network or the machine.
+
+    HTTP clients have their own classes for a failed connection, which share nothing but a word in their names.
+    """
+    if error is None:
+        return False
+    if isinstance(error, TransientError) or any("Connect" in kind.__name__ for kind in type(error).__mro__):
+        return True
+    if isinstance(error, socket.gaierror) or (isinstance(error, OSError) and error.errno in MACHINE_FAULTS):
+        return True
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    return any(map(is_transient, [error.__cause__ or error.__context__, *members]))
 
 
 def retried(function: Callable[[], T], retries: int) -> T:

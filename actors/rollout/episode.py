@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from actors.rollout.env_calls import EnvCalls, EnvThread, blaming_the_prompter
+from actors.rollout.env_calls import EnvCalls, EnvCrash, EnvThread, blaming_the_prompter
 from actors.rollout.limits import PromptTooLong
 from actors.rollout.moves import Move, begin, perform
 from envs import Env, Observation, Prompter, Turn
@@ -28,6 +28,7 @@ class Decision:
     prompt: Tokens = field(default_factory=lambda: NO_REPLY.ids)
     reply: Reply = NO_REPLY
     version: int = 0
+    reply_cut: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class Situation:
             malformed=decision.move.malformed,
             admissible=admissible,
             version=decision.version,
+            reply_cut=decision.reply_cut,
             **vars(self.view()),
         )
 
@@ -110,7 +112,7 @@ class EnvPlayer:
     """With a critic: the prompt from which it reads the value of the state after a cut-off."""
 
     async def play(self, env: Env, thread: EnvThread | None, assignment: Assignment) -> Episode:
-        """The assignment's episode."""
+        """The assignment's episode. If the environment raises on an action, that is a failure of the policy's."""
         first, tools = await self.calls.call(begin, env, assignment.task, self.config, thread=thread)
         situation = Situation(assignment, env, self.prompter, self.config, tools, first)
         steps: list[Step] = []
@@ -125,7 +127,16 @@ class EnvPlayer:
                 overflowed = True
                 break
             step = situation.step(decision)
-            now, results, bad_call = await self.calls.call(perform, env, decision.move, thread=thread)
+            try:
+                now, results, bad_call = await self.calls.call(perform, env, decision.move, thread=thread)
+            except EnvCrash as crash:
+                if not crash.traceback:
+                    raise
+                steps.append(replace(step, malformed=True))
+                score = sum(step.reward for step in steps)
+                return Episode(
+                    assignment, steps, "failure", "", score, goal=situation.goal(), info=info, error=crash.traceback
+                )
             admissible = not bad_call if results else step.admissible
             steps.append(replace(step, reward=now.reward, malformed=step.malformed or bad_call, admissible=admissible))
             info |= now.info

@@ -1,8 +1,10 @@
 """The limits of a rollout, each with the error that names its setting."""
 
 from t2spo_ray.config import Config
-from t2spo_ray.errors import ConfigError, T2spoError
+from t2spo_ray.errors import ConfigError, T2spoError, UserCodeError
 from t2spo_ray.types import Episode
+
+MAX_ERROR_SHARE = 0.9
 
 
 class PromptTooLong(ConfigError):
@@ -43,3 +45,13 @@ def require_few_faults(episodes: list[Episode], config: Config) -> list[Episode]
             f"over rollout.max_set_aside={most:g}"
         )
     return [episode for episode in episodes if not episode.fault]
+
+
+def require_few_errors(episodes: list[Episode]) -> None:
+    """Stop if nearly every training episode ended in an error, which points to a bug and not to the policy."""
+    errors = [episode.error for episode in episodes if episode.error]
+    if len(errors) > MAX_ERROR_SHARE * len(episodes):
+        raise UserCodeError(
+            f"{len(errors)} of {len(episodes)} episodes ended in an error, so there is little to learn from. If bad "
+            f"replies cause it, catch it and return a failure. The first:\n{errors[0]}"
+        )

@@ -15,6 +15,7 @@ from actors.rollout.limits import PromptTooLong
 from actors.rollout.policies import ModelPolicy
 from envs import Env, EnvSpec
 from t2spo_ray.config import Config
+from t2spo_ray.text import loggable
 from t2spo_ray.types import Assignment, Episode
 
 logger = logging.getLogger(__name__)
@@ -67,8 +68,9 @@ class RolloutLoop:
             except (EnvCrash, PromptTooLong) as fault:
                 if not set_aside:
                     raise
-                logger.warning("an episode is set aside: %s", fault)
-                return Episode(assignment, [], "truncated", "", fault=str(fault))
+                logger.warning("an episode is set aside: %s", loggable(str(fault)))
+                task_type = self._env_spec.task_type(assignment.task)
+                return Episode(assignment, [], "truncated", "", task_type=task_type, fault=str(fault))
 
         episodes = [asyncio.create_task(in_slot(assignment)) for assignment in assignments]
         try:
@@ -117,9 +119,12 @@ class RolloutLoop:
                 if not isinstance(error, EnvCrash):
                     raise
                 cause = error
-                logger.warning("the environment crashed on %s: %s", assignment.task, cause)
+                logger.warning("the environment crashed on %s: %s", loggable(assignment.task), cause)
             else:
-                self._idle.append(instance)
+                if episode.error:  # the error may have left the object in any state
+                    self._close(instance)
+                else:
+                    self._idle.append(instance)
                 return replace(episode, task_type=self._env_spec.task_type(assignment.task))
         raise EnvCrash(
             f"the environment crashed {attempts} times on {assignment.task}, last with {cause}. "

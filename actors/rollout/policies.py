@@ -41,7 +41,8 @@ class ModelPolicy:
         reply, version = await self.generate(Request(prompt, assignment.temperature, seed, [*commands] or None))
         text = self.chat.decode(reply.ids)
         move = Move(commands[tuple(reply.ids)]) if commands else self._read(text, situation)
-        return Decision(move, {"role": "assistant", "content": text, "ids": reply.ids}, prompt, reply, version)
+        message = {"role": "assistant", "content": text, "ids": reply.ids}
+        return Decision(move, message, prompt, reply, version, reply_cut=reply.ids[-1] not in self.chat.stop_ids)
 
     def prompt(self, situation: Situation) -> Tokens:
         """The token ids that the model reads in a situation."""

@@ -5,17 +5,17 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from actors.rollout.env_calls import guarded, retried
+from actors.rollout.env_calls import guarded
 from actors.rollout.episode import Decision, Situation
-from actors.rollout.limits import require_choices, require_few_faults, require_prompt_fits
+from actors.rollout.limits import require_choices, require_few_errors, require_few_faults, require_prompt_fits
 from actors.rollout.loop import play_in_turn
 from actors.rollout.policies import scripted
+from actors.rollout.splits import Splits
 from envs import EnvSpec, Teacher
 from learner.batching import Row
 from learner.model import TrainableModel
@@ -93,12 +93,16 @@ class Demonstrator:
 def demonstrations(env_spec: EnvSpec, config: Config) -> list[Demonstration]:
     """The script's choices in `warmstart.episodes` episodes of the training split."""
     seed = derive_seed(config.run.seed, "demonstrations")
-    tasks = retried(partial(env_spec.checked_tasks, config.env.split), config.rollout.retries)
+    tasks = Splits.of(env_spec, config).train
     stream = task_stream(tasks, seed, 0, config.warmstart.episodes)
     assignments = [Assignment(task, 0, number, 0, seed, 1.0) for number, task in enumerate(stream)]
     script = Demonstrator(env_spec, config, seed)
     played = require_few_faults(play_in_turn(script, env_spec, config, assignments, set_aside=True), config)
-    return [lesson for episode in played for lesson in script.lessons[episode.assignment]]
+    require_few_errors(played)
+    sound = [episode for episode in played if not episode.error]
+    if len(sound) < len(played):
+        logger.warning("%d demonstrations ended in an error, and are left out", len(played) - len(sound))
+    return [lesson for episode in sound for lesson in script.lessons[episode.assignment]]
 
 
 def warm_start(

@@ -1,6 +1,6 @@
 """The memory actor."""
 
-from actors.rollout.limits import require_few_faults
+from actors.rollout.limits import require_few_errors, require_few_faults
 from actors.workers.base import Actor
 from t2spo_ray.method.estimator.base import Arrays
 from t2spo_ray.method.memory import Memory
@@ -44,11 +44,12 @@ class MemoryActor(Actor):
     ) -> tuple[ScoredBatch, tuple[Metrics, Rows]]:
         """Score and store a round's episodes. Returns the batch to train on; and its metrics, with steps to show."""
         played = [episode for episode in episodes if not episode.fault]
+        require_few_errors(played)
         if self._memory.estimator:
             self._before = round, self._memory.estimator.state()
         scored, metrics = self._memory.credit(played, readings)
         self._run.store.write(
-            self._run.episodes("train", round), encode_episodes(played, scored.estimates, scored.advantages)
+            self._run.episodes("train", round), encode_episodes(episodes, scored.estimates, scored.advantages)
         )
         metrics |= outcome_metrics("train", episodes) | credit_metrics(scored.estimates)
         metrics["policy/outcome_mean_abs"] = float(abs(outcome_advantage(played, self._config.algorithm)).mean())
@@ -63,8 +64,7 @@ class MemoryActor(Actor):
 
     def record_evaluation(self, round: int, episodes: list[Episode]) -> Metrics:
         """Store an evaluation's episodes, and return their metrics. They never reach the estimator."""
-        played = [episode for episode in episodes if not episode.fault]
-        self._run.store.write(self._run.episodes("eval", round), encode_episodes(played))
+        self._run.store.write(self._run.episodes("eval", round), encode_episodes(episodes))
         return outcome_metrics("eval", episodes)
 
     def undo_after(self, round: int) -> None:

@@ -22,10 +22,10 @@ from pathlib import Path
 from typing import Any
 
 from envs.protocol import Observation
-from t2spo_ray.errors import ConfigError, DataError
+from t2spo_ray.errors import ConfigError, DataError, TransientError
 
 
-class WorkerError(RuntimeError):
+class WorkerError(TransientError):
     """A worker died or failed, and the episode is lost. The next `reset` gets a working one."""
 
 

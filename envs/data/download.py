@@ -27,6 +27,7 @@ class Remote:
 
 def download(remote: Remote, folder: Path) -> Path:
     """Download a file into a folder unless it is there, and return its path."""
+    pooch.get_logger().setLevel("WARNING")  # it would log a mirror's URL, which may hold a password
     downloader = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT_SECONDS)
     try:
         return Path(pooch.retrieve(remote.url, f"sha256:{remote.sha256}", remote.name, folder, downloader=downloader))

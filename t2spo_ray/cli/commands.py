@@ -11,8 +11,8 @@ import typer
 from t2spo_ray.config import BUILT_IN_ENVS, MAX_WORKERS, CatalogueName, Config, names_a_file
 from t2spo_ray.config.loading import bundled, load_config
 from t2spo_ray.errors import ConfigError, T2spoError
-from t2spo_ray.monitoring.terminal import printable
 from t2spo_ray.packages import import_ours
+from t2spo_ray.text import loggable
 
 app = typer.Typer(
     help="Train LLM agents with step-level credit.",
@@ -144,7 +144,7 @@ def doctor(arguments: Arguments = None) -> None:
     config = _config(arguments or [])
     from actors.driver.doctor import run_checks
 
-    if faults := run_checks(config, typer.echo):
+    if faults := run_checks(config, lambda line: typer.echo(loggable(line))):
         raise ConfigError(f"this run cannot start. Mend: {', '.join(faults)}")
 
 
@@ -283,7 +283,7 @@ def main() -> None:
     try:
         app(prog_name="t2spo")
     except T2spoError as error:
-        sys.exit(printable(f"error: {error}"))
+        sys.exit(loggable(f"error: {error}"))
 
 
 def _config(arguments: list[str]) -> Config:

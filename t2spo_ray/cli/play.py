@@ -8,7 +8,8 @@ from actors.rollout.loop import play_in_turn
 from actors.rollout.policies import scripted
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import with_settings
-from t2spo_ray.monitoring.terminal import printable
+from t2spo_ray.errors import UserCodeError
+from t2spo_ray.text import printable
 from t2spo_ray.types import Assignment, ToolCall
 
 
@@ -39,6 +40,8 @@ def play(config: Config, task: str | None, *, prompts: bool) -> None:
     except EOFError:
         _say(f"\nleft after {steps} steps")
     else:
+        if episode.error:
+            raise UserCodeError(f"the environment raised an error:\n{episode.error}")
         _say(f"\n{episode.final_observation}\n")
         _say(f"{episode.ending} after {len(episode.steps)} steps, with a score of {episode.score:g}")
 

@@ -90,7 +90,7 @@ def evaluate(policy: str, recipe: str | None, overrides: Sequence[str], round: i
         round = chosen_round(run, round if named is None else named)
         with TemporaryDirectory() as folder:
             export(run, round, Path(folder), merge=True)
-            episodes = evaluate(Path(folder), config, round)
+            episodes = evaluate(Path(folder), config, round, run.required_config())
     else:
         config = load_config(recipe, [*overrides, f"model.name={policy}"])
         if policy == TINY:
@@ -131,12 +131,26 @@ def _by_task_type(episodes: list[Episode], config: Config, *, as_json: bool) -> 
     found = {kind: score_tasks(group) for kind, group in groups.items()}
     if as_json:
         return json.dumps({kind: asdict(scores) | {"samples": k} for kind, scores in found.items()})
-    header = ["task type", "tasks", *(["success"] if k == 1 else [f"avg@{k}", f"pass@{k}"]), "mean score"]
+    header = [
+        "task type",
+        "tasks",
+        *(["success"] if k == 1 else [f"avg@{k}", f"pass@{k}"]),
+        "mean score",
+        "errors and faults",
+    ]
     rows = [
-        [kind, each.tasks, f"{each.success:.1%}", *[f"{each.pass_at_k:.1%}"] * (k > 1), f"{each.score.value:.3f}"]
+        [
+            kind,
+            each.tasks,
+            f"{each.success:.1%}",
+            *[f"{each.pass_at_k:.1%}"] * (k > 1),
+            f"{each.score.value:.3f}",
+            each.faults,
+        ]
         for kind, each in found.items()
     ]
     return (
         f"{table(header, rows)}\n\nEach task of {config.held_out_split} {'once' if k == 1 else f'{k} times'}, at "
-        f"temperature {config.eval.temperature:g} with run.seed={config.run.seed}, and 95% intervals over tasks."
+        f"temperature {config.eval.temperature:g} with run.seed={config.run.seed}, and 95% intervals over tasks. "
+        "An episode with an error or a fault counts as a failure."
     )

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from t2spo_ray.config.base import Section, refuse_secrets
+from t2spo_ray.config.base import Section
 
 
 class GigpoConfig(Section):
@@ -38,8 +38,8 @@ class AlgorithmConfig(Section):
     """A [built-in algorithm](method.md), or your own as `FILE.py:CLASS` or `FILE.py:FUNCTION`."""
     options: dict[str, Any] = Field({})
     """The algorithm's own settings."""
-    feedback: Literal["success", "score"] = "success"
-    """What the outcome is made of: success alone, or the environment's partial score."""
+    feedback: Literal["success", "score"] = "score"
+    """What is learned from: the rewards, where a success that gives none is worth 1; or success alone."""
     success_reward: float = Field(10.0, gt=0, le=1e9)
     """The outcome of a success, or of a score of 1."""
     malformed_penalty: float = Field(0.1, ge=0, le=1e9)
@@ -61,12 +61,6 @@ class AlgorithmConfig(Section):
     """With `rollout.staleness`: the bound on the weight that corrects for older weights having sampled."""
     gigpo: GigpoConfig = GigpoConfig()
     ppo: PpoConfig = PpoConfig()
-
-    @field_validator("options")
-    @classmethod
-    def _check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
-        refuse_secrets(options, "algorithm")
-        return options
 
 
 class CreditConfig(Section):

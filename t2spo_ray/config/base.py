@@ -1,12 +1,10 @@
 """What the config's sections have in common."""
 
 import re
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationInfo, field_validator
 
 _FILE = re.compile(r"(.+\.py)(?::(\w+))?")
-_SECRET = re.compile(r"((api|access|secret|private)_?key|(api|access|auth|hf)_?token|password)$", re.IGNORECASE)
 
 
 def names_a_file(name: str) -> bool:
@@ -19,15 +17,6 @@ def split_file_name(name: str) -> tuple[str, str]:
     match = _FILE.fullmatch(name)
     assert match
     return match[1], match[2] or ""
-
-
-def refuse_secrets(options: dict[str, Any], section: str) -> None:
-    """Raise if a free-form option is named like a credential, since a run stores and logs its whole config."""
-    if secret := next(filter(_SECRET.search, options), None):
-        raise ValueError(
-            f"{section}.options.{secret} would be written to the run folder and to wandb; "
-            "have your code read it from an environment variable"
-        )
 
 
 class Section(BaseModel):

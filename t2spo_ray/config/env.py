@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from t2spo_ray.config.base import Section, names_a_file, refuse_secrets
+from t2spo_ray.config.base import Section, names_a_file
 
 TaskType = Literal["pick", "look", "clean", "heat", "cool", "pick_two"]
 GoalKind = Literal["synthetic", "human"]
@@ -108,5 +108,4 @@ class EnvConfig(Section):
             raise ValueError(f"env.options is for an environment in a file, and {self.name} takes none; remove them")
         if self.reply == "tools" and self.name in BUILT_IN_ENVS:
             raise ValueError(f"{self.name} has no tools; set env.reply to tags or text")
-        refuse_secrets(self.options, "env")
         return self

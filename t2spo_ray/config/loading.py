@@ -14,10 +14,11 @@ from ruamel.yaml import YAML, YAMLError
 from t2spo_ray.config import Config, Section, yaml
 from t2spo_ray.config.schema import Origin, Tree
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.text import SECRET_NAME, SECRET_VALUE
 
 DEFAULT_RECIPE = "quickstart"
 MAX_BYTES = 1 << 18
-FREE_FORM = ("env.options.", "algorithm.options.")
+FREE_FORM = ("env.options.", "env.template_args.", "algorithm.options.")
 REMOVED = (
     "credit.eps",
     "credit.noise_floor",
@@ -45,12 +46,14 @@ def load_config(recipe: str | Path | None = DEFAULT_RECIPE, overrides: Sequence[
     ours = [path for path, _ in files if path in bundled().values()]
     base: Tree = reduce(_merge, [tree for path, tree in files if path in ours], {})
     typed: Tree = reduce(_merge, [tree for path, tree in files if path not in ours], {})
-    return _validate(base, Origin(ours[-1].stem if ours else None, {}), [typed, *map(_parse_override, overrides)])
+    return _validate(
+        base, Origin(ours[-1].stem if ours else None, {}), [typed, *map(_parse_override, overrides)], check_secrets=True
+    )
 
 
 def override(config: Config, overrides: Sequence[str]) -> Config:
     """A copy of the config with `key=value` overrides."""
-    return _validate(config.model_dump(), config.origin, map(_parse_override, overrides))
+    return _validate(config.model_dump(), config.origin, map(_parse_override, overrides), check_secrets=True)
 
 
 def with_settings(config: Config, settings: Tree) -> Config:
@@ -72,11 +75,26 @@ def over_stored(config: Config, stored: Config, stored_recipes: Collection[str |
     return _validate(_merge(base, recipe), origin, [origin.typed])
 
 
+def refuse_secrets(settings: object, key: str = "") -> None:
+    """Refuse a credential at any depth of some settings, since a run stores and logs its whole config."""
+    if isinstance(settings, dict):
+        for name, value in settings.items():
+            refuse_secrets(value, f"{key}.{name}".lstrip("."))
+    elif isinstance(settings, (list, tuple)):
+        for value in settings:
+            refuse_secrets(value, key)
+    elif settings not in (None, "", True, False) and (SECRET_NAME.fullmatch(key) or SECRET_VALUE.search(str(settings))):
+        raise ConfigError(
+            f"{key} looks like a secret, and would be written to the run folder and to wandb. Have your code read it "
+            "from an environment variable, or rename the option if it is none"
+        )
+
+
 def dump_config(config: Config) -> bytes:
     """The config as YAML."""
     tree = config.model_dump(mode="json")
-    for section in ("env", "algorithm"):  # JSON would turn their numeric keys and dates into texts
-        tree[section]["options"] = getattr(config, section).options
+    for section, name, _ in (key.split(".") for key in FREE_FORM):
+        tree[section][name] = getattr(getattr(config, section), name)  # JSON turns numeric keys and dates into texts
     content = io.BytesIO()
     YAML().dump(tree, content)
     return content.getvalue()
@@ -84,7 +102,7 @@ def dump_config(config: Config) -> bytes:
 
 def parse_config(content: bytes, origin: str) -> Config:
     """The config that `dump_config` wrote, in any release. `origin` names the file in errors."""
-    return _validate({}, Origin(None, {}), [_without_removed(_nest(_parse(content, origin)))])
+    return _validate({}, Origin(None, {}), [_without_removed(_nest(_parse(content, origin, stored=True)))])
 
 
 def _without_removed(stored: Tree) -> Tree:
@@ -113,18 +131,18 @@ def _read(path: Path, within: tuple[Path, ...] = ()) -> list[tuple[Path, Tree]]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is larger than {MAX_BYTES} bytes, the limit for a config")
-        tree = _parse(path.read_bytes(), str(path))
+        is_stored = path.name == "config.yaml" and path.with_name("manifest.json").exists()
+        tree = _parse(path.read_bytes(), str(path), stored=is_stored)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error}") from error
     parent = tree.pop("extends", None)
     extended = [] if parent is None else _read(_locate(str(parent), path.parent), (*within, path.resolve()))
-    is_stored = path.with_name("manifest.json").exists()
     return [*extended, (path, _without_removed(_nest(tree)) if is_stored else _nest(tree))]
 
 
-def _parse(content: bytes, origin: str) -> Tree:
+def _parse(content: bytes, origin: str, *, stored: bool) -> Tree:
     try:
-        tree = yaml.load(content)
+        tree = yaml.load(content, mark_words=not stored)
     except (YAMLError, ValueError) as error:
         raise ConfigError(f"cannot read {origin} as YAML: {error}") from error
     if not isinstance(tree, dict):
@@ -138,12 +156,13 @@ def _parse_override(override: str) -> Tree:
         raise ConfigError(f"{override!r} is not of the form key=value, such as run.rounds=10")
     # A scalar stays as typed and is converted by its field's type, so that `wandb.name=007` keeps its zeros.
     # Free-form options have no types here, so YAML's rules give them one.
-    if not (text == "null" or text.startswith(("[", "{")) or key.startswith(FREE_FORM)):
+    if not (text in ("null", "Null", "NULL") or text.startswith(("[", "{")) or key.startswith(FREE_FORM)):
         return _nest({key: text})
     try:
-        return _nest({key: yaml.load(text)})
+        value = yaml.load(text)
     except (YAMLError, ValueError) as error:
-        raise ConfigError(f"{key}: cannot read {text!r} as YAML; write a list as [a,b]") from error
+        raise ConfigError(f"{key}: cannot read its value as YAML; write a list as [a,b]") from error
+    return _nest({key: value})
 
 
 def _nest(flat: Tree, prefix: str = "") -> Tree:
@@ -153,7 +172,7 @@ def _nest(flat: Tree, prefix: str = "") -> Tree:
         if value is None and not prefix and key in Config.model_fields:
             continue  # a section whose lines are all commented out
         if f"{prefix}{key}.".startswith(FREE_FORM):
-            value = yaml.resolved(value, typed=True)
+            value = yaml.resolved(value, typed=True, option=f"{prefix}{key}")
         elif isinstance(value, dict):
             value = _nest(value, f"{prefix}{key}.")
         else:
@@ -175,9 +194,11 @@ def _merge(below: Tree, above: Tree) -> Tree:
     }
 
 
-def _validate(base: Tree, origin: Origin, typed: Iterable[Tree]) -> Config:
+def _validate(base: Tree, origin: Origin, typed: Iterable[Tree], *, check_secrets: bool = False) -> Config:
     """The config that has the `typed` settings over `base`."""
     changes: Tree = reduce(_merge, typed, {})
+    if check_secrets:  # before anything else, since other errors quote the value
+        refuse_secrets(changes)
     try:
         config = Config.model_validate(_merge(base, changes))
     except ValidationError as error:

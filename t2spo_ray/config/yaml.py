@@ -7,6 +7,8 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.scanner import Scanner
 
+from t2spo_ray.errors import ConfigError
+
 
 class Spelled(str):
     """A number or a date, as it was written. `0123456` is an integer to YAML, and a commit to `model.revision`."""
@@ -15,22 +17,32 @@ class Spelled(str):
     """What YAML makes of it."""
 
 
-def load(content: str | bytes) -> Any:
-    """The document, with its numbers and dates as `Spelled` texts."""
+class Word(str):
+    """An unquoted `yes`, `no`, `on` or `off`, which is a text to YAML 1.2, and true or false to YAML 1.1."""
+
+
+def load(content: str | bytes, *, mark_words: bool = True) -> Any:
+    """The document, with its numbers and dates as `Spelled` texts, and any `Word` as such."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.Scanner, yaml.Constructor = _Scanner, _Constructor
+    yaml.Scanner = _Scanner
+    yaml.Constructor = _Constructor if mark_words else SafeConstructor
     return yaml.load(content)
 
 
-def resolved(tree: Any, *, typed: bool) -> Any:
-    """The tree with each `Spelled` as its value if `typed`, and otherwise as a plain text."""
+def resolved(tree: Any, *, typed: bool, option: str = "") -> Any:
+    """The tree with each `Spelled` as its value if `typed`, and otherwise as a plain text.
+
+    `option` names a free-form option, which has no type that could say what a `Word` means.
+    """
     if isinstance(tree, dict):
-        return {resolved(key, typed=typed): resolved(value, typed=typed) for key, value in tree.items()}
+        return {resolved(key, typed=typed): resolved(value, typed=typed, option=option) for key, value in tree.items()}
     if isinstance(tree, list):
-        return [resolved(each, typed=typed) for each in tree]
-    if isinstance(tree, Spelled):
-        return tree.value if typed else str(tree)
-    return tree
+        return [resolved(each, typed=typed, option=option) for each in tree]
+    if isinstance(tree, Word) and option:
+        raise ConfigError(f"{option}: {tree} could be a text or a flag. Write true or false, or '{tree}' in quotes")
+    if isinstance(tree, Spelled) and typed:
+        return tree.value
+    return str(tree) if isinstance(tree, str) else tree
 
 
 class _Scanner(Scanner):
@@ -47,6 +59,10 @@ class _Constructor(SafeConstructor):
         text.value = SafeConstructor.yaml_constructors[node.tag](self, node)
         return text
 
+    def word(self, node: ScalarNode) -> str:
+        return Word(node.value) if not node.style and node.value.lower() in ("yes", "no", "on", "off") else node.value
 
+
+_Constructor.add_constructor("tag:yaml.org,2002:str", _Constructor.word)
 for _kind in ("int", "float", "timestamp"):
     _Constructor.add_constructor(f"tag:yaml.org,2002:{_kind}", _Constructor.spelled)

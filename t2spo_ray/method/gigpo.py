@@ -6,7 +6,14 @@ import numpy as np
 
 from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.method.algorithm import Algorithm
-from t2spo_ray.method.outcome import discounted_sums, outcome_advantage, penalties, standardized, step_rewards
+from t2spo_ray.method.outcome import (
+    discounted_sums,
+    outcome_advantage,
+    penalties,
+    small_unit,
+    standardized,
+    step_rewards,
+)
 from t2spo_ray.types import Advantages, Batch, Episode, Floats
 
 
@@ -21,7 +28,7 @@ class GiGPO(Algorithm):
 def anchor_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
     """GiGPO's step advantage: a step's return beside those of its group's steps that had the same observation."""
     reward = config.success_reward * step_rewards(episodes, config)
-    returns = discounted_sums(reward, episodes, config.gigpo.gamma) - penalties(episodes, config)
+    returns = discounted_sums(reward / small_unit(reward), episodes, config.gigpo.gamma) - penalties(episodes, config)
     keys = [(episode.assignment.group, step.observation) for episode in episodes for step in episode.steps]
     anchors = defaultdict(list)
     for index, key in enumerate(keys):

@@ -3,29 +3,46 @@
 import numpy as np
 
 from t2spo_ray.config import AlgorithmConfig
-from t2spo_ray.types import Episode, Floats, by_episode, episode_lengths, last_steps
+from t2spo_ray.types import Episode, Floats, by_episode, episode_lengths, last_steps, steps_of
 
 EPS = 1e-6
-MIN_RELATIVE_DEVIATION = 1e-4
 MIN_DEVIATION = 1e-3
+MIN_RELATIVE_DEVIATION = 1e-4
 """A smaller deviation is taken for rounding, which standardizing would otherwise scale up to full size."""
+ROUNDING = 1e-12
 
 
 def outcomes(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
     """The outcome reward of each episode."""
-    results = [episode.score if config.feedback == "score" else episode.success for episode in episodes]
-    return config.success_reward * np.array(results, float)
+    return config.success_reward * episode_returns(episodes, config)
+
+
+def episode_returns(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
+    """Each episode's score, or its success with `algorithm.feedback=success`.
+
+    A success whose last step gives no reward gets 1 more. An episode that ended in an error gets no more than the worst
+    of its group, or a policy could escape negative rewards by crashing its environment.
+    """
+    if config.feedback == "success":
+        return np.array([episode.success for episode in episodes], float)
+    returns = np.array([each.score + (each.success and not _last_reward(each)) for each in episodes], float)
+    group = groups(episodes)
+    for index, episode in enumerate(episodes):
+        if episode.error:
+            returns[index] = returns[group == group[index]].min()
+    return returns
+
+
+def _last_reward(episode: Episode) -> float:
+    """The reward of the last step, or the whole score if no step has a reward of its own."""
+    return episode.steps[-1].reward if any(step.reward for step in episode.steps) else episode.score
 
 
 def step_rewards(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
-    """The reward of each step, where a success is worth 1. An episode's add up to its success, or to its score."""
-    rewards = np.zeros(sum(episode_lengths(episodes)))
-    for episode, own in zip(episodes, by_episode(rewards, episodes), strict=True):
-        if config.feedback == "score":
-            own[:-1] = [step.reward for step in episode.steps[:-1]]
-            own[-1] = episode.score - own[:-1].sum()
-        else:
-            own[-1] = episode.success
+    """The reward of each step. An episode's add up to its entry in `episode_returns`."""
+    rewards = np.array([step.reward * (config.feedback == "score") for step in steps_of(episodes)], float)
+    for own, total in zip(by_episode(rewards, episodes), episode_returns(episodes, config), strict=True):
+        own[-1] = total - own[:-1].sum()
     return rewards
 
 
@@ -38,6 +55,7 @@ def outcome_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Float
     """GRPO's advantage for each step: its episode's outcome less its own penalty, standardized within its group."""
     lengths = episode_lengths(episodes)
     outcome = outcomes(episodes, config)
+    outcome = outcome / small_unit(outcome)
     group = groups(episodes)
     reward = np.repeat(outcome, lengths)
     penalty = penalties(episodes, config)
@@ -52,6 +70,12 @@ def outcome_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Float
             sample = outcome[group == index]
             advantage[steps] = standardized(reward[steps], sample) - penalty[steps] / max(_deviation(sample), 1)
     return advantage
+
+
+def small_unit(rewards: Floats) -> float:
+    """The size of the largest reward if that is under 1, and else 1. In this unit, tiny rewards are not rounding."""
+    largest = np.abs(rewards).max(initial=0)
+    return float(largest) if ROUNDING < largest < 1 else 1.0
 
 
 def standardized(values: Floats, sample: Floats) -> Floats:

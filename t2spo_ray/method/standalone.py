@@ -6,14 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
 from t2spo_ray.config import Config, CreditConfig, EnvConfig, EstimatorConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.method.estimator.history import steps_to_success
 from t2spo_ray.method.memory import Memory, refuse_critic
-from t2spo_ray.method.outcome import step_rewards
 from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.method.trajectory import Trajectory, as_episodes
 from t2spo_ray.types import Episode, Floats, Metrics, Readings, by_episode
@@ -22,7 +19,7 @@ FORMAT = 1
 STATE = "algorithm.json"
 TRAINER_ONLY = {
     "estimator": ("cpus", "threads", "resources", "seed_episodes"),
-    "algorithm": ("clip", "dual_clip", "kl", "entropy", "importance_cap", "malformed_penalty", "ppo"),
+    "algorithm": ("clip", "dual_clip", "kl", "entropy", "importance_cap", "loss_mean", "malformed_penalty", "ppo"),
 }
 """Keys that only our own trainer could act on."""
 
@@ -34,7 +31,7 @@ def make_algorithm(name: str, overrides: Sequence[str] = ()) -> "StandaloneAlgor
     """
     if isinstance(overrides, str):
         raise ConfigError(f"overrides must be a list of key=value texts, such as [{overrides!r}]")
-    config = load_config(None, ["algorithm.feedback=score", *overrides, f"algorithm.name={name}"])
+    config = load_config(None, [*overrides, f"algorithm.name={name}"])
     if others := [
         each for each in overrides if not each.strip().startswith(("algorithm", "credit", "estimator", "env.window"))
     ]:
@@ -59,7 +56,6 @@ class StandaloneAlgorithm:
         episodes = self._rounds.next(batch)
         if not episodes:
             return []
-        self._choose_feedback(episodes)
         scored, self.metrics = self._memory.credit(episodes, Readings())
         return by_episode(scored.advantages.per_step, episodes)
 
@@ -68,7 +64,6 @@ class StandaloneAlgorithm:
         if not self._memory.estimator:
             raise ConfigError(f"{self.config.algorithm.name} has no history to seed")
         if episodes := self._rounds.episodes(batch):
-            self._choose_feedback(episodes)
             self._memory.estimator.seed(episodes)
 
     def save(self, folder: str | Path) -> None:
@@ -105,13 +100,6 @@ class StandaloneAlgorithm:
             self._memory.estimator.restore(Path(folder))
         self._rounds.round = round
         self._rounds.texts = texts
-
-    def _choose_feedback(self, episodes: list[Episode]) -> None:
-        """Learn from success alone, as the trainer does by default, if a batch's rewards say no more than that."""
-        asked = self.config.algorithm
-        plain = asked.model_copy(update={"feedback": "success"})
-        is_plain = np.array_equal(step_rewards(episodes, asked), step_rewards(episodes, plain))
-        self._memory.algorithm.config = plain if is_plain else asked
 
     def _settings(self) -> dict[str, object]:
         """The settings that give the history its meaning."""

@@ -41,11 +41,12 @@ LAYOUT: dict[str, dict[str, list[str] | str]] = {
         "Entropy": ["policy/entropy"],
         "Clip share": ["policy/clip_share"],
         "Sampler gap, in nats": ["policy/sampler_gap", "policy/sampler_gap_max"],
-        "Malformed and inadmissible actions": ["train/malformed", "train/inadmissible"],
+        "Malformed, inadmissible and cut-off replies": ["train/malformed", "train/inadmissible", "train/reply_cut"],
     },
     "System": {
         "Seconds by phase": [f"time/{phase}" for phase in PHASES],
         "Tokens a second": ["system/sampled_tokens_per_second", "system/trained_tokens_per_second"],
+        "Errors and faults": ["train/errors", "train/set_aside", "eval/errors", "eval/set_aside"],
         "Rollout workers": ["system/workers"],
         "Staleness, in rounds": ["system/staleness"],
     },

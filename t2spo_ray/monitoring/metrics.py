@@ -1,44 +1,60 @@
 """The metrics of a batch of episodes, and the warnings that they can raise."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
 from t2spo_ray.types import NOTES, Episode, Estimates, Metrics, steps_of
 
 MAX_INADMISSIBLE = 0.5
+MAX_REPLY_CUT = 0.25
 MIN_SKILL_LABELS = 100
 MIN_CORRELATION_GROUPS = 32
 MAX_INDISTINCT = 0.95
 
 
 def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
-    """Success, score, lengths and bad replies, under `train/` or `eval/`."""
-    set_aside = sum(bool(episode.fault) for episode in episodes)
-    episodes = [episode for episode in episodes if not episode.fault]
-    steps = steps_of(episodes)
+    """Success, score, lengths and bad replies, under `train/` or `eval/`.
+
+    In an evaluation, an episode that could not be played counts as a failure. In training it is no sample at all.
+    """
+    played = [episode for episode in episodes if not episode.fault]
+    counted = with_faults_as_failures(episodes) if phase == "eval" else played
+    steps = steps_of(played)
     means: dict[str, list[float]] = {
-        "success": [episode.success for episode in episodes],
-        "score": [episode.score for episode in episodes],
-        "episode_steps": [len(episode.steps) for episode in episodes],
+        "success": [episode.success for episode in counted],
+        "score": [episode.score for episode in counted],
+        "episode_steps": [len(episode.steps) for episode in played],
         "prompt_tokens": [len(step.prompt) for step in steps],
         "reply_tokens": [len(step.reply.ids) for step in steps],
+        "reply_cut": [step.reply_cut for step in steps],
         "malformed": [step.malformed for step in steps],
         "inadmissible": [not step.admissible for step in steps],
-        "overflowed": [episode.overflowed for episode in episodes],
+        "overflowed": [episode.overflowed for episode in played],
     }
-    starts = {(episode.assignment.group, episode.steps[0].observation) for episode in episodes}
+    starts = {(episode.assignment.group, episode.steps[0].observation) for episode in played}
     means["uneven_starts"] = [count > 1 for count in Counter(group for group, _ in starts).values()]
-    for kind in sorted({episode.task_type for episode in episodes} - {""}):
-        means[f"success_{kind}"] = [episode.success for episode in episodes if episode.task_type == kind]
-    if phase == "eval" and any(episode.assignment.member for episode in episodes):
-        solved = {episode.assignment.task for episode in episodes if episode.success}
-        means["pass_at_k"] = [task in solved for task in {episode.assignment.task for episode in episodes}]
-    for name in sorted({name for episode in episodes for name in episode.info}):
-        means[f"info_{name}"] = [episode.info[name] for episode in episodes if name in episode.info]
-    return {f"{phase}/episodes": len(episodes), f"{phase}/set_aside": set_aside} | {
-        f"{phase}/{key}": float(np.mean(each)) for key, each in means.items()
+    for kind in sorted({episode.task_type for episode in counted} - {""}):
+        means[f"success_{kind}"] = [episode.success for episode in counted if episode.task_type == kind]
+    if phase == "eval" and any(episode.assignment.member for episode in counted):
+        solved = {episode.assignment.task for episode in counted if episode.success}
+        means["pass_at_k"] = [task in solved for task in {episode.assignment.task for episode in counted}]
+    for name in sorted({name for episode in played for name in episode.info}):
+        means[f"info_{name}"] = [episode.info[name] for episode in played if name in episode.info]
+    counts = {
+        "episodes": len(counted),
+        "set_aside": len(episodes) - len(played),
+        "errors": sum(bool(episode.error) for episode in played),
     }
+    found = counts | {key: float(np.mean(each)) for key, each in means.items()}
+    return {f"{phase}/{key}": value for key, value in found.items()}
+
+
+def with_faults_as_failures(episodes: list[Episode]) -> list[Episode]:
+    """The episodes, where one that has a fault or an error scores no more than the lowest, which may be below 0."""
+    lowest = min(episode.score for episode in episodes)
+    return [replace(episode, score=lowest) if episode.fault or episode.error else episode for episode in episodes]
 
 
 def credit_metrics(scores: Estimates) -> Metrics:
@@ -79,9 +95,18 @@ def warnings(metrics: Metrics) -> dict[str, str]:
                 "Raise that, or lower env.window"
             )
         if count := metrics.get(key := f"{phase}/set_aside"):
+            fate = "count as failures" if phase == "eval" else "are not trained on"
+            found[key] = f"{count:.0f} episodes could not be played, and {fate} ({key}). The log names their tasks"
+        if count := metrics.get(key := f"{phase}/errors"):
             found[key] = (
-                f"{count:.0f} episodes could not be played, and count neither way ({key}). The log names their tasks"
+                f"{count:.0f} episodes ended in an error after a reply, and count as failures ({key}). The report has "
+                "the tracebacks. Raise envs.TransientError for a fault that is not the policy's"
             )
+    if metrics.get("train/reply_cut", 0) > MAX_REPLY_CUT:
+        found["train/reply_cut"] = (
+            f"{metrics['train/reply_cut']:.0%} of replies were cut off (train/reply_cut). "
+            "Raise rollout.max_reply_tokens"
+        )
     if share := metrics.get("train/uneven_starts"):
         found["train/uneven_starts"] = (
             f"in {share:.0%} of groups the episodes start differently (train/uneven_starts), so luck counts as skill. "
@@ -89,8 +114,8 @@ def warnings(metrics: Metrics) -> dict[str, str]:
         )
     if metrics.get("train/score_ignored"):
         found["train/score_ignored"] = (
-            "episodes earned rewards but none was a success, and only success is learned from. Have the environment "
-            "set `success`, or use algorithm.feedback=score"
+            "episodes earned rewards but none was a success, and algorithm.feedback=success learns from nothing "
+            "else. Have the environment set `success`, or use algorithm.feedback=score"
         )
     if metrics.get("estimator/skill_labels", 0) >= MIN_SKILL_LABELS and metrics["estimator/skill"] <= 0:
         found["estimator/skill"] = (

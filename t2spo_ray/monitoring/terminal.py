@@ -1,6 +1,5 @@
 """The terminal: a line for each round, under which a bar moves if anyone is watching."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Self
 
@@ -9,6 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from t2spo_ray.config import Config
 from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.text import loggable
 from t2spo_ray.types import Metrics
 
 COLUMNS = {
@@ -20,11 +20,6 @@ COLUMNS = {
     "time/round": "{:5.1f} s",
     "eval/success": "held-out {:.1%}",
 }
-
-
-def printable(text: str) -> str:
-    """The text with its control characters spelled out, so that a terminal shows them and does not obey them."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
 class Terminal:
@@ -44,10 +39,10 @@ class Terminal:
         self._bar.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(printable(text))
+        self._console.print(loggable(text))
 
     def warn(self, text: str) -> None:
-        self._console.print(f"warning: {printable(text)}", style="yellow")
+        self._console.print(f"warning: {loggable(text)}", style="yellow")
 
     def describe(self, config: Config, env: Mapping[str, object], tasks: int, held_out: int, wandb_mode: str) -> None:
         """Print what the run trains, on what, and how."""
@@ -95,5 +90,8 @@ class Terminal:
         cells = [form.format(metrics[key]) for key, form in COLUMNS.items() if key in metrics]
         if metrics.get("eval/score") != metrics.get("eval/success"):
             cells.append(f"score {metrics['eval/score']:.3f}")
+        for phase in ("train", "eval"):
+            counts = {name: int(metrics.get(f"{phase}/{name}", 0)) for name in ("errors", "set_aside")}
+            cells += [f"{phase}/{name} {count}" for name, count in counts.items() if count]
         self.say("  ".join([f"round {round:3d}", *cells]))
         self._bar.update(self._task, completed=round)

@@ -1,6 +1,7 @@
 """Episodes on disk: Parquet, with one row for each step."""
 
 import io
+import json
 from dataclasses import asdict, fields
 from itertools import groupby
 from pathlib import Path
@@ -15,6 +16,8 @@ from t2spo_ray.types import NO_REPLY, Advantages, Assignment, CutOff, Episode, E
 
 FORMAT_KEY = b"t2spo.episodes.format"
 FORMAT = b"3"
+FAULTS_KEY = b"t2spo.episodes.faults"
+"""In the schema's metadata: the episodes that could not be played, which have no rows, as JSON."""
 READABLE = (b"1", b"2", FORMAT)
 TOKEN_COLUMNS = ("prompt_ids", "reply_ids", "logprobs", "allowed")
 ESTIMATES = ("distance", "mask", "credit", "note")
@@ -61,6 +64,8 @@ SCHEMA = pa.schema(
         "advantage": pa.float64(),
         "state_value": pa.float64(),
         "action_value": pa.float64(),
+        "reply_cut": pa.bool_(),
+        "error": pa.string(),
         "info": pa.map_(pa.string(), pa.float64()),
     },
     metadata={FORMAT_KEY: FORMAT},
@@ -78,11 +83,13 @@ def encode_episodes(
         "state_value": advantages and advantages.state_values,
         "action_value": advantages and advantages.action_values,
     }
-    table = _step_table(episodes)
+    faults = [asdict(episode.assignment) | {"fault": episode.fault} for episode in episodes if episode.fault]
+    table = _step_table([episode for episode in episodes if not episode.fault])
     for name, values in numbers.items():
         if values is not None:
             field = SCHEMA.field(name)
             table = table.set_column(SCHEMA.get_field_index(name), field, pa.array(values, field.type))
+    table = table.replace_schema_metadata({FORMAT_KEY: FORMAT, FAULTS_KEY: json.dumps(faults)})
     content = io.BytesIO()
     pq.write_table(table, content, compression="zstd")
     return content.getvalue()
@@ -115,9 +122,11 @@ def _step_table(episodes: list[Episode]) -> pa.Table:
                 "deeds": step.deeds,
                 "key": step.key,
                 "reward": step.reward,
+                "reply_cut": step.reply_cut,
             }
             for index, step in enumerate(episode.steps)
         ]
+        rows[-1]["error"] = episode.error or None
         rows[-1]["info"] = [*episode.info.items()]
         if episode.ending == "truncated":
             rows[-1]["final"] = vars(episode.final)
@@ -171,6 +180,7 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
             actions=tuple(row["actions"]),
             deeds=tuple(row["deeds"] or ()),
             key=row["key"] or "",
+            reply_cut=bool(row["reply_cut"]),
             reward=(row["score"] if row is rows[-1] else 0.0) if row["reward"] is None else row["reward"],
         )
         for row in rows
@@ -195,6 +205,7 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
         last["goal"] or "",
         final,
         info=dict(last["info"] or ()),
+        error=last["error"] or "",
     )
 
 

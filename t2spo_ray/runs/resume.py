@@ -1,11 +1,13 @@
 """The rules for resuming: which settings and files may differ from those that a run began with."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import over_stored, with_settings
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.modeling.hub import sha256
 from t2spo_ray.runs.folder import Manifest
 
 FIXED = {
@@ -89,6 +91,24 @@ def require_same_contents(manifest: Manifest, saved: Manifest, config: Config) -
     if at(saved, "env.data_sha256") not in (None, at(manifest, "env.data_sha256")):
         changed.append("env.data")
     _refuse({key: f"what {key} names has other content than when the run began" for key in changed}, config)
+
+
+def require_same_files(manifest: Manifest, changes: Changes, config: Config) -> None:
+    """Refuse a resume if one of the user's modules or data files is not as the last job found it."""
+    edited = edited_files([manifest, *manifest.get("resumes", ())][-1])
+    _refuse(
+        {key: f"{file} has changed since the run began" for key, file in edited.items() if key not in changes}, config
+    )
+
+
+def edited_files(job: Manifest) -> dict[str, str]:
+    """By config key, a file of the user's that is gone or has other content than a job recorded."""
+    return {
+        key: file
+        for key, hashes in job.get("files", {}).items()
+        for file, recorded in hashes.items()
+        if not Path(file).is_file() or sha256(Path(file)) != recorded
+    }
 
 
 def _refuse(faults: Mapping[str, str], config: Config) -> None:

@@ -5,7 +5,7 @@ import shutil
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.runs.folder import MARKER, WARMSTART, Progress, RunFolder
-from t2spo_ray.runs.resume import flatten
+from t2spo_ray.runs.resume import edited_files, flatten
 
 SETTINGS = (
     "env.",
@@ -39,6 +39,8 @@ def copy_warm_start(source: RunFolder, run: RunFolder) -> None:
     )
     if other := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]:
         raise ConfigError(f"run.warmstart_from: {source} differs from this run in {other[0]}")
+    if edited := edited_files(source.manifest() or {}).get("env.name"):
+        raise ConfigError(f"run.warmstart_from: {edited} has changed since {source} began")
     with (
         run.new_checkpoint(WARMSTART, Progress()) as draft,
         source.store.reading(WARMSTART) as made,

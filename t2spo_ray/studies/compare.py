@@ -13,7 +13,7 @@ from t2spo_ray.runs.arms import arm_names
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.intervals import over_seeds
 from t2spo_ray.studies.tables import table
-from t2spo_ray.types import Floats
+from t2spo_ray.types import Floats, Metrics
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Arm:
     episodes: Floats
     """Training episodes played before each evaluation."""
     success: Floats  # [seeds, evaluations]
+    faults: int = 0
+    """In the last evaluations, the episodes that could not be played or ended in an error."""
 
     @cached_property
     def area(self) -> Floats:
@@ -67,6 +69,7 @@ def summary(found: Sequence[Arm], level: float | None = None) -> str:
             f"{over_seeds(needed).clipped(0, np.inf):.0f}, by {len(needed)} of {len(arm.seeds)}" if needed else "never"
         )
         means = [f"{over_seeds(values).clipped(0, 1):.1%}" for values in (arm.success[:, -1], arm.area)]
+        means[0] += f", with {arm.faults} errors or faults as failures" if arm.faults else ""
         ahead = f"{over_seeds(100 * np.array(lead)):+.1f}" if lead and arm is not base else ""
         rows.append([arm.name, len(arm.seeds), f"{arm.episodes[-1]:.0f}", *means, ahead, reached])
     header = ["arm", "seeds", "episodes", "final success", "area under the curve"]
@@ -98,14 +101,21 @@ def plot(found: Sequence[Arm], file: Path) -> None:
 
 def _arm(name: str, by_seed: dict[int, RunFolder]) -> Arm:
     """The arm of these runs, over the evaluations that all seeds have."""
-    curves = []
+    evaluations = []
     for run in by_seed.values():
         lines = run.metrics()
-        played = np.cumsum([line.get("train/episodes", 0) for line in lines]).tolist()
-        curves.append(
-            {at: line["eval/success"] for at, line in zip(played, lines, strict=True) if "eval/success" in line}
-        )
-    common = sorted(set.intersection(*map(set, curves)))
+        # Episodes that were set aside count too, or two seeds would have no evaluation at the same place.
+        assigned = np.cumsum([line.get("train/episodes", 0) + line.get("train/set_aside", 0) for line in lines])
+        evaluations.append({at: line for at, line in zip(assigned, lines, strict=True) if "eval/success" in line})
+    common = sorted(set.intersection(*map(set, evaluations)))
     if len(common) < 2:
         raise DataError(f"{', '.join(map(str, by_seed.values()))}: a curve needs two evaluations that every seed has")
-    return Arm(name, [*by_seed], np.array(common, float), np.array([[curve[at] for at in common] for curve in curves]))
+    success = np.array([[_success(lines[at]) for at in common] for lines in evaluations])
+    faults = sum(lines[common[-1]].get(key, 0) for lines in evaluations for key in ("eval/set_aside", "eval/errors"))
+    return Arm(name, [*by_seed], np.array(common, float), success, int(faults))
+
+
+def _success(line: Metrics) -> float:
+    """An evaluation's success over all its episodes. Stored runs without `eval/errors` left out those set aside."""
+    left_out = 0 if "eval/errors" in line else line.get("eval/set_aside", 0)
+    return line["eval/success"] * (line["eval/episodes"] / (line["eval/episodes"] + left_out) if left_out else 1)

@@ -19,6 +19,8 @@ class TaskScores:
     pass_at_k: Estimate
     """The share of tasks with any success."""
     score: Estimate
+    faults: int
+    """The episodes that could not be played, or ended in an error."""
 
 
 def score_tasks(episodes: list[Episode]) -> TaskScores:
@@ -30,4 +32,5 @@ def score_tasks(episodes: list[Episode]) -> TaskScores:
     solved = average = proportion(int(np.count_nonzero(success)), len(by_task))
     if (success % 1).any():
         average = over_seeds(success).clipped(0, 1)
-    return TaskScores(len(by_task), average, solved, over_seeds(score))
+    faults = sum(bool(episode.fault or episode.error) for episode in episodes)
+    return TaskScores(len(by_task), average, solved, over_seeds(score), faults)

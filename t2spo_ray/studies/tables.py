@@ -14,4 +14,4 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _cell(value: object) -> str:
     """The value as text that cannot end a cell, or open a tag or a link."""
-    return re.sub(r"[\\|<`*]|(?<=\])\(", r"\\\g<0>", re.sub(r"[\x00-\x1f\x7f]+", " ", str(value)))
+    return re.sub(r"[\\|<`*]|(?<=\])\(", r"\\\g<0>", re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value)))

@@ -29,7 +29,7 @@ class AgentPlayer:
     async def play(self, agent: Env, thread: EnvThread | None, assignment: Assignment) -> Episode:
         """The assignment's episode.
 
-        An agent that raises is at fault, unless a limit of ours refused it a call. Then the episode is cut off.
+        If the agent raises after a reply, the episode is a failure; or cut off, if a limit of ours refused it a call.
         """
         assert isinstance(agent, CheckedAgent) and thread
         await self._server.start()
@@ -47,7 +47,11 @@ class AgentPlayer:
         if session.failure:
             raise session.failure
         if crash and (isinstance(crash, EnvHang) or not (session.out_of_steps or session.overflow)):
-            raise crash
+            if not (calls and crash.traceback):
+                raise crash
+            episode = self._episode(agent, assignment, calls, outcome, "failure")
+            steps = [*episode.steps[:-1], replace(episode.steps[-1], malformed=True)]
+            return replace(episode, steps=steps, error=crash.traceback)
         if not calls:
             raise session.overflow or EnvCrash("an agent that returned without calling the endpoint")
         overflowed = bool(session.overflow and crash)  # an agent may also shorten its history and go on

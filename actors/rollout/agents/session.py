@@ -131,7 +131,7 @@ class Session:
         latest = [*takewhile(lambda message: message.role in ("user", "tool"), reversed(request.messages))][::-1]
         completion = Completion(f"{seed:x}", parsed, reason, len(prompt), len(reply.ids))
         self._active = time.monotonic()
-        decision = Decision(move, {"role": "assistant", "content": whole}, prompt, reply, version)
+        decision = Decision(move, {"role": "assistant", "content": whole}, prompt, reply, version, reply_cut=not ended)
         return Call("\n".join(message.text for message in latest), decision, completion)
 
     def _stopper(self, stop: list[str]) -> Callable[[list[int]], bool] | None:

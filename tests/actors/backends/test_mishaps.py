@@ -1,24 +1,27 @@
 """Ordinary mishaps in a whole run: no finished round is lost, and one bad episode ends nothing."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import sys
+from contextlib import chdir
 
 import pytest
 
 from actors.driver import launch, preflight
 from t2spo_ray.errors import ConfigError, T2spoError
-from t2spo_ray.runs.episode_file import read_episodes
+from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from t2spo_ray.runs.folder import RunFolder
-from tests.commands import ROOT, environment, metrics, results, started
-from tests.helpers import SMALL, lessons, small
+from tests.commands import ROOT, command, environment, metrics, results, started, t2spo
+from tests.helpers import SMALL, lessons, small, steps
 from tests.servers import until
 
 ENV = """
 import enum, os, sys, time
 from pathlib import Path
-from envs import Observation, Prompter
+from envs import Observation, Prompter, TransientError
 
 class Word(enum.StrEnum):
     LOOK = "look"
@@ -115,23 +118,124 @@ def test_an_error_saves_the_last_whole_round_and_the_resumed_run_is_the_unbroken
     [
         ("1 / 0", False),
         ("sys.exit()", False),
-        ("sys.exit()", True),
+        ("os._exit(0)", True),
         ("next(iter([]))", True),
+        ("raise __import__('asyncio').CancelledError", False),
+    ],
+)
+def test_a_step_that_raises_on_an_action_is_a_stored_failure_and_trains_as_worse(setting, tmp_path, step, blocking):
+    options = setting(f'if action == "help" and self.at == 2: {step}', blocking=blocking)
+    (_, line) = train(*options, "run.rounds=1", "algorithm.name=grpo")
+    episodes, _ = read_episodes(file := tmp_path / "run/episodes/train-000001.parquet")
+    crashed = [each for each in episodes if each.error]
+    assert (line["train/episodes"], line["train/set_aside"], line["train/errors"]) == (16, 0, len(crashed))
+    assert {(each.ending, len(each.steps), each.steps[-1].action) for each in crashed} == {("failure", 2, "help")}
+    assert all('moody.py", line 29' in each.error for each in crashed)
+    assert max(row["advantage"] for row in read_steps(file).to_pylist() if row["error"]) < 0
+
+
+def test_an_error_in_nearly_every_episode_stops_the_run_with_its_traceback(setting):
+    with pytest.raises(T2spoError, match=r'(?s)16 of 16 episodes ended in an error.*moody\.py", line 29.*ZeroDivision'):
+        train(*setting("1 / 0"))
+
+
+def test_an_exit_outside_an_episode_saves_the_run_and_is_no_success(setting, tmp_path):
+    (tmp_path / "failing.py").write_text(FAILING.replace("raise ZeroDivisionError", "os._exit(0)"))
+    result = t2spo("train", *SMALL, *setting(), f"algorithm.name={tmp_path}/failing.py:Failing", FAIL_IN="update")
+    assert (result.returncode, "exited before the run had finished" in result.stderr) == (1, True)
+    assert RunFolder(tmp_path / "run").latest().round == 2
+
+
+@pytest.mark.parametrize(("step", "key"), [("1 / 0", "errors"), ("raise TransientError", "set_aside")])
+def test_every_held_out_task_stays_in_the_denominator(setting, tmp_path, capsys, step, key):
+    options = setting(f'action = "look"\n        if self.task == "test-1": {step}')
+    lines = train(*options, "run.rounds=1", "eval.every=1", "rollout.retries=0")
+    assert [(line["eval/success"], line["eval/episodes"], line[f"eval/{key}"]) for line in lines] == [(0.75, 4, 1)] * 2
+    assert f"held-out 75.0%  eval/{key} 1" in re.sub(r"  score \S+", "", capsys.readouterr().out)
+    scores = json.loads(command("eval", tmp_path / "run", "--json"))["all"]
+    assert (scores["tasks"], scores["success"]["value"], scores["faults"]) == (4, 0.75, 1)
+    assert "75.0%, with 1 errors or faults" in command("compare", tmp_path / "run", f"--plot={tmp_path}/plot.svg")
+
+
+def test_a_task_in_both_splits_is_neither_trained_on_nor_demonstrated(setting, tmp_path):
+    both = "\n    def tasks(self, split):\n        return [*'abcd'] if split == 'train' else [*'de']\n"
+    options = [*setting(more=both), "eval.every=1"]
+    train(*options)
+    trained = {task for file in tmp_path.glob("run/episodes/train-*") for task in read_steps(file)["task"].to_pylist()}
+    assert trained == {each.task for each in lessons(small(*options, "warmstart.episodes=8"))} == {*"abc"}
+    train(*options, "eval.every=0", "run.rounds=1", f"run.dir={tmp_path}/unevaluated")
+    with pytest.raises(ConfigError, match="such as d, are among the run's training tasks"):
+        command("eval", tmp_path / "unevaluated")
+    with pytest.raises(ConfigError, match="none is left to train on"):
+        train(*setting(more=both.replace("'de'", "'abcde'")), "eval.every=1", f"run.dir={tmp_path}/none")
+
+
+@pytest.mark.parametrize(
+    "edited", ["at_the_top.py", "rewards/inside.py", "rewards/relative.py", "read.txt", "named.txt"]
+)
+def test_a_resume_refuses_an_edit_to_any_file_that_the_environment_uses(setting, tmp_path, monkeypatch, edited):
+    (tmp_path / "rewards").mkdir()
+    for name in ("at_the_top.py", "rewards/relative.py", "read.txt", "named.txt", "unused.py"):
+        (tmp_path / name).write_text("")
+    (tmp_path / "rewards/inside.py").write_text("from . import relative")
+    more = "\n    def __init__(self, named):\n        Path('read.txt').read_text()\n\nimport at_the_top\n"
+    options = [*setting("from rewards import inside", more), "env.options.named=named.txt", "run.resume=true"]
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for name in ("rewards", "rewards.inside", "rewards.relative", "at_the_top"):
+        sys.modules.pop(name, None)
+    with chdir(tmp_path):
+        train(*options, "run.rounds=1")
+        (tmp_path / "unused.py").write_text("# edited")
+        train(*options, "run.rounds=2")
+        (tmp_path / edited).write_text("# edited")
+        with pytest.raises(ConfigError, match=f"cannot resume: {edited} has changed"):
+            train(*options)
+        assert len(train(*options, "run.accept_changes=[env.name]")) == 4
+
+
+def test_replies_that_are_cut_off_are_counted_and_stored(setting, tmp_path):
+    options = [*setting(), "rollout.constrained=false", "rollout.temperature=1", "run.rounds=1"]
+    (_, line) = train(*options, "rollout.max_reply_tokens=2")
+    assert line["train/reply_cut"] == 1
+    assert all(step.reply_cut for step in steps(read_episodes(tmp_path / "run/episodes/train-000001.parquet")[0]))
+    assert train(*setting(), "run.rounds=1", f"run.dir={tmp_path}/whole")[1]["train/reply_cut"] == 0
+
+
+def test_no_secret_in_a_file_or_an_error_reaches_the_run_folder_or_the_log(setting, tmp_path):
+    step = 'if self.task == "train-0": raise ValueError(os.environ["JUDGE_API_KEY"] + URL + "\\x1b[2J")'
+    step += '\n        if self.task == "train-1": raise TransientError(URL)'
+    more = '\nURL = " https://me:plum-4410@host/?key=plum-5521"\nCLIENT = dict(api_key="plum-6632")\n'
+    options = [*setting(step, more), "run.rounds=1", "wandb.mode=offline"]
+    result = t2spo("train", *SMALL, *options, JUDGE_API_KEY="plum-7743")
+    assert metrics(tmp_path / "run")[1]["train/errors"] == 4
+    stored = b"".join(file.read_bytes() for file in (tmp_path / "run").rglob("*") if file.is_file())
+    errors = "".join(each.error for each in read_episodes(tmp_path / "run/episodes/train-000001.parquet")[0])
+    assert "[secret]" in errors and "[secret]" in result.stderr
+    assert not re.search("plum-|\x1b", errors + result.stdout + result.stderr) and b"plum-" not in stored
+
+
+@pytest.mark.parametrize(
+    ("step", "blocking"),
+    [
+        ("raise TransientError", False),
+        ("raise ValueError from ConnectionResetError()", True),
+        ("raise OSError(24, 'Too many open files')", False),
+        ("__import__('httpx').get('http://127.0.0.1:1', trust_env=False)", True),
         ("time.sleep(60)", False),
         ("time.sleep(60)", True),
     ],
 )
 def test_a_task_that_keeps_failing_is_set_aside_and_named_with_its_line(setting, tmp_path, caplog, step, blocking):
     options = setting(f'if self.task == "train-1": {step}', blocking=blocking)
-    (_, line) = train(*options, "run.rounds=1", "rollout.group_size=2", "rollout.retries=1", "rollout.hang_seconds=0.5")
+    (_, line) = train(*options, "run.rounds=1", "rollout.group_size=2", "rollout.retries=1", "rollout.hang_seconds=1")
     assert (line["train/episodes"], line["train/set_aside"]) == (6, 2)
     assert "set aside: the environment crashed 2 times on train-1" in caplog.text
-    assert "moody.py, line 29" in caplog.text or (blocking and "hang_seconds=0.5" in caplog.text)
+    assert "moody.py, line 29" in caplog.text or (blocking and "hang_seconds=1" in caplog.text)
 
 
 def test_too_many_failing_tasks_stop_the_run(setting):
-    with pytest.raises(T2spoError, match=r"(?s)ZeroDivisionError.*12 of 16 episodes .* rollout\.max_set_aside=0\.5"):
-        train(*setting('if self.task != "train-1": 1 / 0'))
+    with pytest.raises(T2spoError, match=r"(?s)TransientError.*12 of 16 episodes .* rollout\.max_set_aside=0\.5"):
+        train(*setting('if self.task != "train-1": raise TransientError'))
 
 
 def test_a_constructor_or_close_that_raises_is_outlived(setting):
@@ -143,14 +247,16 @@ def test_a_constructor_or_close_that_raises_is_outlived(setting):
     def close(self):
         assert not hasattr(self, "stepped")
 """
-    (_, line) = train(*setting("self.stepped = 1; assert not first(2)", more), "run.rounds=1")
+    (_, line) = train(*setting("self.stepped = 1\n        if first(2): raise TransientError", more), "run.rounds=1")
     assert (line["train/episodes"], line["train/set_aside"]) == (16, 0)
 
 
 def test_the_warm_start_retries_and_sets_aside(setting, caplog):
-    shown = lessons(small(*setting('assert not first(2) and self.task != "train-1"'), "warmstart.episodes=4"))
+    shown = lessons(
+        small(*setting('if first(2) or self.task == "train-1": raise TransientError'), "warmstart.episodes=4")
+    )
     assert sorted(each.task for each in shown) == sorted(["train-0", "train-2", "train-3"] * 3)
-    assert "set aside: the environment crashed on train-1" in caplog.text
+    assert "set aside: the environment crashed 4 times on train-1" in caplog.text
 
 
 def test_a_prompt_that_outgrows_the_limit_cuts_its_episode_off(setting, tmp_path, capsys):
@@ -174,9 +280,9 @@ def test_a_run_that_cannot_learn_is_warned(setting, capsys):
     more = (
         "\n    def reset(self, task):\n        self.at = 0\n        return Observation(os.urandom(4).hex(), [*Word])\n"
     )
-    train(*setting('return Observation("", reward=1, done=True)', more), "run.rounds=1")
+    train(*setting('return Observation("", reward=1, done=True)', more), "run.rounds=1", "algorithm.feedback=success")
     said = capsys.readouterr().out
-    assert ("start differently" in said, "only success is learned from" in said) == (True, True)
+    assert ("start differently" in said, "learns from nothing else" in said) == (True, True)
     assert "none to be compared with" in preflight.warnings(small("rollout.group_size=1"))[0]
     assert not preflight.warnings(small("rollout.group_size=1", "algorithm.name=ppo"))
 
@@ -202,7 +308,7 @@ def test_a_resume_keeps_the_users_files_and_refuses_what_would_corrupt_or_erase_
     assert len(train(*options, "run.rounds=2", "env.window=1")) == 3
     assert all(path.exists() for path in mine)
     with pytest.raises(ConfigError, match=r"algorithm\.feedback was"):
-        train(*options, "algorithm.feedback=score")
+        train(*options, "algorithm.feedback=success")
     data.write_text("two")
     with pytest.raises(ConfigError, match=r"what env\.data names has other content"):
         train(*options)

@@ -9,6 +9,7 @@ from actors.driver.preflight import seed_episodes
 from envs.recorded import recorded, with_states
 from t2spo_ray.cli import studies
 from t2spo_ray.config import AlgorithmConfig
+from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import arms, summary
@@ -127,3 +128,15 @@ def test_a_split_is_read_in_any_case(tmp_path):
     line = {"game": "a", "success": True, "steps": [{"obs": "A safe.", "action": "open"}]}
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(line | {"split": each}) for each in ("TRAIN", "Test")))
     assert [each.assignment.held_out for each in recorded(f"{tmp_path}/a.jsonl")] == [True, False]
+
+
+def test_a_task_that_is_set_aside_does_not_move_an_arms_final_success_to_an_earlier_round(tmp_path):
+    runs = [RunFolder(tmp_path / str(seed)) for seed in range(2)]
+    for seed, run in enumerate(runs):
+        run.describe(load_config(overrides=[f"run.seed={seed}"]), {})
+        for round, success in enumerate([0.25, 0.5, 0.875]):
+            lost = 4 * (seed == 1 and round == 2)
+            trained = {"train/episodes": 16 - lost, "train/set_aside": lost} if round else {}
+            run.append_metrics({"round": round, "eval/success": success} | trained)
+    (arm,) = arms(runs)
+    assert (arm.episodes.tolist(), arm.success[:, -1].tolist()) == ([0, 16, 32], [0.875, 0.875])

@@ -88,7 +88,7 @@ def test_a_users_own_episodes_get_credit():
 
 
 def test_the_method_imports_no_ray():
-    code = "import sys; from t2spo_ray.method import memory; from t2spo_ray.method.estimator import tabpfn_regressor; sys.exit('ray' in sys.modules)"
+    code = "import sys; import t2spo_ray.method.estimator.tabpfn_regressor; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

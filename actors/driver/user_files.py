@@ -1,0 +1,109 @@
+"""Finds the user's modules and data files that a run depends on, so that a resume can refuse an edit to them."""
+
+import ast
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+from actors.rollout.env_calls import LIBRARIES
+from t2spo_ray.config import GENERATED, Config, names_a_file, split_file_name
+from t2spo_ray.modeling.hub import sha256
+from t2spo_ray.packages import PACKAGES, ROOT
+from t2spo_ray.runs.resume import flatten
+
+_watching: list[set[Path]] = []
+
+
+@contextmanager
+def watching_files(name: str) -> Iterator[set[Path]]:
+    """A context that gives a set. By the end it has the modules that were imported, and the files that were read.
+
+    It stays empty unless `name` is that of a user's file.
+    """
+    files: set[Path] = set()
+    if not names_a_file(name):
+        yield files
+        return
+    _listen_to_opens()
+    began = time.time()
+    before = {*sys.modules}
+    _watching.append(files)
+    try:
+        yield files
+    finally:
+        _watching.pop()
+    files -= {file for file in files if not file.is_file() or file.stat().st_mtime > began}  # scratch files
+    for module in sys.modules.keys() - before:
+        file = getattr(sys.modules[module], "__dict__", {}).get("__file__")  # a lazy module imports on `getattr`
+        if isinstance(file, str):
+            files.add(Path(file))
+
+
+def fingerprints(config: Config, env_files: set[Path], algorithm_files: set[Path]) -> dict[str, dict[str, str]]:
+    """By config key, the SHA-256 of each of the user's files. A path within the working folder is relative to it."""
+    found = {"env.prompt": {Path(config.env.prompt).expanduser()} if config.env.prompt.endswith(".jinja") else set()}
+    options = (str(value) for _, value in flatten(config.env.options))
+    env_files = env_files | {Path(value).absolute() for value in options if os.path.isfile(value)}  # noqa: PTH113
+    data = Path(config.env.data or GENERATED).expanduser().absolute()  # it may move, and has a hash of its own
+    found["env.data"] = {file for file in env_files if file.is_relative_to(data) and names_a_file(config.env.name)}
+    env_files -= found["env.data"]
+    for key, name, seen in [
+        ("env.name", config.env.name, env_files),
+        ("algorithm.name", config.algorithm.name, algorithm_files),
+    ]:
+        if names_a_file(name):
+            entry = Path(split_file_name(name)[0]).expanduser().absolute()
+            found[key] = _with_imports({entry, *filter(_is_the_users, seen)})
+    return {key: {_relative(file): sha256(file) for file in sorted(files)} for key, files in found.items()}
+
+
+@cache
+def _listen_to_opens() -> None:
+    def note(event: str, arguments: tuple[object, ...]) -> None:
+        if _watching and event == "open" and isinstance(arguments[0], str) and arguments[1] == "r":
+            _watching[-1].add(Path(arguments[0]).absolute())
+
+    sys.addaudithook(note)  # which Python cannot remove again
+
+
+def _with_imports(files: set[Path]) -> set[Path]:
+    """The files, and the user's modules that they can import. An import inside a function happens only in a worker."""
+    waiting = [file for file in files if file.suffix == ".py"]
+    for file in waiting:
+        for module in _imported_by(file):
+            if module not in files and _is_the_users(module):
+                files.add(module)
+                waiting.append(module)
+    return files
+
+
+def _imported_by(file: Path) -> Iterator[Path]:
+    """The paths that a file's import statements could mean."""
+    with suppress(SyntaxError):  # a .py file may be read as data
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                level = getattr(node, "level", 0)
+                roots = [file.parents[level - 1]] if level else [Path(each).absolute() for each in sys.path]
+                package = getattr(node, "module", None) or ""
+                for name in (package, *(f"{package}.{alias.name}" for alias in node.names)):
+                    for root in roots if name else ():
+                        path = root.joinpath(*name.split("."))
+                        yield from (path.with_suffix(".py"), path / "__init__.py")
+
+
+def _is_the_users(file: Path) -> bool:
+    """Whether a file is no library's, none of ours, and no cache or setting of the machine's."""
+    ours = (str(ROOT / name) + os.sep for name in ("t2spo_ray", *PACKAGES))
+    if str(file).startswith((*LIBRARIES, *ours, "/proc/", "/sys/", "/etc/", "/usr/share/")):
+        return False
+    is_hidden = file.suffix != ".py" and any(part.startswith(".") for part in Path(_relative(file)).parts)
+    return not is_hidden and file.suffix != ".pyc" and "site-packages" not in file.parts and file.is_file()
+
+
+def _relative(file: Path) -> str:
+    """Each Ray job has its copy of the working folder in another place."""
+    return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
