@@ -63,7 +63,7 @@ class Lockstep:
             for group in part:
                 logprob, entropy = self._logprobs(self.model, [steps[at] for at in group], entropy=True)
                 each = logprob.new_tensor(np.repeat(advantage[[*group]], [len(steps[at].reply.ids) for at in group]))
-                loss = surrogate(logprob, old[group], each, algorithm.clip, algorithm.dual_clip)
+                loss = surrogate(logprob - old[group], each, algorithm)
                 (
                     (loss + algorithm.kl * k3(logprob, reference[group]) - algorithm.entropy * entropy).sum() / tokens
                 ).backward()

@@ -82,7 +82,7 @@ def compile_passes(learner: Learner) -> None:
     for count in (2, LONG_SUM // 400 + 1):
         rows = [Row(each[:300], each[300:]) for each in rng.integers(1000, size=(count, 400), dtype=np.int32)]
         logprobs = learner.logprobs(rows)
-        learner.accumulate(PreparedBatch(rows, np.ones(count), logprobs, logprobs), range(count))
+        learner.accumulate(PreparedBatch(rows, np.ones(count), logprobs, logprobs, logprobs), range(count))
     for parameter in learner.policy.parameters:
         parameter.grad = None
 

@@ -31,7 +31,7 @@ from t2spo_ray.config import Config
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.runs.schedule import training_round
+from t2spo_ray.runs.schedule import Sampler
 from t2spo_ray.types import Assignment, Reply
 
 WAIT_SECONDS = 0.5
@@ -73,7 +73,7 @@ def seconds(config: Config, kind: type, rounds: int) -> float:
             pool.wait()
         times = []
         for round in range(rounds + 1):
-            work, began = training_round(tasks, round + 1, config), time.perf_counter()
+            work, began = Sampler({"": tasks}, config).assignments(round + 1), time.perf_counter()
             dispatcher = Dispatcher(pool, play, sink.copy.options(num_returns=2).remote)
             rollout = dispatcher.submit(work if round else work[: 8 * len(pool.ready)])
             while not rollout.is_done():

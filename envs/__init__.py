@@ -10,10 +10,11 @@ from pkgutil import resolve_name
 from typing import Any
 
 from envs.gym import GymText
-from envs.own import ClassSpec, spec_in_file
+from envs.mix import MixSpec
+from envs.own import ClassSpec, spec_in_file, spec_of_reward
 from envs.prompter import Prompter
 from envs.protocol import Endpoint, Env, Observation, Outcome, Teacher, Turn
-from envs.spec import ENV_FILE, EnvSpec, read_sources
+from envs.spec import ENV_FILE, REWARD_FILE, EnvSpec, read_sources
 from envs.tools import Tool, ToolError
 from t2spo_ray.config import EnvConfig, names_a_file
 from t2spo_ray.config.env import BUNDLED_ENV
@@ -67,8 +68,12 @@ def load(config: EnvConfig, sources: Mapping[str, bytes] | None = None) -> EnvSp
 
     `sources` are the `EnvSpec.sources` of an earlier call, which spare a node the files themselves.
     """
+    if config.mix:
+        return _load_mix(config, sources)
     sources = read_sources(config) if sources is None else sources
-    if names_a_file(config.name):
+    if config.reward:
+        spec = spec_of_reward(config, sources[REWARD_FILE])
+    elif names_a_file(config.name):
         spec = spec_in_file(config, sources[ENV_FILE])
     elif config.name in BUILT_IN:
         spec = resolve_name(BUILT_IN[config.name])(config)
@@ -77,4 +82,16 @@ def load(config: EnvConfig, sources: Mapping[str, bytes] | None = None) -> EnvSp
         kind, option = BUNDLED[name]
         spec = ClassSpec(config, resolve_name(kind), {option: argument} if option else {})
     spec.sources = sources
+    return spec
+
+
+def _load_mix(config: EnvConfig, sources: Mapping[str, bytes] | None) -> EnvSpec:
+    """A member's files are among the mix's as `NAME-FILE`."""
+    members = {}
+    for name, member in config.members().items():
+        prefix = f"{name}-"
+        own = {file.removeprefix(prefix): text for file, text in (sources or {}).items() if file.startswith(prefix)}
+        members[name] = load(member, own or None)
+    spec = MixSpec(config, members)
+    spec.sources = {f"{name}-{file}": text for name, each in members.items() for file, text in each.sources.items()}
     return spec

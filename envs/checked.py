@@ -5,19 +5,22 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pydantic_core import to_json
 
-from envs.event_loop import is_async, run_on_loop
+from envs.event_loop import awaited, is_async, run_on_loop
 from envs.protocol import Endpoint, Observation, Outcome
 from envs.random_state import RandomState
+from envs.rows import Row
+from envs.task_files import TaskFiles
 from envs.tools import Tool, ToolError
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.types import ToolCall, ToolSchema
+from t2spo_ray.types import Episode, ToolCall, ToolSchema
 
 MAX_REWARD = 10**9
 INFO_NAME = re.compile(r"[\w./-]{1,64}")
@@ -26,13 +29,16 @@ INFO_NAME = re.compile(r"[\w./-]{1,64}")
 class Checked:
     """What a user's environment and a user's agent have in common."""
 
-    def __init__(self, inner: Any) -> None:
+    def __init__(self, inner: Any, task_files: TaskFiles | None = None) -> None:
         self.inner = inner
+        self._task_files = task_files
         self._is_async = is_async(type(inner))
-        self.blocking = self._is_async or bool(getattr(inner, "blocking", False))
+        self.blocking = self._is_async or self.is_judge or bool(getattr(inner, "blocking", False))
         self._random = RandomState()
 
     def tasks(self, split: str) -> Sequence[str]:
+        if self._task_files:
+            return self._task_files.ids(split)
         given = self.invoke(self.inner.tasks, split)
         if isinstance(given, (str, set, frozenset)) or not (tasks := list(given or ())):
             raise self._broken("tasks", f"must give a list of task ids for {split!r}, and gave {given!r:.80}")
@@ -52,20 +58,45 @@ class Checked:
             return run_on_loop(partial(function, *arguments))
         with nullcontext() if self.blocking else self._random.in_use():  # threads would undo each other's swaps
             found = function(*arguments)
-        return run_on_loop(lambda: found) if inspect.isawaitable(found) else found
+        return awaited(found)
 
-    def _reward(self, method: str, reward: object) -> float:
-        if not (isinstance(reward, Real) and abs(reward) <= MAX_REWARD):  # type: ignore[operator]
-            raise self._broken(method, f"gave a reward that is no finite number within ±{MAX_REWARD:,}: {reward!r:.80}")
-        return float(reward)
+    @property
+    def has_task_types(self) -> bool:
+        """Whether the object has a `task_type(task)` method."""
+        return callable(getattr(self.inner, "task_type", None))
 
-    def _info(self, method: str, info: object) -> dict[str, float]:
-        if not isinstance(info, Mapping) or not all(is_metric(*item) for item in info.items()):
-            raise self._broken(method, f"gave an info that does not map short names to finite numbers: {info!r:.80}")
-        return {plain(name): float(value) for name, value in info.items()}
+    def task_type(self, task: str) -> str:
+        return plain(str(self.invoke(self.inner.task_type, self._given(task)) or ""))
+
+    @property
+    def is_judge(self) -> bool:
+        """Whether the object has a `score(episodes)` method. One with other arguments is a helper of its own."""
+        score = getattr(self.inner, "score", None)
+        return callable(score) and [*inspect.signature(score).parameters] in (["episodes"], ["group"])
+
+    def score(self, episodes: list[Episode]) -> list[Outcome]:
+        """What the object's judge gives each episode of a group. A plain number keeps a success, if it is above 0."""
+        row = self._task_files.row(episodes[0].assignment.task) if self._task_files else None
+        scores = self.invoke(self.inner.score, [replace(episode, row=row) for episode in episodes])
+        if not isinstance(scores, (list, tuple, np.ndarray)) or len(scores) != len(episodes):
+            raise self._broken("score", f"must give a list of {len(episodes)} rewards, and gave {scores!r:.80}")
+        outcomes = []
+        for score, episode in zip(scores, episodes, strict=True):
+            outcome = as_outcome(score, self._name("score"))
+            if not isinstance(score, (Outcome, bool, np.bool_)):
+                outcome = replace(outcome, success=episode.success and outcome.reward > 0)
+            outcomes.append(outcome)
+        return outcomes
+
+    def _given(self, task: str) -> str | Row:
+        """A task as the object gets it."""
+        return self._task_files.row(task) if self._task_files else task
+
+    def _name(self, method: str) -> str:
+        return f"{type(self.inner).__name__}.{method}"
 
     def _broken(self, method: str, fault: str) -> ConfigError:
-        return ConfigError(f"{type(self.inner).__name__}.{method} {fault}")
+        return ConfigError(f"{self._name(method)} {fault}")
 
 
 class CheckedEnv(Checked):
@@ -74,7 +105,7 @@ class CheckedEnv(Checked):
     _tools: dict[str, Tool]
 
     def reset(self, task: str) -> Observation:
-        first = self._checked("reset", self.invoke(self.inner.reset, task))
+        first = self._checked("reset", self.invoke(self.inner.reset, self._given(task)))
         if first.done:
             raise self._broken("reset", f"gave an episode that is already done, on {task!r}")
         return first
@@ -86,7 +117,7 @@ class CheckedEnv(Checked):
         """The tools of the episode that `reset` has just begun."""
         found = getattr(self.inner, "tools", None)
         given = self.invoke(found) if callable(found) else found
-        if not (given and isinstance(given, (list, tuple)) and all(isinstance(t, Tool) or callable(t) for t in given)):
+        if not (isinstance(given, (list, tuple)) and all(isinstance(t, Tool) or callable(t) for t in given)):
             raise self._broken("tools", f"must give a list of functions for env.reply=tools, and gave {given!r:.80}")
         self._tools = {
             tool.name: tool for tool in (each if isinstance(each, Tool) else Tool.of(each) for each in given)
@@ -122,37 +153,50 @@ class CheckedEnv(Checked):
             raise self._broken(method, f"gave a text that is no string: {seen.text!r:.80}")
         if not isinstance(seen.actions, (list, tuple)) or not all(isinstance(item, str) for item in seen.actions):
             raise self._broken(method, f"gave actions that are no list of strings: {seen.actions!r:.80}")
-        reward = self._reward(method, seen.reward)
-        info = self._info(method, seen.info)
+        outcome = as_outcome(Outcome(seen.reward, seen.success, seen.info), self._name(method))
         if seen.success and not seen.done:
             raise self._broken(method, "gave success without done. A success ends the episode")
-        done, success, truncated = map(bool, (seen.done, seen.success, seen.truncated))
-        return Observation(plain(seen.text), [*map(plain, seen.actions)], reward, done, success, truncated, info)
+        return Observation(
+            plain(seen.text),
+            [*map(plain, seen.actions)],
+            done=bool(seen.done),
+            truncated=bool(seen.truncated),
+            messages=seen.messages,
+            **vars(outcome),
+        )
 
 
 class CheckedAgent(Checked):
     """A user's agent, which plays whole episodes by calling the endpoint."""
 
-    def __init__(self, inner: Any) -> None:
-        super().__init__(inner)
+    def __init__(self, inner: Any, task_files: TaskFiles | None = None) -> None:
+        super().__init__(inner, task_files)
         self.blocking = True
 
     def run(self, task: str, endpoint: Endpoint) -> Outcome:
         """Play an episode, and return how it went."""
-        result = self.invoke(self.inner.run, task, endpoint)
-        if isinstance(result, (bool, np.bool_)):
-            return Outcome(float(result), bool(result))
-        if not isinstance(result, Outcome):
-            raise self._broken("run", f"must return True, False or an envs.Outcome, not {result!r:.80}")
-        return Outcome(self._reward("run", result.reward), bool(result.success), self._info("run", result.info))
+        return as_outcome(self.invoke(self.inner.run, self._given(task), endpoint), self._name("run"))
 
     def reset(self, _: str) -> Observation:
         raise ConfigError(
             f"{type(self.inner).__name__} is an agent, which only a policy's endpoint can play. It has no keyboard "
-            "play and no warm start: train it with warmstart.steps=0 and a pretrained model.name"
+            "play and no demonstrations: set warmstart.data, or warmstart.steps=0 and a pretrained model.name"
         )
 
     step = reset
+
+
+def as_outcome(result: object, origin: str) -> Outcome:
+    """The checked outcome that a user's function gave. A plain number is a success from 1 on."""
+    outcome = result if isinstance(result, Outcome) else Outcome(cast(float, result), False)
+    reward = outcome.reward
+    if not (isinstance(reward, (Real, np.bool_)) and abs(float(reward)) <= MAX_REWARD):
+        raise ConfigError(f"{origin} gave a reward that is no finite number within ±{MAX_REWARD:,}: {reward!r:.80}")
+    info = outcome.info
+    if not isinstance(info, Mapping) or not all(is_metric(*item) for item in info.items()):
+        raise ConfigError(f"{origin} gave an info that does not map short names to finite numbers: {info!r:.80}")
+    success = outcome.success if outcome is result else reward >= 1
+    return Outcome(float(reward), bool(success), {plain(name): float(value) for name, value in info.items()})
 
 
 def is_metric(name: object, value: object) -> bool:

@@ -42,6 +42,11 @@ def run_on_loop(function: Callable[[], Any]) -> Any:
     return result.result()
 
 
+def awaited(result: Any) -> Any:
+    """The result of a call, awaited on that loop if it must be."""
+    return run_on_loop(lambda: result) if inspect.isawaitable(result) else result
+
+
 def is_async(kind: type) -> bool:
     """Whether a class plays with `async def` methods. All its code then runs on that loop."""
     return any(inspect.iscoroutinefunction(getattr(kind, name, None)) for name in ("reset", "step", "run"))

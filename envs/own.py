@@ -12,17 +12,19 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
+from envs.bundled.prompts import Prompts, first_observation
 from envs.checked import CheckedAgent, CheckedEnv
 from envs.event_loop import is_async, run_on_loop
 from envs.prompter import Prompter
 from envs.protocol import Env, Observation, Teacher
 from envs.spec import EnvSpec
+from envs.task_files import TaskFiles
 from t2spo_ray.config import GENERATED, EnvConfig, split_file_name
 from t2spo_ray.errors import ConfigError, T2spoError, UserCodeError
 from t2spo_ray.packages import add_project
 
-METHODS = ("tasks", "reset", "step")
-AGENT_METHODS = ("tasks", "run")
+METHODS = ("reset", "step")
+AGENT_METHODS = ("run",)
 NOT_FOR_AGENTS = ("context", "reply", "system")
 
 
@@ -36,6 +38,10 @@ class ClassSpec(EnvSpec):
             config.options | ({} if config.data in (None, GENERATED) else {"data": config.data}) | {**options}
         )
         self._blocking = self.is_agent or is_async(kind) or getattr(kind, "blocking", False) is True
+        if config.tasks.given:
+            self.task_files = TaskFiles(config.tasks, first_observation if config.reward else None)
+        elif _lacks(kind, ["tasks"]):
+            raise ConfigError(f"{kind.__name__} in {config.name} has no method `tasks`. Add it, or set env.tasks.train")
         self.prompter_type = getattr(kind, "prompter", Prompter)
         if not (isinstance(self.prompter_type, type) and issubclass(self.prompter_type, Prompter)):
             raise ConfigError(
@@ -58,7 +64,7 @@ class ClassSpec(EnvSpec):
         build = partial(self._kind, **self._options)
         with _blaming(self.config.name):
             inner = run_on_loop(build) if is_async(self._kind) else build()
-        made = CheckedAgent(inner) if self.is_agent else CheckedEnv(inner)
+        made = CheckedAgent(inner, self.task_files) if self.is_agent else CheckedEnv(inner, self.task_files)
         self._blocking = made.blocking  # which an object may set only when it is built
         return made
 
@@ -93,25 +99,39 @@ def spec_in_file(config: EnvConfig, source: bytes) -> EnvSpec:
     file, name = split_file_name(config.name)
     module = _run(source, file)
     own = [kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == module.__name__]
+    listing = [kind for kind in own if not _lacks(kind, ["tasks"])] or own  # a helper class may have a `run` too
     fitting = (
         {kind.__name__: kind for kind in own if issubclass(kind, EnvSpec)}
-        or {kind.__name__: kind for kind in own if not _lacks(kind, METHODS)}
-        or {kind.__name__: kind for kind in own if not _lacks(kind, AGENT_METHODS)}
+        or {kind.__name__: kind for kind in listing if not _lacks(kind, METHODS)}
+        or {kind.__name__: kind for kind in listing if not _lacks(kind, AGENT_METHODS)}
     )
     if not name and len(fitting) != 1:
         raise ConfigError(
             f"{file} defines {len(fitting)} classes with the methods {', '.join(METHODS)}, or for an agent "
-            f"tasks and run. Define one, or name it: env.name={file}:{next(iter(fitting), 'MyEnv')}"
+            f"run. Define one, or name it: env.name={file}:{next(iter(fitting), 'MyEnv')}"
         )
     kind = getattr(module, name, None) if name else fitting.popitem()[1]
     if not isinstance(kind, type):
         raise ConfigError(f"{file} has no class {name}. It has: {', '.join(fitting) or 'none that fits'}")
     if issubclass(kind, EnvSpec):
+        if config.tasks.given:
+            raise ConfigError(f"{kind.__name__} is an EnvSpec, which lists its own tasks. Remove env.tasks")
         with _blaming(file):
             return kind(config)
     if _lacks(kind, AGENT_METHODS) and _lacks(kind, METHODS):
         raise ConfigError(f"{name} in {file} lacks the methods: {', '.join(_lacks(kind, METHODS))}")
     return ClassSpec(config, kind, {})
+
+
+def spec_of_reward(config: EnvConfig, source: bytes) -> EnvSpec:
+    """The spec of the task files' prompts, with the reward function in a user's file."""
+    file, name = split_file_name(str(config.reward))
+    reward: Any = getattr(_run(source, file), name, None)
+    try:
+        inspect.signature(reward).bind("row", "reply")
+    except TypeError:
+        raise ConfigError(f"env.reward: {file} has no function {name}(row, reply)") from None
+    return ClassSpec(config, Prompts, {"reward": reward})
 
 
 def _lacks(kind: type, methods: Sequence[str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from t2spo_ray.types import Ending, ToolCall
+from t2spo_ray.types import Ending, Message, ToolCall
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Observation:
     """With `done`: it ended on a limit of the environment's own, which is a cut-off and no failure."""
     info: Mapping[str, float] = field(default_factory=dict)
     """Numbers to log. The episode's last value of each is averaged into `train/info_NAME` or `eval/info_NAME`."""
+    messages: Sequence[Message] = ()
+    """From `reset`: the chat that the policy goes on from, in place of a prompt made from `text`."""
 
     @property
     def ending(self) -> Ending:

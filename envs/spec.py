@@ -13,6 +13,7 @@ from jinja2 import Environment, TemplateSyntaxError, meta
 
 from envs.prompter import Prompter
 from envs.protocol import Env, Observation, Teacher
+from envs.task_files import TaskFiles
 from t2spo_ray.config import EnvConfig, names_a_file, split_file_name
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.text import loggable
@@ -20,6 +21,7 @@ from t2spo_ray.text import loggable
 logger = logging.getLogger(__name__)
 
 ENV_FILE = "env.py"
+REWARD_FILE = "reward.py"
 PROMPT_FILE = "prompt.jinja"
 
 
@@ -32,9 +34,15 @@ class EnvSpec(ABC):
     prompter_type: type[Prompter] = Prompter
     sources: Mapping[str, bytes] = MappingProxyType({})
     """The user's files that it was made from, by their names in a run folder."""
+    task_files: TaskFiles | None = None
 
     def __init__(self, config: EnvConfig) -> None:
         self.config = config
+
+    @property
+    def members(self) -> Mapping[str, "EnvSpec"]:
+        """The environments of a mix, by name. Any other spec is its own one member, with an empty name."""
+        return {"": self}
 
     @property
     def is_agent(self) -> bool:
@@ -54,8 +62,8 @@ class EnvSpec(ABC):
         """The script that plays the episode which `env` has just begun, for a warm start."""
         raise ConfigError(
             f"a warm start needs demonstrations, and {self.config.name} has no `expert` method or teacher. Add one, "
-            "or set warmstart.mistakes=1 to imitate random actions, or set warmstart.steps=0 and name a pretrained "
-            "model in model.name"
+            "or set warmstart.data, or set warmstart.mistakes=1 to imitate random actions, or set warmstart.steps=0 "
+            "and name a pretrained model in model.name"
         )
 
     def facts(self) -> dict[str, object]:
@@ -92,7 +100,7 @@ class EnvSpec(ABC):
 
     def task_type(self, task: str) -> str:
         """A task's type, for success by type. Empty if tasks have none."""
-        return ""
+        return str(self.task_files.row(task).get("task_type") or "") if self.task_files else ""
 
     def warnings(self, train: Sequence[str], held_out: Sequence[str]) -> list[str]:
         """What a user should know about these splits, such as an overlap."""
@@ -103,14 +111,20 @@ def read_sources(config: EnvConfig) -> dict[str, bytes]:
     """The content of the user's files that a config names, by their names in a run folder."""
     sources = {}
     if names_a_file(config.name):
-        file = Path(split_file_name(config.name)[0]).expanduser()
-        try:
-            sources[ENV_FILE] = file.read_bytes()
-        except OSError as error:
-            raise ConfigError(f"env.name: cannot read {file.absolute()}: {error.strerror}") from error
+        sources[ENV_FILE] = _read_code("env.name", config.name)
+    if config.reward:
+        sources[REWARD_FILE] = _read_code("env.reward", config.reward)
     if config.prompt.endswith(".jinja"):
         sources[PROMPT_FILE] = _read_prompt(config.prompt).encode()
     return sources
+
+
+def _read_code(key: str, name: str) -> bytes:
+    file = Path(split_file_name(name)[0]).expanduser()
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{key}: cannot read {file.absolute()}: {error.strerror}") from error
 
 
 def _read_prompt(name: str) -> str:

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from t2spo_ray.modeling.packing import covering, shared_length
-from t2spo_ray.types import Episode, Floats, Step, Tokens
+from t2spo_ray.modeling.packing import covering
+from t2spo_ray.types import Episode, Floats, Step, Tokens, shared_length
 
 PATH_SLACK = 3
 """Attention sees a pack's rows whole and padded. That may come to this many times the token budget."""

@@ -1,21 +1,71 @@
-"""The terms of the objective. Every tensor has one entry for each generated token, or with PPO for each turn."""
+"""The terms of the objective: the policy losses, the KL estimate, importance weights and the value loss."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from t2spo_ray.config import AlgorithmConfig
+from t2spo_ray.errors import ConfigError
+from t2spo_ray.packages import load_attribute
+
 MAX_LOG_RATIO = 20.0
 """Far beyond any clip, and short of where `exp` overflows."""
+ROUNDING_GAP = 1e-3
+"""In nats. A smaller gap varies with how an engine happened to batch, so a weight for it would vary from run to run."""
+
+Loss = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+"""`(logprobs, old_logprobs, advantages, mask)` gives a loss for each token.
+
+All are [steps, tokens] and padded on the right, except `advantages`, which is [steps, 1].
+"""
 
 
-def surrogate(logprob: Tensor, old: Tensor, advantage: Tensor, clip: float, dual_clip: float | None) -> Tensor:
-    """The clipped surrogate, as a loss."""
-    ratio = (logprob - old).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
-    loss = torch.maximum(-advantage * ratio, -advantage * ratio.clamp(1 - clip, 1 + clip))
-    if dual_clip is None:
+def ppo(logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, mask: Tensor, config: AlgorithmConfig) -> Tensor:
+    """The clipped surrogate, with a ratio for each token."""
+    return surrogate(logprobs - old_logprobs, advantages, config)
+
+
+def gspo(logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, mask: Tensor, config: AlgorithmConfig) -> Tensor:
+    """The clipped surrogate, with one ratio for each reply: the geometric mean of its tokens' (arXiv 2507.18071)."""
+    log_ratio = ((logprobs - old_logprobs) * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True)
+    return surrogate(log_ratio, advantages, config).expand_as(logprobs)
+
+
+def cispo(logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, mask: Tensor, config: AlgorithmConfig) -> Tensor:
+    """REINFORCE with a capped ratio as its weight, so that no token loses its gradient (arXiv 2506.13585)."""
+    ratio = (logprobs - old_logprobs).detach().exp()
+    return -ratio.clamp(max=config.ratio_range[1]) * advantages * logprobs
+
+
+LOSSES = {"ppo": ppo, "gspo": gspo, "cispo": cispo}
+
+
+def load_loss(config: AlgorithmConfig) -> Loss:
+    """The loss that `algorithm.loss` names. A user's function is tried on a small batch."""
+    if config.loss in LOSSES:
+        return partial(LOSSES[config.loss], config=config)
+    function = load_attribute("algorithm.loss", config.loss)
+    logprobs = torch.full((2, 3), -1.0, requires_grad=True)
+    expected = "algorithm.loss must take (logprobs, old_logprobs, advantages, mask), and give a loss for each token"
+    try:
+        found = function(logprobs, logprobs.detach(), torch.ones(2, 1), torch.ones(2, 3, dtype=torch.bool))
+    except Exception as error:
+        raise ConfigError(f"{expected}. {config.loss} raised {error!r}") from error
+    if not (isinstance(found, Tensor) and found.shape == logprobs.shape and found.requires_grad):
+        raise ConfigError(f"{expected}, as a tensor of the shape of `logprobs` that depends on them")
+    return function
+
+
+def surrogate(log_ratio: Tensor, advantages: Tensor, config: AlgorithmConfig) -> Tensor:
+    """PPO's clipped surrogate as a loss, with the dual clip."""
+    ratio = log_ratio.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
+    loss = torch.maximum(-advantages * ratio, -advantages * ratio.clamp(*config.ratio_range))
+    if config.dual_clip is None:
         return loss
-    return torch.where(advantage < 0, torch.minimum(loss, -advantage * dual_clip), loss)
+    return torch.where(advantages < 0, torch.minimum(loss, -advantages * config.dual_clip), loss)
 
 
 def k3(logprob: Tensor, reference: Tensor) -> Tensor:
@@ -25,8 +75,12 @@ def k3(logprob: Tensor, reference: Tensor) -> Tensor:
 
 
 def importance(old: Tensor, sampled: Tensor, cap: float) -> Tensor:
-    """The truncated importance weight: how much likelier the old policy makes what staler weights sampled."""
-    return (old - sampled).clamp(max=math.log(cap)).exp()
+    """The truncated importance weight: how much likelier the learner's old policy makes a token than its sampler did.
+
+    It corrects for the engine's arithmetic, and for older weights having sampled.
+    """
+    gap = old - sampled
+    return torch.where(gap.abs() < ROUNDING_GAP, 1.0, gap.clamp(max=math.log(cap)).exp())
 
 
 def value_loss(value: Tensor, old: Tensor, target: Tensor, clip: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""The learner's two stages of a round: reading a batch, and one pass of the clipped surrogate over it."""
+"""The learner's two stages of a round: reading a batch, and updating the policy on it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,18 +10,19 @@ from statistics import fmean
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from learner.agreement import require_agreement
 from learner.batching import Row, plan_minibatches, token_weights
 from learner.critic import Critic
-from learner.loss import importance, k3, surrogate
+from learner.loss import LOSSES, importance, k3, load_loss
 from learner.model import TrainableModel
 from learner.optimizer import Optimizer, rate_share
 from learner.ranks import Ranks
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.policy import Weights, in_buckets, load_policy
 from t2spo_ray.runs.schedule import derive_seed
-from t2spo_ray.types import Episode, Floats, Metrics, Readings, ScoredBatch, Step, steps_of
+from t2spo_ray.types import Episode, Flags, Floats, Metrics, Readings, ScoredBatch, Step, steps_of
 
 CLOSE_SAMPLER_GAP = 0.02
 """In nats. Up to this mean gap, a tenth of the default clip range, `auto` takes the sampler for the old policy."""
@@ -35,8 +36,8 @@ class PreparedBatch:
     advantage: Floats
     old: list[Tensor]
     reference: list[Tensor] | None
-    sampled: list[Tensor] | None = None
-    """The engine's log-probabilities, if older weights played."""
+    sampled: list[Tensor]
+    """The engine's log-probabilities."""
     token_weight: Floats | None = None
     """By row, the relative weight of each of its tokens in the loss. None if all weigh the same."""
 
@@ -62,6 +63,7 @@ class Learner:
         )
         self._optimizer = Optimizer(self.policy, config.learner, self.ranks)
         self.critic = Critic(folder, config, self.ranks) if critic else None
+        self._loss = load_loss(config.algorithm)
         self.version = 0
         """The number of rounds trained."""
         self._steps_at_version = 0
@@ -89,20 +91,14 @@ class Learner:
         ages = [self.version - step.version for step in steps]
         if min(ages) < 0 or max(ages) > config.rollout.staleness:
             raise RuntimeError(f"steps sampled by weights {min(ages)} to {max(ages)} rounds old reached the learner")
-        minibatches = plan_minibatches(
-            scored.episodes,
-            config.learner.minibatch,
-            derive_seed(config.run.seed, "order", self.version),
-            whole=config.env.context != "window",
-            by_group=config.learner.shuffle == "groups",
-        )
+        minibatches = [part for epoch in range(config.learner.epochs) for part in self._plan(scored.episodes, epoch)]
         share = rate_share(config, self.version + 1)
         for optimizer in self.optimizers.values():
             optimizer.scale_rate(share)
 
-        batch = self._prepare(scored, stale=any(ages))
+        batch = self._prepare(scored)
         first, metrics = self._first_minibatch(batch, minibatches[0], stale=any(ages))
-        self._find_old_logprobs(batch, minibatches[1:], metrics.get("sampler_gap", math.inf))
+        self._find_old_logprobs(batch, minibatches[0], metrics.get("sampler_gap", math.inf))
         reports = []
         for chosen in minibatches:
             report = first if chosen is minibatches[0] else self.accumulate(batch, chosen)
@@ -150,14 +146,14 @@ class Learner:
         units = len(chosen) if self.critic else tokens
         weight = self._loss_weights(batch, [*chosen])
         sums: dict[str, Tensor] = {}
-        for group, is_real in policy.microbatches(batch.rows, self._with_gradient(batch.rows, batch.advantage, chosen)):
+        for group, is_real in policy.microbatches(batch.rows, self._with_gradient(batch, chosen)):
             rows = [batch.rows[index] for index in group]
             logprob, entropy = policy.forward.replies(policy.model, rows, self._config.rollout.temperature)
             old = torch.cat([batch.old[index] for index in group])
             if first_pass is not None and is_real:
                 _scatter(logprob.detach(), first_pass, group)
                 old = old if self._config.learner.old_logprobs == "sampler" else logprob.detach()
-            loss, clipped = self._surrogate(batch, group, logprob, old)
+            loss, clipped = self._policy_loss(batch, group, logprob, old)
             terms = {"entropy": entropy.sum() / tokens, "clip_share": clipped.sum() / units}
             penalty = -algorithm.entropy * entropy if algorithm.entropy else torch.zeros_like(entropy)
             if batch.reference is not None:
@@ -191,7 +187,18 @@ class Learner:
         """The optimizers, by their folders in a checkpoint."""
         return {"optimizer": self._optimizer} | ({"critic/optimizer": self.critic.optimizer} if self.critic else {})
 
-    def _prepare(self, scored: ScoredBatch, *, stale: bool) -> PreparedBatch:
+    def _plan(self, episodes: list[Episode], epoch: int) -> list[list[int]]:
+        """The mini-batches of one pass."""
+        config = self._config
+        return plan_minibatches(
+            episodes,
+            config.learner.minibatch,
+            derive_seed(config.run.seed, "order", self.version) + epoch,
+            whole=config.env.context != "window",
+            by_group=config.learner.shuffle == "groups",
+        )
+
+    def _prepare(self, scored: ScoredBatch) -> PreparedBatch:
         """The batch as tensors. The old policy's log-probabilities start as the sampler's."""
         steps = steps_of(scored.episodes)
         sampled = self._tensors([step.reply.logprobs for step in steps])
@@ -201,8 +208,7 @@ class Learner:
             advantage=scored.advantages.per_step,
             old=[each.clone() for each in sampled],
             reference=None if reference is None else self._tensors(reference),
-            # Older weights' log-probabilities weigh the loss, unless they are themselves the old policy's.
-            sampled=sampled if stale and self._config.learner.old_logprobs != "sampler" else None,
+            sampled=sampled,
             token_weight=token_weights(scored.episodes, self._config.algorithm.loss_mean),
         )
 
@@ -213,22 +219,24 @@ class Learner:
         """
         first_pass = [torch.zeros_like(each) for each in batch.old]
         report = self.accumulate(batch, chosen, first_pass)
-        measured = self._with_gradient(batch.rows, batch.advantage, sorted(chosen))
+        measured = self._with_gradient(batch, sorted(chosen))
         if not measured:
             return report, {}
         ours = self.ranks.sum(torch.cat([first_pass[index] for index in measured]))
-        gap = (ours - torch.cat([batch.old[index] for index in measured])).abs()
+        gap = (ours - torch.cat([batch.sampled[index] for index in measured])).abs()
+        if self._config.learner.old_logprobs != "sampler":
+            _scatter(ours, batch.old, measured)
         if not stale:
             require_agreement(gap.mean().item(), self._config, f"in round {self.version + 1}")
         name = "stale_gap" if stale else "sampler_gap"
         return report, {name: gap.mean().item(), f"{name}_max": gap.max().item()}
 
-    def _find_old_logprobs(self, batch: PreparedBatch, minibatches: list[list[int]], sampler_gap: float) -> None:
-        """Put our own log-probabilities into `batch.old` for these mini-batches, as `learner.old_logprobs` asks."""
+    def _find_old_logprobs(self, batch: PreparedBatch, done: list[int], sampler_gap: float) -> None:
+        """Put our own log-probabilities into `batch.old` for the other rows, as `learner.old_logprobs` asks."""
         source = self._config.learner.old_logprobs
         if source == "sampler" or (source == "auto" and sampler_gap <= CLOSE_SAMPLER_GAP):
             return
-        needed = [index for part in minibatches for index in part if batch.advantage[index]]  # else no ratio counts
+        needed = sorted({*np.flatnonzero(self._in_policy_loss(batch)).tolist()} - {*done})
         found = self.logprobs(batch.rows, needed)
         for index in needed:
             batch.old[index] = found[index]
@@ -247,25 +255,35 @@ class Learner:
     def _optimizer_steps(self) -> int:
         return sum(optimizer.steps for optimizer in self.optimizers.values())
 
-    def _with_gradient(self, rows: list[Row], advantage: Floats, chosen: Sequence[int]) -> list[int]:
+    def _in_policy_loss(self, batch: PreparedBatch) -> Flags:
+        """By row, whether it has a part in the policy loss. The built-in ones are 0 where the advantage is."""
+        return (batch.advantage != 0) | (self._config.algorithm.loss not in LOSSES)
+
+    def _with_gradient(self, batch: PreparedBatch, chosen: Sequence[int]) -> list[int]:
         """The chosen rows that can have a gradient, or a part in the loss."""
         everywhere = self._config.algorithm.kl or self._config.algorithm.entropy
-        return [index for index in chosen if advantage[index] or (everywhere and rows[index].unforced)]
+        in_loss = self._in_policy_loss(batch)
+        return [index for index in chosen if in_loss[index] or (everywhere and batch.rows[index].unforced)]
 
-    def _surrogate(self, batch: PreparedBatch, group: list[int], logprob: Tensor, old: Tensor) -> tuple[Tensor, Tensor]:
+    def _policy_loss(
+        self, batch: PreparedBatch, group: list[int], logprob: Tensor, old: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The loss, and whether the ratio left the clip range: for each token, or with a critic for each turn."""
         algorithm = self._config.algorithm
-        device = self.policy.device
-        turn = torch.tensor(np.repeat(range(len(group)), [len(batch.old[index]) for index in group]), device=device)
-        advantage = torch.tensor(batch.advantage[group], dtype=torch.float32, device=device)
-        sampled = old if batch.sampled is None else torch.cat([batch.sampled[index] for index in group])
-        if self.critic:
-            logprob, old, sampled = (torch.zeros_like(advantage).index_add(0, turn, x) for x in (logprob, old, sampled))
-        loss = surrogate(
-            logprob, old, advantage if self.critic else advantage[turn], algorithm.clip, algorithm.dual_clip
-        )
-        clipped = ((logprob - old).exp() - 1).abs() > algorithm.clip
-        return loss * importance(old, sampled, algorithm.importance_cap), clipped
+        lengths = batch.lengths[group].tolist()
+
+        def by_step(flat: Tensor) -> Tensor:
+            padded = pad_sequence([*flat.split(lengths)], batch_first=True)
+            return padded.sum(1, keepdim=True) if self.critic else padded
+
+        mask = by_step(torch.ones_like(old)) > 0
+        sampled = by_step(torch.cat([batch.sampled[index] for index in group]))
+        logprob = by_step(logprob)
+        old = by_step(old)
+        advantage = torch.tensor(batch.advantage[group, None], dtype=torch.float32, device=self.policy.device)
+        loss = self._loss(logprob, old, advantage, mask) * importance(old, sampled, algorithm.importance_cap)
+        ratio = (logprob - old).exp()
+        return loss[mask], (ratio != ratio.clamp(*algorithm.ratio_range))[mask]
 
     @torch.no_grad()
     def _logprobs(self, model: nn.Module, rows: list[Row], chosen: Sequence[int]) -> list[Tensor]:

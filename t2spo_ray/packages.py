@@ -1,9 +1,13 @@
-"""Lets a user's project have folders named as our top-level packages are."""
+"""Loads a user's code. Their project may have folders named as our top-level packages are."""
 
+import runpy
 import sys
 from importlib import import_module
 from pathlib import Path
 from pkgutil import extend_path
+from typing import Any
+
+from t2spo_ray.errors import ConfigError
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("actors", "envs", "learner")
@@ -21,7 +25,22 @@ def import_ours() -> None:
 
 def add_project(folder: Path) -> None:
     """Make a folder's modules importable. They come last, so that they hide no installed package and none of ours."""
-    sys.path.append(str(folder))
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
     for name in PACKAGES:
         package = import_module(name)
         package.__path__[:] = extend_path(package.__path__, name)
+
+
+def load_attribute(key: str, name: str) -> Any:
+    """The class or function that a setting names as `FILE.py:NAME`. The file can import its neighbours."""
+    file, _, attribute = name.rpartition(":")
+    path = Path(file).expanduser().absolute()
+    add_project(path.parent)
+    try:
+        found = runpy.run_path(str(path)).get(attribute)
+    except Exception as error:
+        raise ConfigError(f"{key}: cannot load {file}: {error!r}") from error
+    if not callable(found):
+        raise ConfigError(f"{key}: {file} has no function or class {attribute}")
+    return found

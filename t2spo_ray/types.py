@@ -5,7 +5,8 @@ estimator gives `Estimates` for them. An algorithm gets all that as a `Batch`, a
 trains on the `ScoredBatch`.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -76,6 +77,36 @@ class ToolCall:
         return f"{self.name}({', '.join(arguments)})"
 
 
+@dataclass(frozen=True, eq=False)
+class SharedPrompt:
+    """A prompt as the first `kept` ids of an earlier one and those that it adds. A conversation takes linear space."""
+
+    added: Tokens
+    earlier: "SharedPrompt | None" = None
+    kept: int = 0
+
+    def ids(self) -> Tokens:
+        """The whole prompt."""
+        parts = [self.added]
+        missing = self.kept
+        link = self.earlier
+        while link and missing:
+            parts.append(link.added[: max(0, missing - link.kept)])
+            missing = min(missing, link.kept)
+            link = link.earlier
+        return np.concatenate(parts[::-1]) if self.kept else self.added
+
+
+class _PromptField:
+    """A field that is kept as a `SharedPrompt`, and read as an array."""
+
+    def __get__(self, step: "Step", _: type) -> Tokens:
+        return step.shared_prompt.ids()
+
+    def __set__(self, step: "Step", prompt: Tokens | SharedPrompt) -> None:
+        vars(step)["prompt"] = prompt if isinstance(prompt, SharedPrompt) else SharedPrompt(prompt)
+
+
 @dataclass(frozen=True)
 class Step:
     """One turn of an episode: what the policy saw, what it sampled, and the action that this became."""
@@ -85,6 +116,7 @@ class Step:
     state: tuple[str, ...]
     """The texts that describe this pre-action state to the estimator."""
     prompt: Tokens
+    """The token ids that the policy read. They are kept as a `SharedPrompt`, which may also be given here."""
     reply: Reply
     text: str
     """The reply, decoded for reading. Training uses `reply.ids`."""
@@ -103,6 +135,26 @@ class Step:
     """What the environment gave for the action."""
     reply_cut: bool = False
     """A limit on its tokens ended the reply."""
+
+    @property
+    def shared_prompt(self) -> SharedPrompt:
+        return vars(self)["prompt"]
+
+    def after(self, earlier: Sequence["Step"]) -> "Step":
+        """This step, keeping only what its prompt adds to the most similar prompt among some earlier steps."""
+        if not earlier:
+            return self
+        prompt = self.prompt
+        shared = [shared_length(step.prompt, prompt) for step in earlier]
+        kept = max(shared)
+        similar = earlier[shared.index(kept)]
+        return self.with_prompt(SharedPrompt(prompt[kept:].copy(), similar.shared_prompt, kept))
+
+    def with_prompt(self, prompt: SharedPrompt) -> "Step":
+        return replace(self, prompt=prompt)  # type: ignore[arg-type]
+
+
+Step.prompt = _PromptField()  # type: ignore[assignment]  # within the class, it would count as a default
 
 
 @dataclass(frozen=True)
@@ -149,6 +201,8 @@ class Episode:
     """The last value of each number that the environment reported."""
     error: str = ""
     """The traceback, if the environment or the agent raised after a reply. Such an episode is a failure."""
+    row: dict[str, Any] | None = None
+    """For a judge: the task's row in `env.tasks`."""
 
     @property
     def success(self) -> bool:
@@ -243,6 +297,13 @@ class ScoredBatch:
     readings: Readings
     estimates: Estimates
     advantages: Advantages
+
+
+def shared_length(one: Tokens, other: Tokens) -> int:
+    """The length of the two sequences' common prefix."""
+    length = min(len(one), len(other))
+    differ = one[:length] != other[:length]
+    return int(differ.argmax()) if differ.any() else length
 
 
 def steps_of(episodes: list[Episode]) -> list[Step]:

@@ -53,15 +53,21 @@ class Scripted:
 
 def play(name, replies, *overrides, count=1, seconds=0, task=None, set_aside=False):
     """Episodes of the environment or agent, and the engine."""
-    config, words = load_config("agent", [f"env.name={name}", "rollout.retries=0", *overrides]), chat()
-    engine, spec = Scripted(words, replies, seconds), envs.load(config.env)
-    task = task or spec.checked_tasks("train")[0]
+    config = load_config("agent", [f"env.name={name}", "rollout.retries=0", *overrides])
+    task = task or envs.load(config.env).checked_tasks("train")[0]
+    return play_config(config, replies, [task] * count, seconds=seconds, set_aside=set_aside)
+
+
+def play_config(config, replies, tasks, *, seconds=0, set_aside=False):
+    """An episode on each task, and the engine. Equal tasks are a group."""
+    words = chat()
+    engine = Scripted(words, replies, seconds)
+    assignments = [Assignment(task, 1, tasks.index(task), at, at, 1.0) for at, task in enumerate(tasks)]
 
     async def collect():
-        with closing(
-            RolloutLoop(ModelPolicy(engine, words, config), spec, config, has_critic=algorithm_needs(config).critic)
-        ) as loop:
-            assignments = [Assignment(task, 1, 0, member, member, 1.0) for member in range(count)]
+        policy = ModelPolicy(engine, words, config)
+        critic = algorithm_needs(config).critic
+        with closing(RolloutLoop(policy, envs.load(config.env), config, has_critic=critic)) as loop:
             return await loop.collect(assignments, set_aside=set_aside)
 
     return asyncio.run(collect()), engine

@@ -9,10 +9,11 @@ import safetensors.torch
 import torch
 
 import envs
+from actors.rollout.demonstrations import demonstrations
 from actors.rollout.engines import make_engine
 from actors.rollout.loop import RolloutLoop
 from actors.rollout.policies import ModelPolicy
-from actors.rollout.warmstart import demonstrations, warm_start
+from actors.rollout.warmstart import warm_start
 from learner import update
 from learner.batching import Row
 from learner.checkpoint import restore_learner, save_learner
@@ -22,7 +23,7 @@ from t2spo_ray.method.registry import algorithm_needs, load_algorithm
 from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.policy import in_buckets
-from t2spo_ray.runs.schedule import training_round
+from t2spo_ray.runs.schedule import Sampler
 from t2spo_ray.runs.store import open_store
 from t2spo_ray.types import Assignment, Batch, Episode, Estimates, Reply, ScoredBatch, Step
 
@@ -62,7 +63,7 @@ class Learner(update.Learner):
         """Rows for `accumulate`, whose old policy is the present one."""
         with self.policy.reference() as model:
             reference = self._logprobs(model, rows, range(len(rows))) if self._config.algorithm.kl else None
-        return update.PreparedBatch(rows, advantage, self.logprobs(rows), reference)
+        return update.PreparedBatch(rows, advantage, self.logprobs(rows), reference, self.logprobs(rows))
 
     def resampled(self, episodes):
         """The episodes, as if the present weights had sampled them."""
@@ -118,7 +119,7 @@ async def buckets(learner):
 
 
 def assignments(config, round=1):
-    return training_round(envs.load(config.env).make().tasks("train"), round, config)
+    return Sampler({"": envs.load(config.env).make().tasks("train")}, config).assignments(round)
 
 
 def play(folder, config, make_env=None):

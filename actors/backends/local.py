@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from actors.backends.stopping import StopSignal
 from actors.backends.watchdog import watched
 from actors.workers import Job, LearnerActor, MemoryActor, RolloutActor, WeightUpdate
-from t2spo_ray.monitoring.episode_table import Rows
+from actors.workers.memory import RoundSummary
 from t2spo_ray.types import Assignment, Episode, Metrics, Readings, ScoredBatch
 
 
@@ -50,9 +50,7 @@ class LocalBackend:
             self._events.run(self._worker.sleep())
         return self._learner.read(episodes)[0]
 
-    def credit(
-        self, round: int, episodes: list[Episode], readings: Readings
-    ) -> tuple[ScoredBatch, tuple[Metrics, Rows]]:
+    def credit(self, round: int, episodes: list[Episode], readings: Readings) -> tuple[ScoredBatch, RoundSummary]:
         return self._memory.credit(round, episodes, readings)
 
     def update(self, batch: ScoredBatch) -> Metrics:

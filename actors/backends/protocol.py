@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from t2spo_ray.monitoring.episode_table import Rows
+from actors.workers.memory import RoundSummary
 from t2spo_ray.types import Assignment, Metrics
 
 Held = Any
@@ -32,8 +32,8 @@ class Backend(Protocol):
     def read(self, episodes: Held) -> Held:
         """The learner's `Readings` of the episodes."""
 
-    def credit(self, round: int, episodes: Held, readings: Held) -> tuple[Held, tuple[Metrics, Rows]]:
-        """The `ScoredBatch`, which is stored and enters the history; and its metrics, with steps to show."""
+    def credit(self, round: int, episodes: Held, readings: Held) -> tuple[Held, RoundSummary]:
+        """The `ScoredBatch`, which is stored and enters the history; and its summary."""
 
     def update(self, batch: Held) -> Metrics:
         """Train on a scored batch."""

@@ -19,6 +19,7 @@ from actors.rollout.episode import Situation
 from actors.rollout.limits import require_prompt_fits
 from actors.rollout.moves import begin
 from actors.workers import required_actors
+from envs.mix import split_id
 from t2spo_ray.config import TINY, Config
 from t2spo_ray.errors import ConfigError, T2spoError
 from t2spo_ray.method.estimator.checkpoint import describe_estimator
@@ -92,18 +93,21 @@ def prompts(config: Config) -> str:
     if config.model.name == TINY:
         return "the warm start makes the tokenizer, and checks them"
     config, env_spec, splits = preflight.load_env(config)
-    if env_spec.is_agent:
-        return "the agent writes them"
     encoder = MessageEncoder(Chat.load(fetch_policy(config.model).folder, config))
-    prompter = env_spec.prompter(think=config.thinks)
-
-    def length(task: str) -> int:
-        first, tools = begin(env, task, config)
-        situation = Situation(Assignment(task, 0, 0, 0, 0, 1.0), env, prompter, config, tools, first)
-        return len(encoder.encode(situation.messages, tools))
-
-    with env_spec.opened() as env:
-        longest, task = max((length(task), task) for task in splits.train[:PROMPTS_TRIED])
+    lengths = []
+    for name, member in env_spec.members.items():
+        if member.is_agent:
+            continue
+        own = config.with_env(member.config)
+        prompter = member.prompter(think=config.thinks)
+        with member.opened() as env:
+            for task in splits.by_env[name][:PROMPTS_TRIED]:
+                first, tools = begin(env, split_id(task, env_spec.members)[1], own)
+                situation = Situation(Assignment(task, 0, 0, 0, 0, 1.0), env, prompter, own, tools, first)
+                lengths.append((len(encoder.encode(situation.messages, tools)), task))
+    if not lengths:
+        return "the agent writes them"
+    longest, task = max(lengths)
     require_prompt_fits(longest, task, config)
     return f"first prompts have up to {longest} of {config.rollout.max_prompt_tokens} tokens; later ones are longer"
 

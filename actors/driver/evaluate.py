@@ -10,7 +10,7 @@ from actors.rollout.engines.support import require_vllm
 from actors.rollout.limits import require_few_faults
 from actors.rollout.loop import RolloutLoop, run_to_end
 from actors.rollout.policies import ModelPolicy
-from actors.rollout.splits import Splits, checked_tasks
+from actors.rollout.splits import Splits, held_out_tasks
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.chat import Chat
@@ -28,7 +28,7 @@ def evaluate(policy: Path, config: Config, round: int = 0, trained_with: Config 
     preflight.require_local_gpu(config, ["rollout"])
     preflight.require_policy_fits(policy, config)
     env_spec = envs.load(config.env)
-    tasks = checked_tasks(env_spec, config.held_out_split, config)
+    tasks = held_out_tasks(env_spec, config)
     if trained_with and trained_with.env == config.env and config.held_out_split != config.env.split:
         seen = {*tasks}.intersection(Splits.of(env_spec, trained_with).train)
         if seen:

@@ -15,8 +15,10 @@ from actors.driver.manifest import describe_algorithm, describe_env, pin_models
 from actors.driver.trainer import Trainer
 from actors.driver.user_files import fingerprints, watching_files
 from actors.rollout.engines.support import require_vllm
+from actors.rollout.loop import outside_running_loop
 from actors.workers import Job, WarmstartActor, required_actors
 from envs import EnvSpec
+from learner.loss import load_loss
 from t2spo_ray.config import Config, Resources, names_a_file, split_file_name
 from t2spo_ray.config.loading import refuse_secrets, with_settings
 from t2spo_ray.errors import ConfigError
@@ -32,13 +34,15 @@ from t2spo_ray.text import redacted
 
 
 @no_silent_exit()
+@outside_running_loop()
 def train(config: Config) -> str:
     """Train, and return the run folder. It is made only after every check has passed."""
     config, run = choose_folder(config)
     require_vllm(config)
-    with watching_files(config.algorithm.name) as algorithm_files:
+    with watching_files() as algorithm_files:
         needs = algorithm_needs(config)
-    with watching_files(config.env.name) as env_files:
+        load_loss(config.algorithm)
+    with watching_files() as env_files:
         config, env_spec, splits = preflight.load_env(config)
     seed_episodes = preflight.seed_episodes(config, env_spec, splits.held_out)
     mode = wandb_mode(config.wandb)
@@ -64,7 +68,7 @@ def train(config: Config) -> str:
         backend = stack.enter_context(closing(_backend(job, stop, terminal)))
         terminal.begin("loading models", config.run.rounds)
         tracker = Tracker(run, wandb, terminal)
-        Trainer(backend, splits.train, splits.held_out, config, run, tracker, terminal, wandb_id).run()
+        Trainer(backend, splits, config, run, tracker, terminal, wandb_id).run()
         terminal.say(f"done: {run}")
     return str(run)
 
@@ -73,16 +77,19 @@ def train(config: Config) -> str:
 def warmstart(config: Config) -> str:
     """Only warm-start, and return the policy's folder."""
     config, run = choose_folder(config)
-    if not config.warmstart.steps:
+    if not (config.warmstart.steps or config.warmstart.data):
         raise ConfigError("warmstart.steps is 0, so there is nothing to do. Set it, such as warmstart.steps=200")
-    with watching_files(config.env.name) as env_files:
+    with watching_files() as env_files:
         config, env_spec, splits = preflight.load_env(config)
     with _hardware(config, {"learner": (1, config.learner)}), Terminal() as terminal:
         config, manifest = pin_models(config, estimator=False)
         manifest |= {"env": describe_env(env_spec, splits), "files": fingerprints(config, env_files, set())}
         with _claiming(run, env_spec, config, manifest, terminal):
             _warm_start(Job(config, run, env_spec.sources), terminal)
-        terminal.say(f"done. Train from it with: {shlex.quote(f'model.name={run}/{WARMSTART}')} warmstart.steps=0")
+        settings = [f"model.name={run}/{WARMSTART}", "warmstart.steps=0"]
+        if config.warmstart.data:
+            settings.append("warmstart.data=null")
+        terminal.say(f"done. Train from it with: {shlex.join(settings)}")
     return f"{run}/{WARMSTART}"
 
 
@@ -101,17 +108,22 @@ def choose_folder(config: Config) -> tuple[Config, RunFolder]:
         run.require_unused()
     elif saved:
         config = resume.resumed_config(config, saved, manifest)
-        resume.require_same_files(manifest, resume.checked_changes(config, saved), config)
-        if run.lacks_its_checkpoints() and "checkpoints" not in config.run.accept_changes:
-            raise ConfigError(
-                f"cannot resume: {run} had checkpoints and now has none, so its episodes and metrics would be erased. "
-                "Put checkpoints/ back, or to start again from round 0 add run.accept_changes=[checkpoints]"
-            )
-        reached = run.latest().round
-        if reached > config.run.rounds:
-            raise ConfigError(f"run.rounds is {config.run.rounds}, but {run} has reached round {reached}. Raise it")
+        if not run.false_start():
+            _require_resumable(run, config, saved, manifest)
     refuse_secrets(config.model_dump())
     return config, run
+
+
+def _require_resumable(run: RunFolder, config: Config, saved: Config, manifest: Manifest) -> None:
+    resume.require_same_files(manifest, resume.checked_changes(config, saved), config)
+    if run.lacks_its_checkpoints() and "checkpoints" not in config.run.accept_changes:
+        raise ConfigError(
+            f"cannot resume: {run} had checkpoints and now has none, so its episodes and metrics would be erased. "
+            "Put checkpoints/ back, or to start again from round 0 add run.accept_changes=[checkpoints]"
+        )
+    reached = run.latest().round
+    if reached > config.run.rounds:
+        raise ConfigError(f"run.rounds is {config.run.rounds}, but {run} has reached round {reached}. Raise it")
 
 
 def _backend(job: Job, stop: StopSignal, terminal: Terminal) -> Backend:
@@ -142,7 +154,13 @@ def _claiming(
     run: RunFolder, env_spec: EnvSpec, config: Config, manifest: Manifest, terminal: Terminal
 ) -> Iterator[str]:
     """A context that locks the run folder and describes this job in it. It gives the run's id in wandb."""
+    sources = {**env_spec.sources}
+    for file, name in {"algorithm.py": config.algorithm.name, "loss.py": config.algorithm.loss}.items():
+        if names_a_file(name):
+            sources[file] = Path(split_file_name(name)[0]).expanduser().read_bytes()
     with run.store.locked():
+        for name in run.false_start():
+            run.store.remove(name)
         first = run.manifest() if config.run.resume else None
         if first:
             resumes = first.get("resumes", [])
@@ -153,12 +171,9 @@ def _claiming(
             terminal.resuming(round, changes)
         else:
             run.require_unused()
-            manifest = manifest | {"wandb_id": secrets.token_hex(6)}
+            manifest = manifest | {"wandb_id": secrets.token_hex(6), "sources": [*sources]}
         run.describe(config, manifest)
         run.store.remove(SCALE)
-        sources = {**env_spec.sources}
-        if names_a_file(config.algorithm.name):
-            sources["algorithm.py"] = Path(split_file_name(config.algorithm.name)[0]).read_bytes()
         for name, content in sources.items():
             source = redacted(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
             if run.store.read(name) != source:

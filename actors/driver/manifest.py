@@ -59,6 +59,9 @@ def describe_env(env_spec: EnvSpec, splits: Splits) -> Manifest:
     }
     if len(splits.train) < len(splits.listed):
         found["only_held_out"] = len(splits.listed) - len(splits.train)
+    rows = [member.task_files.sha256() for member in env_spec.members.values() if member.task_files]
+    if rows:
+        found["rows_sha256"] = " ".join(rows)
     for key, name in {"sha256": ENV_FILE, "prompt_sha256": PROMPT_FILE}.items():
         if name in env_spec.sources:
             found[key] = _hash(env_spec.sources[name])

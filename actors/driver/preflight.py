@@ -1,6 +1,7 @@
 """The checks that come before a run folder exists."""
 
 import json
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,10 +12,12 @@ import torch
 
 import envs
 from actors.driver import capacity
+from actors.rollout.demonstrations import read_demonstrations
 from actors.rollout.engines.support import require_supported
 from actors.rollout.env_calls import guarded, retried
 from actors.rollout.splits import Splits
 from envs import EnvSpec
+from envs.mix import split_id
 from envs.recorded import recorded, with_states
 from t2spo_ray.config import TINY, Config
 from t2spo_ray.config.loading import with_settings
@@ -36,11 +39,18 @@ def load_env(config: Config) -> tuple[Config, EnvSpec, Splits]:
     """The config with the data folder that was chosen, the environment, and its tasks."""
     env_spec = envs.load(config.env)
     splits = Splits.of(env_spec, config)
-    if env_spec.is_agent and config.rollout.constrained:
+    if config.rollout.constrained and any(member.is_agent for member in env_spec.members.values()):
         raise ConfigError("an agent's replies are free text. Set rollout.constrained=false, or use the `agent` recipe")
-    if config.warmstart.steps and (config.warmstart.mistakes < 1 or env_spec.is_agent):
-        retried(partial(_require_teacher, env_spec, splits.train[0]), config.rollout.retries)
-    return with_settings(config, {"env.data": env_spec.config.data}), env_spec, splits
+    settings: dict[str, object] = {"env.data": env_spec.config.data}
+    if config.warmstart.data:
+        one_pass = math.ceil(len(read_demonstrations(config.warmstart.data)) / config.warmstart.batch)
+        settings["warmstart.steps"] = config.warmstart.steps or one_pass
+    elif config.warmstart.steps:
+        for name, member in env_spec.members.items():
+            if config.warmstart.mistakes < 1 or member.is_agent:
+                _, task = split_id(splits.by_env[name][0], env_spec.members)
+                retried(partial(_require_teacher, member, task), config.rollout.retries)
+    return with_settings(config, settings), env_spec, splits
 
 
 def _require_teacher(env_spec: EnvSpec, task: str) -> None:

@@ -9,14 +9,14 @@ from actors.rollout.policies import scripted
 from envs.alfworld.player import LogLinearPlayer
 from t2spo_ray.config import Config
 from t2spo_ray.method.memory import Memory
-from t2spo_ray.runs.schedule import evaluation_round, training_round
+from t2spo_ray.runs.schedule import Sampler, evaluation_round, solved_groups
 from t2spo_ray.types import Readings
 
 
 def learning_curve(config: Config) -> dict[int, float]:
     """The player's held-out success at each evaluation, by the number of training episodes before it."""
     env_spec = envs.load(config.env)
-    tasks = env_spec.checked_tasks(config.env.split)
+    sampler = Sampler({"": env_spec.checked_tasks(config.env.split)}, config)
     held_out = env_spec.checked_tasks(config.held_out_split)
     player = LogLinearPlayer()
     memory = Memory(config)
@@ -28,9 +28,10 @@ def learning_curve(config: Config) -> dict[int, float]:
     played = 0
     for round in range(config.run.rounds + 1):
         if round:
-            episodes = play_in_turn(policy, env_spec, config, training_round(tasks, round, config))
+            episodes = play_in_turn(policy, env_spec, config, sampler.assignments(round))
             scored, _ = memory.credit(episodes, Readings())
             player.learn(scored.advantages.per_step, config.learner.lr)
+            sampler.observe(solved_groups(episodes))
             played += len(episodes)
         if round % config.eval.every == 0 or round == config.run.rounds:
             tried = play_in_turn(policy, env_spec, config, evaluation_round(held_out, round, config))

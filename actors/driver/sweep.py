@@ -85,14 +85,17 @@ class Sweep:
         algorithm_needs(config)  # which refuses an unknown name now, and not when that run's turn comes
         _, folder = choose_folder(config)
         saved = folder.config()
-        if saved:
+        if saved and not folder.false_start():
             # Every key counts here, set or not, since a run that is added to the sweep gets today's defaults.
             config = with_saved_revisions(config, saved)
             accepted = [*config.run.accept_changes, *([] if config.env.data else ["env.data"])]  # a run fills that in
+            if config.warmstart.data and not config.warmstart.steps:
+                accepted.append("warmstart.steps")
             for key in changed_settings(config, saved):
                 if not is_incidental(key) and key not in accepted:
                     raise ConfigError(f"{folder} was trained with another {key}. Set that, or choose another run.dir")
-        return _Run(point, folder, warm_start_settings(point.config) if config.warmstart.steps else None)
+        is_warm = config.warmstart.steps or config.warmstart.data
+        return _Run(point, folder, warm_start_settings(point.config) if is_warm else None)
 
     def _try_to_start(self, run: _Run) -> bool:
         """Start a run if it can be. Returns whether it needs no more starting."""

@@ -1,18 +1,19 @@
 """The training loop."""
 
-from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 
 from actors.backends.protocol import Backend, Held, StateLost
 from actors.backends.stopping import Stopped
+from actors.rollout.splits import Splits
 from t2spo_ray.config import Config
 from t2spo_ray.errors import StorageError, T2spoError
 from t2spo_ray.monitoring.metrics import throughput
 from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
 from t2spo_ray.runs.folder import Progress, RunFolder
-from t2spo_ray.runs.schedule import evaluation_round, training_round
+from t2spo_ray.runs.schedule import Sampler, evaluation_round
 from t2spo_ray.types import Metrics
 
 
@@ -21,8 +22,7 @@ class Trainer:
     """Runs the rounds of a job on a backend: rollout, scoring, update, and at intervals evaluation and a checkpoint."""
 
     backend: Backend
-    tasks: Sequence[str]
-    held_out: Sequence[str]
+    splits: Splits
     config: Config
     folder: RunFolder
     tracker: Tracker
@@ -32,6 +32,7 @@ class Trainer:
     """The last round whose update is done."""
     saved: int = 0
     """The round of the last checkpoint."""
+    _sampler: Sampler = field(init=False)
     _rollouts: dict[int, Held] = field(default_factory=dict)
     """Those that have been started and not yet trained on, by round."""
 
@@ -55,6 +56,7 @@ class Trainer:
         self.trained = self.folder.latest()
         self.saved = start = self.trained.round
         logged = self.folder.rewind(start)
+        self._sampler = Sampler(self.splits.by_env, self.config, start, deepcopy(self.trained.sampler))
         self._rollouts.clear()
         self.backend.restore(start)
         self.backend.broadcast(start)
@@ -84,10 +86,12 @@ class Trainer:
         with phase("read"):
             readings = backend.read(episodes)
         with phase("credit"):
-            batch, (credit_metrics, self.tracker.episodes) = backend.credit(round, episodes, readings)
+            batch, summary = backend.credit(round, episodes, readings)
+            self.tracker.episodes = summary.rows
         with phase("update"):
-            metrics |= credit_metrics | backend.update(batch)
-            self.trained = Progress(round, metrics, self.wandb_id)
+            metrics |= summary.metrics | backend.update(batch)
+            self._sampler.observe(summary.solved)
+            self.trained = Progress(round, metrics, self.wandb_id, deepcopy(self._sampler.state))
         with phase("broadcast"):
             backend.broadcast(round)
             if self.config.rollout.staleness:  # the update cannot check steps that older weights sampled
@@ -107,13 +111,13 @@ class Trainer:
         last = min(round + self.config.rollout.staleness, self.config.run.rounds)
         for ahead in range(round, last + 1):
             if ahead not in self._rollouts:
-                self._rollouts[ahead] = self.backend.start(training_round(self.tasks, ahead, self.config))
+                self._rollouts[ahead] = self.backend.start(self._sampler.assignments(ahead))
         return self._rollouts.pop(round)
 
     def _evaluate_and_log(self, round: int, metrics: Metrics) -> None:
         if self._is_due(round, self.config.eval.every):
             with self.tracker.phase("eval", metrics):
-                rollout = self.backend.start(evaluation_round(self.held_out, round, self.config))
+                rollout = self.backend.start(evaluation_round(self.splits.held_out, round, self.config))
                 metrics |= self.backend.record_evaluation(round, self.backend.finish(rollout))
         self.tracker.log(round, metrics)
 

@@ -4,6 +4,7 @@ import ast
 import os
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -19,15 +20,9 @@ _watching: list[set[Path]] = []
 
 
 @contextmanager
-def watching_files(name: str) -> Iterator[set[Path]]:
-    """A context that gives a set. By the end it has the modules that were imported, and the files that were read.
-
-    It stays empty unless `name` is that of a user's file.
-    """
+def watching_files() -> Iterator[set[Path]]:
+    """A context that gives a set. By the end it has the modules that were imported, and the files that were read."""
     files: set[Path] = set()
-    if not names_a_file(name):
-        yield files
-        return
     _listen_to_opens()
     began = time.time()
     before = {*sys.modules}
@@ -45,20 +40,32 @@ def watching_files(name: str) -> Iterator[set[Path]]:
 
 def fingerprints(config: Config, env_files: set[Path], algorithm_files: set[Path]) -> dict[str, dict[str, str]]:
     """By config key, the SHA-256 of each of the user's files. A path within the working folder is relative to it."""
-    found = {"env.prompt": {Path(config.env.prompt).expanduser()} if config.env.prompt.endswith(".jinja") else set()}
-    options = (str(value) for _, value in flatten(config.env.options))
-    env_files = env_files | {Path(value).absolute() for value in options if os.path.isfile(value)}  # noqa: PTH113
-    data = Path(config.env.data or GENERATED).expanduser().absolute()  # it may move, and has a hash of its own
-    found["env.data"] = {file for file in env_files if file.is_relative_to(data) and names_a_file(config.env.name)}
-    env_files -= found["env.data"]
-    for key, name, seen in [
-        ("env.name", config.env.name, env_files),
-        ("algorithm.name", config.algorithm.name, algorithm_files),
-    ]:
+    found: dict[str, set[Path]] = defaultdict(set)
+    code = [("algorithm.name", config.algorithm.name), ("algorithm.loss", config.algorithm.loss)]
+    found["warmstart.data"] = _existing(config.warmstart.data)
+    for env in config.env.members().values():
+        code += [("env.name", env.name), ("env.reward", env.reward or "")]
+        found["env.prompt"] |= _existing(env.prompt if env.prompt.endswith(".jinja") else None)
+        found["env.tasks.train"] |= _existing(env.tasks.train)
+        found["env.tasks.test"] |= _existing(env.tasks.test)
+        env_files = env_files | _existing(*(str(value) for _, value in flatten(env.options)))
+        data = Path(env.data or GENERATED).expanduser().absolute()  # it may move, and has a hash of its own
+        under_data = {file for file in env_files if file.is_relative_to(data)}
+        env_files -= under_data
+        if names_a_file(env.name):
+            found["env.data"] |= under_data
+    env_files = env_files.difference(*found.values())
+    for key, name in code:
         if names_a_file(name):
-            entry = Path(split_file_name(name)[0]).expanduser().absolute()
-            found[key] = _with_imports({entry, *filter(_is_the_users, seen)})
+            seen = env_files if key.startswith("env.") else algorithm_files
+            found[key] |= _with_imports({*_existing(split_file_name(name)[0]), *filter(_is_the_users, seen)})
     return {key: {_relative(file): sha256(file) for file in sorted(files)} for key, files in found.items()}
+
+
+def _existing(*names: str | None) -> set[Path]:
+    """The files among some settings' values."""
+    paths = (os.path.expanduser(name) for name in names if name)  # noqa: PTH111
+    return {Path(path).absolute() for path in paths if os.path.isfile(path)}  # noqa: PTH113
 
 
 @cache

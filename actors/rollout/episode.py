@@ -53,6 +53,8 @@ class Situation:
         if self.earlier and self.earlier[-1]["role"] == "tool":
             return [*self.earlier]
         system = [] if env.system is None else [{"role": "system", "content": env.system}]
+        if self.now.messages and not self.past:
+            return [*(system if self.now.messages[0]["role"] != "system" else ()), *self.now.messages]
         word = self.prompter.prompt if env.context == "window" else self.prompter.message
         with blaming_the_prompter():
             return [*(self.earlier or system), {"role": "user", "content": word(self.past, self.now)}]
@@ -138,7 +140,8 @@ class EnvPlayer:
                     assignment, steps, "failure", "", score, goal=situation.goal(), info=info, error=crash.traceback
                 )
             admissible = not bad_call if results else step.admissible
-            steps.append(replace(step, reward=now.reward, malformed=step.malformed or bad_call, admissible=admissible))
+            step = replace(step, reward=now.reward, malformed=step.malformed or bad_call, admissible=admissible)
+            steps.append(step.after(steps[-1:]))
             info |= now.info
             situation = situation.after(decision, now, results)
         if isinstance(env, CheckedEnv) and env.wants_notice:

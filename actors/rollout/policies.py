@@ -78,15 +78,15 @@ class ModelPolicy:
     def _commands(self, situation: Situation) -> dict[tuple[int, ...], str]:
         """The commands that a constrained reply can give, by its token ids."""
         choices = require_choices(situation.choices(), situation.assignment.task, "rollout.constrained=false")
-        commands = {self.chat.encode_reply(write_command(choice, self._config)): choice for choice in choices}
+        commands = {self.chat.encode_reply(write_command(choice, situation.config)): choice for choice in choices}
         require_reply_fits(max(map(len, commands)), self._config)
         return commands
 
     def _read(self, text: str, situation: Situation) -> Move:
         """The move in a reply of free text, by `env.reply`."""
-        if self._config.env.reply == "text":
+        if situation.config.env.reply == "text":
             return Move(text, malformed=not text.strip())
-        if self._config.env.reply == "tags":
+        if situation.config.env.reply == "tags":
             written, malformed = parse_reply(text, think=situation.prompter.think, opened=self.chat.opens_reasoning)
             with blaming_the_prompter():
                 return Move(situation.prompter.command(written), malformed)

@@ -1,5 +1,7 @@
 """The memory actor."""
 
+from dataclasses import dataclass
+
 from actors.rollout.limits import require_few_errors, require_few_faults
 from actors.workers.base import Actor
 from t2spo_ray.method.estimator.base import Arrays
@@ -8,7 +10,19 @@ from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.monitoring.episode_table import Rows, sample_rows
 from t2spo_ray.monitoring.metrics import credit_metrics, outcome_metrics
 from t2spo_ray.runs.episode_file import encode_episodes
+from t2spo_ray.runs.schedule import solved_groups
 from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch
+
+
+@dataclass(frozen=True)
+class RoundSummary:
+    """What the driver gets of a scored round, whose episodes it never holds."""
+
+    metrics: Metrics
+    rows: Rows
+    """Steps to show in wandb."""
+    solved: list[int]
+    """The groups in which every episode was a success."""
 
 
 class MemoryActor(Actor):
@@ -39,10 +53,8 @@ class MemoryActor(Actor):
         require_few_faults(episodes, self._config)
         return episodes, None
 
-    def credit(
-        self, round: int, episodes: list[Episode], readings: Readings
-    ) -> tuple[ScoredBatch, tuple[Metrics, Rows]]:
-        """Score and store a round's episodes. Returns the batch to train on; and its metrics, with steps to show."""
+    def credit(self, round: int, episodes: list[Episode], readings: Readings) -> tuple[ScoredBatch, RoundSummary]:
+        """Score and store a round's episodes. Returns the batch to train on, and its summary."""
         played = [episode for episode in episodes if not episode.fault]
         require_few_errors(played)
         if self._memory.estimator:
@@ -55,7 +67,8 @@ class MemoryActor(Actor):
         metrics["policy/outcome_mean_abs"] = float(abs(outcome_advantage(played, self._config.algorithm)).mean())
         if self._config.algorithm.feedback == "success" and not metrics["train/success"]:
             metrics["train/score_ignored"] = float(any(episode.score for episode in played))
-        return scored, (metrics, sample_rows(played, scored.estimates, self._config.wandb.episodes))
+        rows = sample_rows(played, scored.estimates, self._config.wandb.episodes)
+        return scored, RoundSummary(metrics, rows, solved_groups(episodes))
 
     def prepare_snapshot(self) -> None:
         """Build the next snapshot, while the learner works."""

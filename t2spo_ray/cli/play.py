@@ -6,6 +6,7 @@ import envs
 from actors.rollout.episode import Decision, Situation
 from actors.rollout.loop import play_in_turn
 from actors.rollout.policies import scripted
+from envs.mix import in_mix
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import UserCodeError
@@ -17,7 +18,8 @@ def play(config: Config, task: str | None, *, prompts: bool) -> None:
     """Play one episode from standard input."""
     config = with_settings(config, {"rollout.retries": 0})
     env_spec = envs.load(config.env)
-    task = task or env_spec.checked_tasks(config.env.split)[0]
+    name, first = next(iter(env_spec.members.items()))
+    task = task or in_mix(name, first.checked_tasks(first.config.split)[0])
     steps = 0
 
     async def keyboard(situation: Situation) -> Decision:
@@ -32,7 +34,7 @@ def play(config: Config, task: str | None, *, prompts: bool) -> None:
             _say(f" tool {tool['name']}({arguments})  {tool['description']}")
         typed = input("> ").strip()
         call = _tool_call(typed) if situation.tools else None
-        return scripted(call or numbered.get(typed) or situation.prompter.command(typed), config)
+        return scripted(call or numbered.get(typed) or situation.prompter.command(typed), situation.config)
 
     _say(f"task {task}. Type a command, or #N for the one with that number; Ctrl-D leaves.")
     try:

@@ -1,7 +1,7 @@
 """Every setting of a run, as pydantic models. `loading` reads them from recipes and overrides."""
 
 from t2spo_ray.config.algorithm import AlgorithmConfig, CreditConfig, GigpoConfig, PpoConfig
-from t2spo_ray.config.base import Resources, Section, names_a_file, split_file_name
+from t2spo_ray.config.base import Resources, Section, names_a_file, names_a_function, split_file_name
 from t2spo_ray.config.env import (
     BUILT_IN_ENVS,
     GENERATED,
@@ -50,5 +50,6 @@ __all__ = [
     "WarmstartConfig",
     "WebShopConfig",
     "names_a_file",
+    "names_a_function",
     "split_file_name",
 ]

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from t2spo_ray.config.base import Section
+from t2spo_ray.config.base import Section, names_a_function
 
 
 class GigpoConfig(Section):
@@ -49,8 +49,12 @@ class AlgorithmConfig(Section):
     loss_mean: Literal["tokens", "steps", "episodes", "constant"] = "tokens"
     """What weighs the same in a mini-batch's loss: each token, step or episode. `constant` is Dr. GRPO's: a sum over
     tokens, divided by `rollout.max_reply_tokens` for each step. With a critic it is always each step."""
+    loss: str = "ppo"
+    """The [policy loss](method.md#the-loss): `ppo`, `gspo`, `cispo`, or your own as `FILE.py:FUNCTION`."""
     clip: float = Field(0.2, gt=0, lt=1)
-    """The surrogate's clip range."""
+    """The ratio is clipped below at 1 less this."""
+    clip_high: float | None = Field(None, gt=0)
+    """The ratio is clipped above at 1 more than this. Unset: `clip`."""
     dual_clip: float | None = Field(3.0, gt=1)
     """The cap on the ratio where the advantage is negative; `null` for none."""
     kl: float = Field(0.01, ge=0)
@@ -58,9 +62,21 @@ class AlgorithmConfig(Section):
     entropy: float = Field(0.001, ge=0)
     """The weight of the entropy bonus."""
     importance_cap: float = Field(2.0, ge=1)
-    """With `rollout.staleness`: the bound on the weight that corrects for older weights having sampled."""
+    """The bound on the importance weight, which corrects for the engine's arithmetic and for stale weights."""
     gigpo: GigpoConfig = GigpoConfig()
     ppo: PpoConfig = PpoConfig()
+
+    @field_validator("loss")
+    @classmethod
+    def _check_loss(cls, loss: str) -> str:
+        if loss not in ("ppo", "gspo", "cispo") and not names_a_function(loss):
+            raise ValueError("use ppo, gspo, cispo or FILE.py:FUNCTION")
+        return loss
+
+    @property
+    def ratio_range(self) -> tuple[float, float]:
+        """The lowest and the highest ratio that is not clipped."""
+        return 1 - self.clip, 1 + (self.clip_high or self.clip)
 
 
 class CreditConfig(Section):

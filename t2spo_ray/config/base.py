@@ -12,6 +12,11 @@ def names_a_file(name: str) -> bool:
     return bool(_FILE.fullmatch(name))
 
 
+def names_a_function(name: str) -> bool:
+    """Whether a name has the form `FILE.py:NAME`."""
+    return names_a_file(name) and not name.endswith(".py")
+
+
 def split_file_name(name: str) -> tuple[str, str]:
     """The path and the name, which may be empty, of `FILE.py[:NAME]`."""
     match = _FILE.fullmatch(name)

@@ -3,9 +3,9 @@
 import re
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
-from t2spo_ray.config.base import Section, names_a_file
+from t2spo_ray.config.base import Section, names_a_file, names_a_function
 
 TaskType = Literal["pick", "look", "clean", "heat", "cool", "pick_two"]
 GoalKind = Literal["synthetic", "human"]
@@ -16,6 +16,8 @@ GENERATED = "generated"
 BUILT_IN_ENVS = ("alfworld", "webshop")
 BUNDLED_ENV = re.compile(r"recall|gem:\S+|openenv:https?://[^\s@?]+")
 """The names of the bundled classes, which take options as a user's class does."""
+NOT_INHERITED = {"name", "options", "tasks", "reward", "mix"}
+"""The keys of `env` that are not the defaults of a mix's members."""
 
 
 class GeneratorConfig(Section):
@@ -48,6 +50,19 @@ class WebShopConfig(Section):
     """verl-agent's `env.seed`. The fixed shuffle ignores it."""
 
 
+class TasksConfig(Section):
+    """Tasks that are the rows of files."""
+
+    train: str | None = None
+    """A `.jsonl`, `.csv` or `.parquet` file, or a dataset of the Hub as `OWNER/NAME[:CONFIG[:SPLIT]]`."""
+    test: str | None = None
+    """The held-out tasks, in the same way."""
+
+    @property
+    def given(self) -> bool:
+        return bool(self.train or self.test)
+
+
 class EnvConfig(Section):
     """The environment, and how its states are shown to the policy."""
 
@@ -57,6 +72,13 @@ class EnvConfig(Section):
     """A folder or archive, or for ALFWorld `generated`. Unset: `ALFWORLD_DATA`, or where `t2spo data` puts it."""
     options: dict[str, Any] = Field({})
     """Keyword arguments for your own environment's class."""
+    tasks: TasksConfig = TasksConfig()
+    reward: str | None = None
+    """`FILE.py:FUNCTION`, which scores `(row, reply)`. The tasks' `prompt` and this then replace `env.name`."""
+    mix: dict[str, dict[str, Any]] = Field({})
+    """Several environments in place of `env.name`: for each name, its own `env` keys."""
+    weight: float = Field(1.0, gt=0)
+    """In a mix: an environment's share of the training tasks."""
     engine: Literal["native", "textworld"] = "native"
     """For ALFWorld: our Python engine, or the `alfworld` package."""
     processes: int = Field(2, ge=1)
@@ -81,10 +103,33 @@ class EnvConfig(Section):
     generator: GeneratorConfig = GeneratorConfig()
     webshop: WebShopConfig = WebShopConfig()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_what_is_played(cls, given: Any) -> Any:
+        """`reward` and `mix` replace the environment of a recipe, and are refused beside a user's own."""
+        if not (isinstance(given, dict) and (given.get("reward") or given.get("mix"))):
+            return given
+        if names_a_file(str(given.get("name"))) or given.get("options") or (given.get("reward") and given.get("mix")):
+            raise ValueError("set only one of env.name with its env.options, env.reward and env.mix")
+        if given.get("mix"):
+            return given | {"name": "mix"}
+        return given | {"name": "prompts", "context": "conversation", "reply": "text"}
+
+    @field_validator("reward")
+    @classmethod
+    def _check_reward(cls, reward: str | None) -> str | None:
+        if reward and not names_a_function(reward):
+            raise ValueError("name a function, as FILE.py:FUNCTION")
+        return reward
+
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:
-        if name not in BUILT_IN_ENVS and not names_a_file(name) and not BUNDLED_ENV.fullmatch(name):
+        if (
+            name not in (*BUILT_IN_ENVS, "prompts", "mix")
+            and not names_a_file(name)
+            and not BUNDLED_ENV.fullmatch(name)
+        ):
             raise ValueError(
                 "use alfworld, webshop, recall, gem:ID, openenv:URL with no key in it, or the path of a .py file"
             )
@@ -100,7 +145,22 @@ class EnvConfig(Section):
     @property
     def is_chat(self) -> bool:
         """Whether a prompt is more than one message of a user, so that the model needs a chat template."""
+        if self.mix:
+            return any(member.is_chat for member in self.members().values())
         return self.context == "conversation" or self.reply == "tools" or self.system is not None
+
+    def members(self) -> dict[str, "EnvConfig"]:
+        """The settings of each environment in the mix. Outside one, this is the only member, with an empty name."""
+        found = {}
+        for name, own in self.mix.items():
+            if not re.fullmatch(r"\w+", name) or {"mix", "template_args"} & {*own}:
+                raise ValueError(f"env.mix.{name} needs a name of one word, and can have no mix or template_args")
+            try:
+                found[name] = EnvConfig.model_validate(self.model_dump(exclude=NOT_INHERITED) | own)
+            except ValidationError as error:
+                first = error.errors()[0]
+                raise ValueError(f"{'.'.join(['env.mix', name, *map(str, first['loc'])])}: {first['msg']}") from None
+        return found or {"": self}
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
@@ -108,4 +168,11 @@ class EnvConfig(Section):
             raise ValueError(f"env.options is for an environment in a file, and {self.name} takes none; remove them")
         if self.reply == "tools" and self.name in BUILT_IN_ENVS:
             raise ValueError(f"{self.name} has no tools; set env.reply to tags or text")
+        if self.tasks.given and not (self.reward or names_a_file(self.name)):
+            raise ValueError("env.tasks needs env.reward=FILE.py:FUNCTION, or your own class in env.name")
+        if self.name == "prompts" and not (self.reward and self.tasks.given):
+            raise ValueError("env.reward and env.tasks go together: the function scores replies to the rows' prompts")
+        if self.name == "mix" and not self.mix:
+            raise ValueError("env.name=mix needs env.mix")
+        self.members()
         return self

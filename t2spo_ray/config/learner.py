@@ -32,7 +32,9 @@ class LearnerConfig(Resources):
     max_grad_norm: float = Field(1.0, gt=0)
     """Gradients are clipped to this norm."""
     minibatch: int = Field(256, ge=1)
-    """The most environment steps in one optimizer step. A round makes one pass."""
+    """The most environment steps in one optimizer step."""
+    epochs: int = Field(1, ge=1, le=64)
+    """Passes over a round's steps, each in a new order."""
     shuffle: Literal["steps", "groups"] = "steps"
     """What is shuffled into mini-batches. With `groups`, more prefixes are shared, and each has fewer tasks."""
     microbatch_tokens: int = Field(8192, ge=1)
@@ -58,10 +60,12 @@ class LearnerConfig(Resources):
 
 
 class WarmstartConfig(Section):
-    """Supervised fine-tuning on a script's demonstrations, before RL."""
+    """Supervised fine-tuning before RL: on conversations in a file, or on a script's demonstrations."""
 
+    data: str | None = None
+    """Rows with `messages` and any `tools`, in a file or a dataset as in `env.tasks.train`. Unset: a script plays."""
     steps: int = Field(0, ge=0)
-    """Optimizer steps of supervised training on scripted demonstrations, before round 0."""
+    """Optimizer steps before round 0. 0 is no warm start; or with `data`, one pass over it."""
     episodes: int = Field(1000, ge=1)
     """Demonstrations, played on `env.split`."""
     noise: float = Field(0.1, ge=0, lt=1)

@@ -18,7 +18,7 @@ from t2spo_ray.text import SECRET_NAME, SECRET_VALUE
 
 DEFAULT_RECIPE = "quickstart"
 MAX_BYTES = 1 << 18
-FREE_FORM = ("env.options.", "env.template_args.", "algorithm.options.")
+FREE_FORM = ("env.options.", "env.mix.", "env.template_args.", "algorithm.options.")
 REMOVED = (
     "credit.eps",
     "credit.noise_floor",

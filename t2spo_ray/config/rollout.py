@@ -44,6 +44,8 @@ class RolloutConfig(Resources):
     """Tasks in a round, which may have 262,144 episodes."""
     group_size: int = Field(8, ge=1, le=MAX_EPISODES)
     """Episodes on each task."""
+    task_choice: Literal["all", "unsolved"] = "all"
+    """`all` goes through the tasks in turn. `unsolved` mostly skips a task whose last groups all succeeded."""
     temperature: float = Field(1.0, ge=0.01)
     """The sampling temperature in training. There is no top-p or top-k."""
     constrained: bool = False

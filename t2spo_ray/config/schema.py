@@ -59,6 +59,10 @@ class Config(Section):
     def _cautious_unless_told(cls, given: object) -> object:
         return CAUTIOUS_CREDIT | given if isinstance(given, dict) else given
 
+    def with_env(self, env: EnvConfig) -> "Config":
+        """The config as it holds for one environment of a mix."""
+        return self.model_copy(update={"env": env})
+
     @property
     def held_out_split(self) -> str:
         """The split to evaluate on."""
@@ -104,14 +108,14 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        if self.model.name == TINY and not self.warmstart.steps:
+        if self.model.name == TINY and not (self.warmstart.steps or self.warmstart.data):
             raise ValueError(
                 "model.name=tiny is built by the warm start; set warmstart.steps above 0, or name another model"
             )
         if self.rollout.engine == "vllm" and max(self.rollout.temperature, self.eval.temperature) > 2:
             raise ValueError("vLLM takes no temperature above 2; lower rollout.temperature or eval.temperature")
-        if self.rollout.constrained and self.env.reply == "tools":
-            raise ValueError("env.reply=tools needs free text; set rollout.constrained=false")
+        if self.rollout.constrained and any(env.reply == "tools" or env.reward for env in self.env.members().values()):
+            raise ValueError("env.reply=tools and env.reward need free text; set rollout.constrained=false")
         if self.credit.gate_by == "spread" and self.estimator.name != "tabpfn":
             raise ValueError("credit.gate_by=spread is TabPFN's predictive spread; with kNN use skill or constant")
         if self.eval.every and self.held_out_split == self.env.split:

@@ -2,13 +2,13 @@
 
 import inspect
 import pkgutil
-import runpy
 from collections.abc import Callable
 from typing import Any
 
-from t2spo_ray.config import AlgorithmConfig, Config, names_a_file, split_file_name
+from t2spo_ray.config import AlgorithmConfig, Config, names_a_function
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.packages import load_attribute
 from t2spo_ray.types import Advantages, Batch, Episode, Floats
 
 ALGORITHMS = {
@@ -59,21 +59,12 @@ def algorithm_needs(config: Config) -> Needs:
 
 
 def _from_file(name: str) -> Any:
-    if not (names_a_file(name) and split_file_name(name)[1]):
+    if not names_a_function(name):
         raise ConfigError(
             f"algorithm.name: bad value {name!r}: use one of {', '.join(ALGORITHMS)}, "
             "or FILE.py:CLASS or FILE.py:FUNCTION"
         )
-    file, attribute = split_file_name(name)
-    try:
-        found = runpy.run_path(file).get(attribute)
-    except Exception as error:
-        raise ConfigError(f"algorithm.name: cannot load {file}: {error!r}") from error
-    if not callable(found):
-        raise ConfigError(
-            f"algorithm.name: {file} has no function {attribute}(episodes, credit, config), "
-            "and no subclass of t2spo_ray.Algorithm by that name"
-        )
+    found = load_attribute("algorithm.name", name)
     if inspect.isabstract(found):
-        raise ConfigError(f"algorithm.name: {attribute} in {file} lacks the method advantages(self, batch)")
+        raise ConfigError(f"algorithm.name: {name} lacks the method advantages(self, batch)")
     return found

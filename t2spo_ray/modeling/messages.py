@@ -68,16 +68,16 @@ class MessageEncoder:
         pieces = (marked[int(part)] if at % 2 else self._encode_part(part) for at, part in enumerate(parts))
         return np.array([token for piece in pieces for token in piece], np.int32)
 
-    def write_call(self, call: ToolCall) -> str:
-        """The reply that makes a tool call, in the chat template's format."""
+    def write_reply(self, message: Message) -> str:
+        """The text that a model writes for an assistant's message: its tool calls are in the chat template's format."""
+        if not (message.get("tool_calls") or message.get("reasoning_content")):
+            return message["content"]
         chat = self._chat
         asking = {"role": "user", "content": MARK}
         opening = chat.render([asking])
         ending = chat.render([asking, {"role": "assistant", "content": MARK}], prompt=False)
         return (
-            chat.render([asking, calling(call)], prompt=False)
-            .removeprefix(opening)
-            .removesuffix(ending.rpartition(MARK)[2])
+            chat.render([asking, message], prompt=False).removeprefix(opening).removesuffix(ending.rpartition(MARK)[2])
         )
 
     def _split(self, sampled: tuple[int, ...]) -> tuple[list[int], list[int] | None, list[int]]:

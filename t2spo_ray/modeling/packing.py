@@ -22,7 +22,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, Cache, PreT
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from t2spo_ray.types import Tokens
+from t2spo_ray.types import Tokens, shared_length
 
 ATTENTION = "t2spo_packed"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
@@ -48,13 +48,6 @@ def logits_at(model: Any, places: Tensor, **inputs: Any) -> Tensor:
     # Not `logits_to_keep`: with several threads, its backward pass adds in a different order each time.
     with model.get_output_embeddings().register_forward_pre_hook(select, prepend=True):
         return model(**inputs, use_cache=False).logits[0]
-
-
-def shared_length(one: Tokens, other: Tokens) -> int:
-    """The length of the two sequences' common prefix."""
-    length = min(len(one), len(other))
-    differ = one[:length] != other[:length]
-    return int(differ.argmax()) if differ.any() else length
 
 
 def covering(sequences: Sequence[Tokens]) -> list[int]:

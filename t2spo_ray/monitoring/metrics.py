@@ -35,8 +35,11 @@ def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
     }
     starts = {(episode.assignment.group, episode.steps[0].observation) for episode in played}
     means["uneven_starts"] = [count > 1 for count in Counter(group for group, _ in starts).values()]
-    for kind in sorted({episode.task_type for episode in counted} - {""}):
-        means[f"success_{kind}"] = [episode.success for episode in counted if episode.task_type == kind]
+    for episode in counted:
+        # In a mix, a type is the environment's name, with a dot and the task's own type if it has one.
+        for kind in dict.fromkeys(filter(None, [episode.task_type.partition(".")[0], episode.task_type])):
+            means.setdefault(f"success_{kind}", []).append(episode.success)
+            means.setdefault(f"score_{kind}", []).append(episode.score)
     if phase == "eval" and any(episode.assignment.member for episode in counted):
         solved = {episode.assignment.task for episode in counted if episode.success}
         means["pass_at_k"] = [task in solved for task in {episode.assignment.task for episode in counted}]

@@ -26,7 +26,7 @@ class Terminal:
     """A run's output. Text is never read as markup."""
 
     def __init__(self) -> None:
-        self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False)
         columns = TextColumn("{task.description:14}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
         self._task = self._bar.add_task("starting", total=None)

@@ -12,14 +12,25 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from t2spo_ray.errors import DataError
-from t2spo_ray.types import NO_REPLY, Advantages, Assignment, CutOff, Episode, Estimates, Reply, StateView, Step
+from t2spo_ray.types import (
+    NO_REPLY,
+    Advantages,
+    Assignment,
+    CutOff,
+    Episode,
+    Estimates,
+    Reply,
+    SharedPrompt,
+    StateView,
+    Step,
+)
 
 FORMAT_KEY = b"t2spo.episodes.format"
 FORMAT = b"3"
 FAULTS_KEY = b"t2spo.episodes.faults"
 """In the schema's metadata: the episodes that could not be played, which have no rows, as JSON."""
 READABLE = (b"1", b"2", FORMAT)
-TOKEN_COLUMNS = ("prompt_ids", "reply_ids", "logprobs", "allowed")
+TOKEN_COLUMNS = ("prompt_added", "prompt_kept", "prompt_from", "reply_ids", "logprobs", "allowed")
 ESTIMATES = ("distance", "mask", "credit", "note")
 SCHEMA = pa.schema(
     {
@@ -45,7 +56,9 @@ SCHEMA = pa.schema(
         "malformed": pa.bool_(),
         "admissible": pa.bool_(),
         "version": pa.int32(),
-        "prompt_ids": pa.list_(pa.int32()),
+        "prompt_added": pa.list_(pa.int32()),
+        "prompt_kept": pa.int32(),
+        "prompt_from": pa.int32(),
         "reply_ids": pa.list_(pa.int32()),
         "logprobs": pa.list_(pa.float32()),
         "allowed": pa.list_(pa.list_(pa.int32())),
@@ -102,6 +115,7 @@ def _step_table(episodes: list[Episode]) -> pa.Table:
         shared = asdict(episode.assignment) | {"ending": episode.ending, "score": episode.score}
         shared |= {"task_type": episode.task_type, "goal": episode.goal}
         after = [step.observation for step in episode.steps[1:]] + [episode.final_observation]
+        places = {step.shared_prompt: index for index, step in enumerate(episode.steps)}
         rows += [
             {
                 **shared,
@@ -115,7 +129,7 @@ def _step_table(episodes: list[Episode]) -> pa.Table:
                 "malformed": step.malformed,
                 "admissible": step.admissible,
                 "version": step.version,
-                "prompt_ids": step.prompt,
+                **_prompt_columns(step.shared_prompt, places),
                 "reply_ids": step.reply.ids,
                 "logprobs": step.reply.logprobs,
                 "allowed": step.reply.allowed,
@@ -133,6 +147,12 @@ def _step_table(episodes: list[Episode]) -> pa.Table:
         if episode.cut_off:
             rows[-1].update(cut_off_state=episode.cut_off.state, cut_off_prompt_ids=episode.cut_off.prompt)
     return pa.Table.from_pylist(rows, SCHEMA)
+
+
+def _prompt_columns(prompt: SharedPrompt, places: dict[SharedPrompt, int]) -> dict[str, Any]:
+    if prompt.earlier not in places:
+        return {"prompt_added": prompt.ids()}
+    return {"prompt_added": prompt.added, "prompt_kept": prompt.kept, "prompt_from": places[prompt.earlier]}
 
 
 def read_episodes(file: Path | bytes, origin: str = "") -> tuple[list[Episode], Estimates]:
@@ -157,6 +177,8 @@ def read_steps(file: Path | bytes, origin: str = "", columns: list[str] | None =
                     f"{origin or file!s} has episode format {found.decode()}, and this release reads 1 to 3"
                 )
             table = parquet.read(columns)
+            if "prompt_ids" in table.column_names:  # formats 1 and 2 have each prompt whole
+                table = table.rename_columns({"prompt_ids": "prompt_added"})
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"cannot read the episode file {origin or file!s}: {error}") from error
     for name in columns or SCHEMA.names:
@@ -166,11 +188,16 @@ def read_steps(file: Path | bytes, origin: str = "", columns: list[str] | None =
 
 
 def _episode(rows: list[dict[str, Any]]) -> Episode:
+    prompts: list[SharedPrompt] = []
+    for row in rows:
+        earlier = None if row.get("prompt_from") is None else prompts[row["prompt_from"]]
+        added = np.array(row.get("prompt_added", ()), np.int32)
+        prompts.append(SharedPrompt(added, earlier, row.get("prompt_kept") or 0))
     steps = [
         Step(
             observation=row["observation"],
             state=tuple(row["state"]),
-            prompt=np.array(row.get("prompt_ids", ()), np.int32),
+            prompt=prompt,  # type: ignore[arg-type]
             reply=_reply(row) if "reply_ids" in row else NO_REPLY,
             text=row["reply"],
             action=row["action"],
@@ -183,7 +210,7 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
             reply_cut=bool(row["reply_cut"]),
             reward=(row["score"] if row is rows[-1] else 0.0) if row["reward"] is None else row["reward"],
         )
-        for row in rows
+        for row, prompt in zip(rows, prompts, strict=True)
     ]
     last = rows[-1]
     cut_off = None

@@ -11,6 +11,7 @@ from typing import Any
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import dump_config, parse_config
 from t2spo_ray.errors import ConfigError, DataError, StorageError
+from t2spo_ray.runs.schedule import SamplerState
 from t2spo_ray.runs.store import LOCK, open_store
 from t2spo_ray.types import Metrics
 
@@ -35,10 +36,10 @@ class Progress:
     """How far a run is: what a checkpoint holds besides the learner's and the memory's files."""
 
     round: int = 0
-    """The task stream is a function of this and the seed."""
     metrics: Metrics = field(default_factory=dict)
     """Of that round's training. They are logged after its evaluation, which may be yet to come."""
     wandb_id: str | None = None
+    sampler: SamplerState | None = None
 
 
 class RunFolder:
@@ -74,10 +75,19 @@ class RunFolder:
         return f"checkpoints/round-{round:06d}"
 
     def require_unused(self) -> None:
-        """Refuse a folder that has anything in it."""
-        if Path(str(self)).is_file() or {*self.store.names()} - {LOCK, self.store.draft(MANIFEST)}:
+        """Refuse a folder that has anything in it, unless that is a false start."""
+        taken = Path(str(self)).is_file() or {*self.store.names()} - {LOCK, self.store.draft(MANIFEST)}
+        if taken and not self.false_start():
             how = "go on with run.resume=true, or choose" if MANIFEST in self.store.names() else "choose"
             raise ConfigError(f"run.dir: {self} already exists, and is never overwritten: {how} a new folder")
+
+    def false_start(self) -> list[str]:
+        """The files of a run that ended before it had made anything, as in a failed warm start. Else an empty list."""
+        manifest = None if Path(str(self)).is_file() else self.manifest()
+        if not manifest or self.progress(WARMSTART):
+            return []
+        ours = [self.store.draft(WARMSTART), *manifest.get("sources", ()), CONFIG, MANIFEST]
+        return ours if {*self.store.names()} <= {LOCK, *ours} else []
 
     def describe(self, config: Config, manifest: Mapping[str, object]) -> None:
         """Write the manifest and the config. The manifest goes first, since it marks the folder as a run's."""
@@ -125,7 +135,10 @@ class RunFolder:
     def progress(self, folder: str) -> Progress | None:
         """What a checkpoint records of the run, or None unless the folder is a whole checkpoint."""
         marker = self._versioned(f"{folder}/{MARKER}", CHECKPOINT_FORMAT)
-        return Progress(marker["round"], marker["metrics"], marker["wandb_id"]) if marker else None
+        if not marker:
+            return None
+        sampler = SamplerState(**marker["sampler"]) if marker.get("sampler") else None
+        return Progress(marker["round"], marker["metrics"], marker["wandb_id"], sampler)
 
     def latest(self) -> Progress:
         """The progress of the last whole checkpoint, or of round 0, which needs none."""

@@ -36,6 +36,7 @@ CONTENTS = {
     "env.name": "env.sha256",
     "env.prompt": "env.prompt_sha256",
     "algorithm.name": "algorithm.sha256",
+    "env.tasks": "env.rows_sha256",
     "env.data": "env.tasks_sha256",
 }
 """Keys that name files, and where the manifest has their hash."""

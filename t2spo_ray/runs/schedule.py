@@ -1,12 +1,17 @@
-"""Which episodes a round plays: a pure function of the run's seed and the round."""
+"""Which episodes a round plays, and their seeds."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
 from t2spo_ray.config import Config
-from t2spo_ray.types import Assignment
+from t2spo_ray.types import Assignment, Episode
+
+MAX_STREAK = 3
+"""With `rollout.task_choice=unsolved`, a task still gets one turn in 2 to this power, so that a relapse will show."""
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -14,22 +19,85 @@ def derive_seed(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
 
 
+@dataclass
+class SamplerState:
+    """What a checkpoint keeps of a `Sampler`. Environments go by their names in a mix."""
+
+    drawn: dict[str, int] = field(default_factory=dict)
+    """How many groups each environment has had."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """How many tasks of each environment's stream were passed over."""
+    streaks: dict[str, int] = field(default_factory=dict)
+    """For how many of its latest groups a task was solved in every episode."""
+    in_flight: list[list[str]] = field(default_factory=list)
+    """The tasks of the rounds that have been drawn and not yet trained on, in order."""
+
+
+class Sampler:
+    """Chooses the tasks of each round: environments by their weights, and each one's tasks in a seeded order.
+
+    `round` is the last that was trained on. Without a `state`, the rounds up to it skipped no task of one environment.
+    """
+
+    def __init__(
+        self, tasks: Mapping[str, Sequence[str]], config: Config, round: int = 0, state: SamplerState | None = None
+    ) -> None:
+        self._tasks = tasks
+        self._config = config
+        self._weights = {name: member.weight for name, member in config.env.members().items()}
+        self._trained = round
+        self.state = state or SamplerState({"": round * config.rollout.tasks})
+
+    def assignments(self, round: int) -> list[Assignment]:
+        """A group on each task of a round that is yet to be trained on. Rounds count from 1."""
+        seed = self._config.run.seed
+        rollout = self._config.rollout
+        while len(self.state.in_flight) < round - self._trained:
+            self.state.in_flight.append([self.draw() for _ in range(rollout.tasks)])
+        return [
+            Assignment(task, round, group, member, derive_seed(seed, round, group, task, member), rollout.temperature)
+            for group, task in enumerate(self.state.in_flight[round - self._trained - 1])
+            for member in range(rollout.group_size)
+        ]
+
+    def observe(self, solved: Sequence[int]) -> None:
+        """End the oldest round in flight, given the groups in which every episode was a success."""
+        streaks = self.state.streaks
+        for group, task in enumerate(self.state.in_flight.pop(0)):
+            streak = streaks.pop(task, 0)
+            if group in solved and self._config.rollout.task_choice == "unsolved":
+                streaks[task] = min(streak + 1, MAX_STREAK)
+        self._trained += 1
+
+    def draw(self) -> str:
+        """The next task of the environment that is furthest behind its share."""
+        state = self.state
+        seed = self._config.run.seed
+        name = min(self._weights, key=lambda name: (state.drawn.get(name, 0) + 0.5) / self._weights[name])
+        while True:
+            position = state.drawn.get(name, 0) + state.skipped.get(name, 0)
+            (task,) = task_stream(self._tasks[name], seed, position, 1)
+            if derive_seed(seed, "skip", name, position) % 2 ** state.streaks.get(task, 0) == 0:
+                state.drawn[name] = state.drawn.get(name, 0) + 1
+                return task
+            state.skipped[name] = state.skipped.get(name, 0) + 1
+
+
+def solved_groups(episodes: Sequence[Episode]) -> list[int]:
+    """The groups in which every episode was a success."""
+    unsolved = {episode.assignment.group for episode in episodes if not episode.success}
+    return sorted({episode.assignment.group for episode in episodes} - unsolved)
+
+
 def task_stream(tasks: Sequence[str], seed: int, start: int, count: int) -> list[str]:
     """A slice of an endless stream that goes through all tasks, in a new order each time."""
-    epochs = range(start // len(tasks), (start + count - 1) // len(tasks) + 1)
-    orders = [np.random.default_rng(derive_seed(seed, "tasks", epoch)).permutation(len(tasks)) for epoch in epochs]
-    return [tasks[index] for index in np.concatenate(orders)[start % len(tasks) :][:count]]
+    size = len(tasks)
+    return [tasks[_order(size, seed, position // size)[position % size]] for position in range(start, start + count)]
 
 
-def training_round(tasks: Sequence[str], round: int, config: Config) -> list[Assignment]:
-    """A round's assignments: a group on each of the stream's next tasks. Rounds count from 1."""
-    seed = config.run.seed
-    rollout = config.rollout
-    return [
-        Assignment(task, round, group, member, derive_seed(seed, round, group, task, member), rollout.temperature)
-        for group, task in enumerate(task_stream(tasks, seed, (round - 1) * rollout.tasks, rollout.tasks))
-        for member in range(rollout.group_size)
-    ]
+@lru_cache(16)
+def _order(size: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng(derive_seed(seed, "tasks", epoch)).permutation(size)
 
 
 def evaluation_round(tasks: Sequence[str], round: int, config: Config) -> list[Assignment]:

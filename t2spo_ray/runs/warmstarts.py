@@ -39,8 +39,9 @@ def copy_warm_start(source: RunFolder, run: RunFolder) -> None:
     )
     if other := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]:
         raise ConfigError(f"run.warmstart_from: {source} differs from this run in {other[0]}")
-    if edited := edited_files(source.manifest() or {}).get("env.name"):
-        raise ConfigError(f"run.warmstart_from: {edited} has changed since {source} began")
+    edited = [file for key, file in edited_files(source.manifest() or {}).items() if key.startswith(SETTINGS)]
+    if edited:
+        raise ConfigError(f"run.warmstart_from: {edited[0]} has changed since {source} began")
     with (
         run.new_checkpoint(WARMSTART, Progress()) as draft,
         source.store.reading(WARMSTART) as made,

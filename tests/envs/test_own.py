@@ -133,7 +133,7 @@ def test_a_fault_in_the_file_is_named_before_a_run_starts(tmp_path, old, new, me
 
 def test_with_no_expert_a_warm_start_can_imitate_random_actions(tmp_path):
     taught = lessons(saved(tmp_path, LEAST, "warmstart.mistakes=1"))
-    assert {lesson.reply for lesson in taught} == {"<action>Yes</action>", "<action>No</action>"}
+    assert {lesson.reply["content"] for lesson in taught} == {"<action>Yes</action>", "<action>No</action>"}
 
 
 def test_constrained_replies_need_listed_actions(policy, tmp_path):

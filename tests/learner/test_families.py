@@ -209,7 +209,7 @@ def test_llama_3s_tool_calls_are_read_as_its_real_template_writes_them(template)
     tools = [{"type": "function", "function": {"name": "add"}}]
     parse = partial(ToolCallParser(words).parse, tools=tools)
     made = ToolCall("add", {"a": {"b": "} {"}, "c": 2})
-    written = MessageEncoder(words).write_call(made)
+    written = MessageEncoder(words).write_reply(calling(made))
     assert parse(written) == parse(f"<|python_tag|>{written}\n") == ParsedReply("", calls=(made,))
     assert parse('{"type": "function", ' + written[1:]).calls == (made,)
     assert parse('It is {"sum": 3}.') == ParsedReply('It is {"sum": 3}.')

@@ -27,7 +27,8 @@ def shifted(logprobs, ratios):
 def test_a_turn_has_one_ratio(policy, played):
     """1.1 x 2; 1.5 x 2, clipped to 1.2 though no token's own ratio is; 0.5 x -1, clipped to 0.8."""
     learner, three = Learner(policy, small(*PPO)), rows(played)[:3]
-    batch = PreparedBatch(three, np.array([2.0, 2, -1]), shifted(learner.logprobs(three), [1.1, 1.5, 0.5]), None)
+    old = shifted(learner.logprobs(three), [1.1, 1.5, 0.5])
+    batch = PreparedBatch(three, np.array([2.0, 2, -1]), old, None, old)
     report = learner.accumulate(batch, range(3))
     assert (report["loss"], report["clip_share"]) == pytest.approx((-(2.2 + 2.4 - 0.8) / 3, 2 / 3), abs=1e-5)
 
@@ -41,7 +42,7 @@ def test_the_importance_weight_is_truncated(policy, played):
 
 def test_stale_episodes_are_corrected_within_the_bound_and_refused_past_it(policy, played):
     learner = Learner(policy, small("rollout.staleness=1", "algorithm.entropy=0", "learner={minibatch: 999, lr: 3e-3}"))
-    lost, ones = [replace(each, ending="failure") for each in played], np.ones(len(steps(played)))
+    lost, ones = [replace(each, ending="failure", score=0) for each in played], np.ones(len(steps(played)))
     learner.train(lost, noise(len(ones)))
     sampled = np.concatenate([step.reply.logprobs for step in steps(played)])
     weights = np.exp(torch.cat(learner.logprobs(rows(played))).numpy() - sampled)

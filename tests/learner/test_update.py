@@ -9,6 +9,7 @@ from peft import PeftModel
 
 from learner.loss import k3, surrogate
 from learner.optimizer import rate_share
+from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.modeling.policy import in_buckets, load_policy
@@ -57,7 +58,7 @@ def token_by_token(model, step, temperature):
 )
 def test_the_surrogate_by_hand(ratio, advantage, dual_clip, loss, has_gradient):
     logprob = torch.tensor([ratio]).log().requires_grad_()
-    value = surrogate(logprob, torch.zeros(1), torch.tensor([float(advantage)]), 0.2, dual_clip)
+    value = surrogate(logprob, torch.tensor([float(advantage)]), AlgorithmConfig(dual_clip=dual_clip))
     value.backward()
     assert value.item() == pytest.approx(loss)
     assert bool(logprob.grad) == has_gradient

@@ -20,8 +20,8 @@ from actors.workers import Job, LearnerActor, MemoryActor, RolloutActor, WeightU
 from actors.workers.base import Actor
 from actors.workers.faults import is_loss, root_cause, summarize
 from actors.workers.handles import Handle, R, Ref, by_reference, remote, remote_pair
+from actors.workers.memory import RoundSummary
 from t2spo_ray.errors import T2spoError
-from t2spo_ray.monitoring.episode_table import Rows
 from t2spo_ray.types import Assignment, Episode, Metrics, Readings, ScoredBatch
 
 CLOSE_SECONDS = 10
@@ -95,7 +95,7 @@ class RayBackend:
 
     def credit(
         self, round: int, episodes: Ref[list[Episode]], readings: Ref[Readings]
-    ) -> tuple[Ref[ScoredBatch], tuple[Metrics, Rows]]:
+    ) -> tuple[Ref[ScoredBatch], RoundSummary]:
         batch, report = remote_pair(self._memory, MemoryActor.credit)(
             round, by_reference(episodes), by_reference(readings)
         )

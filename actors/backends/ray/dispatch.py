@@ -52,7 +52,7 @@ class Rollout:
 
 @dataclass(eq=False)
 class Chunk:
-    """Consecutive assignments. A group stays together, so that its episodes meet one engine's prefix cache."""
+    """Consecutive assignments. A group stays together, for its judge and for one engine's prefix cache."""
 
     rollout: Rollout
     start: int
@@ -101,7 +101,10 @@ class Dispatcher:
         config = self._pool.config
         rollout = Rollout(len(assignments))
         # A lone on-policy worker gets all at once: its batches, and so its rounding, then never depend on timing.
-        size = config.group_size if self._pool.most > 1 or config.staleness else len(assignments)
+        size = len(assignments)
+        if self._pool.most > 1 or config.staleness:
+            members = 1 + max(assignment.member for assignment in assignments)
+            size = members * max(1, config.group_size // members)  # whole groups, also of an evaluation
         chunks = [Chunk(rollout, at, assignments[at : at + size]) for at in range(0, len(assignments), size)]
         self._waiting = chunks + self._waiting if assignments[0].held_out else self._waiting + chunks
         self._overtaken.clear()

@@ -8,8 +8,7 @@ from torch.nn.functional import pad
 from transformers import DynamicCache
 
 from actors.rollout.engines.kv_cache import new_cache
-from t2spo_ray.modeling.packing import shared_length
-from t2spo_ray.types import Tokens
+from t2spo_ray.types import Tokens, shared_length
 
 MIN_PREFIX = 128
 """A shorter prefix takes less time to compute again than to keep and find."""

@@ -16,9 +16,9 @@ from actors.rollout.engines.partial_reply import PartialReply
 from actors.rollout.engines.prefix_cache import MIN_PREFIX, PrefixCache, as_batch
 from actors.rollout.engines.protocol import Request
 from t2spo_ray.config import Config
-from t2spo_ray.modeling.packing import Pack, enable_packing, shared_length
+from t2spo_ray.modeling.packing import Pack, enable_packing
 from t2spo_ray.modeling.policy import load_policy, model_tensors
-from t2spo_ray.types import Reply
+from t2spo_ray.types import Reply, shared_length
 
 PREFILL_TOKENS = 4096
 """Prompt tokens taken in between two decoding steps."""

@@ -1,7 +1,7 @@
 """Every kind of policy plays through the one episode loop."""
 
 import envs
-from actors.rollout.warmstart import demonstrations
+from actors.rollout.demonstrations import demonstrations
 from t2spo_ray.config.loading import load_config
 from tests import chats
 from tests.commands import ROOT, command
@@ -47,7 +47,7 @@ def test_the_warm_start_calls_tools_and_ends_its_episodes(tmp_path):
     (file := tmp_path / "calculator.py").write_text(CALCULATOR.read_text() + notice)
     config = load_config("agent", [f"env.name={file}", *TOOLS, "warmstart.episodes=5"])
     lessons = demonstrations(envs.load(config.env), config)
-    assert [bool(lesson.call) for lesson in lessons] == [True, False] * 5
+    assert ["tool_calls" in lesson.reply for lesson in lessons] == [True, False] * 5
     assert ended.read_text() == "x" * 5
 
 
@@ -56,4 +56,4 @@ def test_a_file_can_give_a_whole_spec(tmp_path):
     (episode,), _ = chats.play(file, ["open"], "env.reply=text")
     assert (episode.success, episode.task_type) == (True, "iron")
     config = load_config("agent", [f"env.name={file}", "env.reply=text", "warmstart={episodes: 3, noise: 0}"])
-    assert [lesson.reply for lesson in demonstrations(envs.load(config.env), config)] == ["open"] * 3
+    assert [lesson.reply["content"] for lesson in demonstrations(envs.load(config.env), config)] == ["open"] * 3

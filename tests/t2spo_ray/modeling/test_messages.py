@@ -91,7 +91,7 @@ def test_a_template_that_cannot_show_the_chat_is_refused_by_name():
 
 def test_the_call_that_a_template_writes_is_the_one_that_is_read():
     made = ToolCall("add", {"a": 1, "b": 2})
-    written = MessageEncoder(CHAT).write_call(made)
+    written = MessageEncoder(CHAT).write_reply(calling(made))
     assert written == call("add", '{"a": 1, "b": 2}')
     parsed = ToolCallParser(CHAT).parse(f"<think>{call('no', '{}')}</think>So. {written}\n{written}", TOOLS)
     assert (parsed.content, parsed.calls, parsed.error) == ("So.", (made, made), "")

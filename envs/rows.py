@@ -1,0 +1,130 @@
+"""Reads the rows of a user's data: a JSONL, CSV or Parquet file, or a dataset on the Hugging Face Hub."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from t2spo_ray.errors import DataError
+
+T = TypeVar("T")
+Row = dict[str, Any]
+
+DATASET = re.compile(r"([\w.-]+/[\w.-]+)(?::([\w.-]*))?(?::([\w.-]+))?")
+"""`OWNER/NAME[:CONFIG[:SPLIT]]`"""
+MAX_CELL_CHARS = 1 << 24
+
+
+def read_rows(key: str, source: str, convert: Callable[[Row], T], split: str = "train") -> list[T]:
+    """What `convert` makes of each row. A `ValueError` from it, or a row that cannot be read, is refused by its number.
+
+    `key` is the setting that names the source, and `split` a dataset's split if the source names none.
+    """
+    reader = _Reader(source, split)
+    try:
+        found = [convert(row) for row in reader.rows()]
+    except ValidationError as error:
+        first = error.errors()[0]
+        fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise DataError(f"{key}: {reader.place}: {fault}") from None
+    except UnicodeError as error:
+        raise DataError(f"{key}: {source} is not UTF-8 text. Save it as that") from error
+    except (OSError, ValueError, csv.Error, pa.ArrowException) as error:
+        raise DataError(f"{key}: {reader.place}: {error}") from error
+    if not found:
+        raise DataError(f"{key}: {source} has no rows")
+    return found
+
+
+class _Reader:
+    """One pass over a source, which knows the place that it has reached."""
+
+    def __init__(self, source: str, split: str) -> None:
+        self._source = source
+        self._path = Path(source).expanduser()
+        self._split = split
+        self._unit = "line"
+        self._number = 0
+
+    @property
+    def place(self) -> str:
+        return f"{self._source}, {self._unit} {self._number}" if self._number else self._source
+
+    def rows(self) -> Iterator[Row]:
+        match self._path.suffix.lower():
+            case ".jsonl":
+                return self._json_lines()
+            case ".csv":
+                return self._csv()
+            case ".parquet":
+                return self._table(pq.read_table(self._path))
+        dataset = DATASET.fullmatch(self._source)
+        if not dataset or self._path.is_file():
+            raise ValueError("name a .jsonl, .csv or .parquet file, or a dataset as OWNER/NAME[:CONFIG[:SPLIT]]")
+        try:
+            from datasets import load_dataset
+        except ImportError:
+            raise ValueError("a dataset of the Hub needs `pip install datasets`") from None
+        name, config, split = dataset.groups()
+        return self._table(load_dataset(name, config or None, split=split or self._split).data.table)
+
+    def _json_lines(self) -> Iterator[Row]:
+        with self._path.open(encoding="utf-8-sig") as lines:
+            for line in lines:
+                self._number += 1
+                if line.strip():
+                    row = from_json(line)
+                    if not isinstance(row, dict):
+                        raise ValueError("each line must be one JSON object")
+                    yield row
+
+    def _csv(self) -> Iterator[Row]:
+        """Every cell stays text, since `007` and `1e5` may be answers."""
+        csv.field_size_limit(MAX_CELL_CHARS)
+        with self._path.open(encoding="utf-8-sig") as lines:
+            records = csv.reader(lines, strict=True)
+            names: list[str] = []
+            self._number = 1
+            for cells in records:
+                if not names:
+                    names = _column_names(cells)
+                elif "".join(cells).strip():
+                    if len(cells) != len(names):
+                        raise ValueError(f"it has {len(cells)} cells, and the header has {len(names)}")
+                    yield {name: cell for name, cell in zip(names, cells, strict=True) if name}
+                self._number = records.line_num + 1
+
+    def _table(self, table: pa.Table) -> Iterator[Row]:
+        self._unit = "row"
+        nested = [field.name for field in table.schema if pa.types.is_nested(field.type)]
+        for batch in table.to_batches(max_chunksize=4096):
+            for row in batch.to_pylist():
+                self._number += 1
+                yield row | {name: _without_nulls(row[name]) for name in nested}
+
+
+def _column_names(cells: list[str]) -> list[str]:
+    """The names in a CSV file's header. A blank line has none."""
+    names = [cell.strip() for cell in cells]
+    if len(names) == 1 and re.search(r"[;\t|]", names[0]):
+        raise ValueError("its columns must be separated by commas")
+    repeated = [name for name, count in Counter(names).items() if name and count > 1]
+    if repeated:
+        raise ValueError(f"two columns are named {repeated[0]!r}")
+    return names if any(names) else []
+
+
+def _without_nulls(value: Any) -> Any:
+    """A nested value without the null fields that Arrow adds, as it gives all rows the keys that any row has."""
+    if isinstance(value, list):
+        return [*map(_without_nulls, value)]
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return value
