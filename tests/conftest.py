@@ -65,6 +65,7 @@ def pytest_collection_modifyitems(items):
             "test_broken_push.py",
             "test_pool.py",
             "test_ray.py",
+            "test_verl_credit.py",
             "test_wandb.py",
         )
         item.add_marker(pytest.mark.xdist_group("runs" if starts_ray else "parts"))

@@ -66,6 +66,9 @@ class LocalBackend:
     def probe(self) -> None:
         self._learner.check_probe(self._events.run(self._worker.probe(WeightUpdate())))
 
+    def tool_share(self) -> float:
+        return self._events.run(self._worker.tool_share())
+
     def record_evaluation(self, round: int, episodes: list[Episode]) -> Metrics:
         return self._memory.record_evaluation(round, episodes)
 

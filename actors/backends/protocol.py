@@ -44,6 +44,9 @@ class Backend(Protocol):
     def probe(self) -> None:
         """Refuse to go on unless the engines agree with the learner."""
 
+    def tool_share(self) -> float:
+        """The share of the rollouts' time in which the engines have waited for environments, tools or agents."""
+
     def record_evaluation(self, round: int, episodes: Held) -> Metrics:
         """Store held-out episodes, and return their metrics."""
 

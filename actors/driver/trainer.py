@@ -9,6 +9,7 @@ from actors.backends.stopping import Stopped
 from actors.rollout.splits import Splits
 from t2spo_ray.config import Config
 from t2spo_ray.errors import StorageError, T2spoError
+from t2spo_ray.monitoring.forecast import forecast
 from t2spo_ray.monitoring.metrics import throughput
 from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
@@ -66,6 +67,8 @@ class Trainer:
                 self._evaluate_and_log(start, self.trained.metrics)
             for round in range(start + 1, self.config.run.rounds + 1):
                 self._evaluate_and_log(round, self._train_round(round))
+                if round == start + 1 < self.config.run.rounds:
+                    self.terminal.say(forecast(round, self.tracker.times, self.backend.tool_share(), self.config))
         except Stopped:
             self._checkpoint()
             self.terminal.say(f"stopped after round {self.saved}. To go on: run.resume=true, with the same run.dir")

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from actors.rollout.stopwatch import Stopwatch
 from t2spo_ray.errors import T2spoError, TransientError, UserCodeError
 from t2spo_ray.text import loggable
 
@@ -128,6 +129,8 @@ class EnvCalls:
         """Once set, a new call cancels its episode."""
         self.ticks = 0
         """A count that grows while an agent is within its time, so that its worker is not taken to hang."""
+        self.stalling = Stopwatch()
+        """The calls that run on the event loop, during which the engine gets no turn."""
         self._began: float | None = None
 
     @property
@@ -146,7 +149,8 @@ class EnvCalls:
             finally:
                 self._began = None
 
-        return guarded(timed)
+        with self.stalling:
+            return guarded(timed)
 
     async def call(self, function: Callable[..., T], *arguments: object, thread: EnvThread | None) -> T:
         """The function's result, from the environment's thread if it has one."""

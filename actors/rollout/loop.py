@@ -10,6 +10,7 @@ from typing import Any
 from actors.rollout.env_calls import EnvCalls
 from actors.rollout.episode import Policy
 from actors.rollout.runner import EnvRunner
+from actors.rollout.stopwatch import Stopwatch
 from envs import EnvSpec
 from envs.mix import split_id
 from t2spo_ray.config import Config
@@ -25,6 +26,7 @@ class RolloutLoop:
     def __init__(self, policy: Policy, env_spec: EnvSpec, config: Config, *, has_critic: bool = False) -> None:
         self._concurrency = config.rollout.concurrency
         self.calls = EnvCalls()
+        self.playing = Stopwatch()
         self._runners = {
             name: EnvRunner(policy, member, self.calls, config.with_env(member.config), has_critic)
             for name, member in env_spec.members.items()
@@ -56,7 +58,8 @@ class RolloutLoop:
         groups = groupby(assignments, key=lambda assignment: (assignment.group, assignment.task))
         tasks += [asyncio.create_task(play_group([*group])) for _, group in groups]
         try:
-            return [episode for group in await asyncio.gather(*tasks) for episode in group]
+            with self.playing:
+                return [episode for group in await asyncio.gather(*tasks) for episode in group]
         finally:
             for task in tasks:
                 task.cancel()

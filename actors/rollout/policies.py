@@ -7,6 +7,7 @@ from actors.rollout.env_calls import blaming_the_prompter
 from actors.rollout.episode import Decision, Situation
 from actors.rollout.limits import require_choices, require_prompt_fits, require_reply_fits
 from actors.rollout.moves import Move, write_command
+from actors.rollout.stopwatch import Stopwatch
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.messages import MessageEncoder, calling
@@ -25,10 +26,10 @@ class ModelPolicy:
         self.parser = ToolCallParser(chat)
         self.replies = 0
         """How many it has sampled, which shows that play goes on."""
+        self.sampling = Stopwatch()
         self._engine = engine
         self._config = config
         self._version = 0
-        self._in_progress = 0
         self._idle = asyncio.Event()
         self._open = asyncio.Event()
         self._open.set()
@@ -54,19 +55,18 @@ class ModelPolicy:
         """A reply, and the version of the weights that sampled it."""
         while not self._open.is_set():
             await self._open.wait()
-        self._in_progress += 1
         try:
-            return await self._engine.generate(request), self._version
+            with self.sampling:
+                return await self._engine.generate(request), self._version
         finally:
-            self._in_progress -= 1
             self.replies += 1
-            if not self._in_progress:
+            if not self.sampling.inside:
                 self._idle.set()
 
     async def pause(self) -> None:
         """Hold new requests back, and wait for those in progress."""
         self._open.clear()
-        while self._in_progress:
+        while self.sampling.inside:
             self._idle.clear()
             await self._idle.wait()
 

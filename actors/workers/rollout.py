@@ -52,6 +52,13 @@ class RolloutActor(Actor):
         """A count that grows for as long as play goes on, as a heartbeat."""
         return self._model.replies + self.loop.calls.ticks if self.loop else 0
 
+    async def tool_share(self) -> float:
+        """The share of its playing time in which the engine has waited for environments, tools or agents."""
+        playing = self.loop.playing.seconds if self.loop else 0
+        if not (self.loop and playing):
+            return 0.0
+        return max(playing - self._model.sampling.seconds, self.loop.calls.stalling.seconds) / playing
+
     async def play(self, assignments: list[Assignment], weights: WeightUpdate) -> tuple[list[Episode], None]:
         """The assignments' episodes, played with these weights or newer ones; and an empty receipt."""
         assert self.loop

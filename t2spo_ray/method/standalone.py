@@ -19,7 +19,18 @@ FORMAT = 1
 STATE = "algorithm.json"
 TRAINER_ONLY = {
     "estimator": ("cpus", "threads", "resources", "seed_episodes"),
-    "algorithm": ("clip", "dual_clip", "kl", "entropy", "importance_cap", "loss_mean", "malformed_penalty", "ppo"),
+    "algorithm": (
+        "loss",
+        "loss_mean",
+        "clip",
+        "clip_high",
+        "dual_clip",
+        "kl",
+        "entropy",
+        "importance_cap",
+        "malformed_penalty",
+        "ppo",
+    ),
 }
 """Keys that only our own trainer could act on."""
 

@@ -20,6 +20,8 @@ class Tracker:
         self._wandb = wandb
         self._terminal = terminal
         self._warned: set[str] = set()
+        self.times: Metrics = {}
+        """The latest duration of each phase."""
         self.episodes: Rows = []
         """The rows of wandb's table of episodes, which are logged with the next round."""
 
@@ -29,7 +31,7 @@ class Tracker:
         self._terminal.phase(name)
         began = time.perf_counter()
         yield
-        metrics[f"time/{name}"] = time.perf_counter() - began
+        metrics[f"time/{name}"] = self.times[f"time/{name}"] = time.perf_counter() - began
 
     def log(self, round: int, metrics: Metrics) -> None:
         """Record a finished round, and print each kind of warning once."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
+from statistics import median
 from typing import Any
 
 import ray
@@ -120,6 +121,9 @@ class RayBackend:
     def probe(self) -> None:
         for steps in self._pool.ask(self._able_workers(), "probe", self._weights).values():
             self._get([remote(rank, LearnerActor.check_probe)(steps) for rank in self._ranks])
+
+    def tool_share(self) -> float:
+        return median(self._pool.ask(self._pool.ready, "tool_share").values() or [0.0])
 
     def record_evaluation(self, round: int, episodes: Ref[list[Episode]]) -> Metrics:
         return self._get([remote(self._memory, MemoryActor.record_evaluation)(round, by_reference(episodes))])[0]

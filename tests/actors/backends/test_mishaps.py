@@ -1,5 +1,6 @@
 """Ordinary mishaps in a whole run: no finished round is lost, and one bad episode ends nothing."""
 
+import asyncio
 import json
 import os
 import re
@@ -354,3 +355,21 @@ def test_passing_faults_change_no_demonstration(tmp_path):
     unruly = [f"env.name={ROOT}/benchmarks/unruly.py", "warmstart.mistakes=0.2", "rollout.retries=8"]
     assert lessons(small(*unruly, f"env.options.book={tmp_path}")) == lessons(small(*unruly))
     assert {"constructor", "raises", "close"} <= {path.name.partition("-")[0] for path in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize(("step", "is_tools"), [("time.sleep(0.1)", True), ("pass", False)])
+@pytest.mark.parametrize("blocking", [False, True])
+def test_the_time_left_is_printed_once_with_what_bounds_it(setting, capsys, step, is_tools, blocking):
+    train(*setting(step.replace("0.1", "1") if blocking else step, blocking=blocking), "algorithm.name=grpo")
+    (line,) = re.findall("time left: about .*", capsys.readouterr().out)
+    assert ("bound by tools" in line) == is_tools
+
+
+def test_train_runs_in_a_notebooks_cell_and_leaves_its_loop_running(setting, capsys):
+    async def cell():
+        run = launch.train(small(*setting("pass"), "run.rounds=1", "algorithm.name=grpo"))
+        await asyncio.sleep(0.01)
+        return run
+
+    assert [line["round"] for line in metrics(asyncio.run(cell()))] == [0, 1]
+    assert "round   1  success" in capsys.readouterr().out
