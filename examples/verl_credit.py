@@ -109,7 +109,7 @@ def turns(prompt: torch.Tensor, response: torch.Tensor, mask: torch.Tensor) -> I
 
 
 @ray.remote
-class TaskRunner(main_ppo.TaskRunnerV1.__ray_actor_class__):  # type: ignore[misc, name-defined]
+class TaskRunner(main_ppo.TaskRunnerV1.__ray_actor_class__):
     """verl's driver, in whose process our trainer takes the place of the synchronous one."""
 
     def run(self, config: Any) -> None:

@@ -220,6 +220,20 @@ class Prior:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """A state in the estimator's history, as a report cites it."""
+
+    task: str
+    round: int
+    observation: str
+    """Its beginning, if it is long."""
+    ending: str
+    """How its episode ended."""
+    label: float
+    """What the estimator was told of it: its return, or its steps to success."""
+
+
+@dataclass(frozen=True)
 class Estimates:
     """The estimator's output: one entry for each step of a batch, in the order of its episodes and their steps."""
 
@@ -233,6 +247,8 @@ class Estimates:
     """Why the credit is 0, or that it was clipped: a key of `NOTES`, or empty."""
     prior: Prior | None = None
     """For an algorithm that needs a prior, once the history is large enough."""
+    evidence: list[list[Evidence]] | None = None
+    """For each step, the states of the history that are most like its own."""
 
     @classmethod
     def none(cls, episodes: list[Episode]) -> "Estimates":

@@ -72,10 +72,10 @@ def record(location, config, rounds, task="task {round}-{group}".format):
             for member, each in enumerate(episodes)
         ]
         # What an untrained critic would say.
-        values = np.zeros(len(steps_of(played))), np.zeros(sum(each.ending == "truncated" for each in played))
-        scored, (metrics, _) = memory.credit(round, played, Readings(None, *values))
-        run.append_metrics({"round": round} | metrics)
-        found.append((Batch(played, scored.estimates, *values), scored.advantages))
+        values = np.zeros(len(steps_of(played))), np.zeros(sum(bool(each.cut_off) for each in played))
+        scored, summary = memory.credit(round, played, Readings(None, *values))
+        run.append_metrics({"round": round} | summary.metrics)
+        found.append((Batch(scored.episodes, scored.estimates, *values), scored.advantages))
     return found
 
 

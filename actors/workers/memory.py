@@ -9,7 +9,8 @@ from t2spo_ray.method.memory import Memory
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.monitoring.episode_table import Rows, sample_rows
 from t2spo_ray.monitoring.metrics import credit_metrics, outcome_metrics
-from t2spo_ray.runs.episode_file import encode_episodes
+from t2spo_ray.monitoring.report.stored import COLUMNS, StoredRound
+from t2spo_ray.runs.episode_file import encode_episodes, read_steps
 from t2spo_ray.runs.schedule import solved_groups
 from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch
 
@@ -60,14 +61,15 @@ class MemoryActor(Actor):
         if self._memory.estimator:
             self._before = round, self._memory.estimator.state()
         scored, metrics = self._memory.credit(played, readings)
-        self._run.store.write(
-            self._run.episodes("train", round), encode_episodes(episodes, scored.estimates, scored.advantages)
-        )
+        stored = encode_episodes(episodes, scored.estimates, scored.advantages)
+        self._run.store.write(self._run.episodes("train", round), stored)
         metrics |= outcome_metrics("train", episodes) | credit_metrics(scored.estimates)
         metrics["policy/outcome_mean_abs"] = float(abs(outcome_advantage(played, self._config.algorithm)).mean())
         if self._config.algorithm.feedback == "success" and not metrics["train/success"]:
             metrics["train/score_ignored"] = float(any(episode.score for episode in played))
-        rows = sample_rows(played, scored.estimates, self._config.wandb.episodes)
+        rows = sample_rows(
+            StoredRound(round, read_steps(stored, columns=COLUMNS), self._config, metrics), self._config.wandb.episodes
+        )
         return scored, RoundSummary(metrics, rows, solved_groups(episodes))
 
     def prepare_snapshot(self) -> None:

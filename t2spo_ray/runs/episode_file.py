@@ -32,6 +32,9 @@ FAULTS_KEY = b"t2spo.episodes.faults"
 READABLE = (b"1", b"2", FORMAT)
 TOKEN_COLUMNS = ("prompt_added", "prompt_kept", "prompt_from", "reply_ids", "logprobs", "allowed")
 ESTIMATES = ("distance", "mask", "credit", "note")
+EVIDENCE = pa.struct(
+    {"task": pa.string(), "round": pa.int32(), "observation": pa.string(), "ending": pa.string(), "label": pa.float64()}
+)
 SCHEMA = pa.schema(
     {
         "task": pa.string(),
@@ -78,6 +81,8 @@ SCHEMA = pa.schema(
         "state_value": pa.float64(),
         "action_value": pa.float64(),
         "reply_cut": pa.bool_(),
+        "evidence": pa.list_(EVIDENCE),
+        "overflowed": pa.bool_(),
         "error": pa.string(),
         "info": pa.map_(pa.string(), pa.float64()),
     },
@@ -90,8 +95,9 @@ def encode_episodes(
 ) -> bytes:
     """The content of a Parquet file that holds these episodes, with any estimates and advantages."""
     estimates = estimates or Estimates.none(episodes)
-    numbers = {name: getattr(estimates, name) for name in ESTIMATES} | {
+    numbers: dict[str, Any] = {name: getattr(estimates, name) for name in ESTIMATES} | {
         "prior": estimates.prior and estimates.prior.before,
+        "evidence": [[*map(vars, cited)] for cited in estimates.evidence or ()] or None,
         "advantage": advantages and advantages.per_step,
         "state_value": advantages and advantages.state_values,
         "action_value": advantages and advantages.action_values,
@@ -140,6 +146,7 @@ def _step_table(episodes: list[Episode]) -> pa.Table:
             }
             for index, step in enumerate(episode.steps)
         ]
+        rows[-1]["overflowed"] = episode.overflowed
         rows[-1]["error"] = episode.error or None
         rows[-1]["info"] = [*episode.info.items()]
         if episode.ending == "truncated":
@@ -165,6 +172,11 @@ def decode_steps(table: pa.Table) -> tuple[list[Episode], Estimates]:
     members = groupby(table.to_pylist(), key=lambda row: (row["group"], row["member"]))
     distance, mask, credit, note = (table[name].to_numpy() for name in ESTIMATES)
     return [_episode([*rows]) for _, rows in members], Estimates(distance, mask, credit, note.astype(str))
+
+
+def decode_faults(table: pa.Table) -> list[dict[str, Any]]:
+    """The episodes that a file has no rows for: the fields of each one's `Assignment`, and its `fault`."""
+    return json.loads(table.schema.metadata.get(FAULTS_KEY, "[]"))
 
 
 def read_steps(file: Path | bytes, origin: str = "", columns: list[str] | None = None) -> pa.Table:
@@ -231,6 +243,7 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
         cut_off,
         last["goal"] or "",
         final,
+        overflowed=bool(last["overflowed"]),
         info=dict(last["info"] or ()),
         error=last["error"] or "",
     )

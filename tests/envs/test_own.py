@@ -112,7 +112,7 @@ def test_options_a_named_class_a_neighbour_and_a_prompter(tmp_path):
     [
         ("class Echo:", "class Echo", r"line 4\n.*\n.*\nSyntaxError"),
         ("from envs", "from nowhere", r"mine\.py.*line 2(.|\n)*No module named 'nowhere'"),
-        ("def step", "def act", "defines 0 classes with the methods tasks, reset, step"),
+        ("def step", "def act", "defines 0 classes with the methods reset, step"),
         ("[split]", "[]", "Echo.tasks must give a list"),
         ("[split]", "range(3)", "Echo.tasks must give strings"),
         ("[split]", "['a', 'a']", "'a' more than once"),

@@ -12,6 +12,7 @@ from t2spo_ray.runs.arms import arm_names
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import NOTES
 
+PAGE = Path(__file__).with_name("page")
 REPORT = "report.html"
 TEXT_BUDGET = 12_000_000
 """Characters of episodes in a page, over all its runs. A browser reads that much in a fraction of a second."""
@@ -32,9 +33,11 @@ def write_report(locations: Sequence[str], out: Path | None = None, rounds: Sequ
         | {"arm": arm}
         for run, arm in zip(runs, arms, strict=True)
     ]
-    templates = Environment(loader=FileSystemLoader(Path(__file__).parent / "page"), autoescape=True)
+    templates = Environment(loader=FileSystemLoader(PAGE), autoescape=True)
     data = to_json({"runs": described, "notes": NOTES})
-    page = templates.get_template("page.html").render(title=", ".join(names), data=data).encode(errors="replace")
+    dagre = (PAGE / "dagre.min.js").read_text(encoding="utf-8")  # not included, since Jinja would read its braces
+    template = templates.get_template("page.html")
+    page = template.render(title=", ".join(names), data=data, dagre=dagre).encode(errors="replace")
     if out is None:
         runs[0].store.write(REPORT, page)
         return f"{runs[0]}/{REPORT}"

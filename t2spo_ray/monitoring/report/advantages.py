@@ -12,11 +12,12 @@ from t2spo_ray.monitoring.report.stored import StoredGroup
 from t2spo_ray.types import Batch, Floats
 
 ROUNDING = 1e-9
-Rule = Literal["outcome", "distance", "gigpo", "graph", "critic", "own"]
+Rule = Literal["outcome", "distance", "value", "gigpo", "graph", "critic", "own"]
 RULES: dict[str, Rule] = {
     "grpo": "outcome",
     "rloo": "outcome",
     "t2spo": "distance",
+    "t2spo-gae": "value",
     "gigpo": "gigpo",
     "t2spo-gigpo": "gigpo",
     "graph": "graph",
@@ -63,5 +64,8 @@ def split_advantages(group: StoredGroup, config: AlgorithmConfig) -> Split:
         return Split("not_stored")
     if rule == "critic":
         return Split("stored", advantage)
-    outcome = advantage if rule == "outcome" else outcome_advantage(group.episodes, config)
+    if rule in ("gigpo", "own"):  # whose step part is not the stored credit
+        outcome = outcome_advantage(group.episodes, config)
+    else:
+        outcome = advantage - group.estimates.credit
     return Split("recomputed" if group.is_format_1 else "stored", advantage, outcome)

@@ -9,14 +9,18 @@ import numpy as np
 import pyarrow.compute as pc
 
 from t2spo_ray.monitoring.report.advantages import rule_of
-from t2spo_ray.monitoring.report.encoding import Json, rounded
+from t2spo_ray.monitoring.report.encoding import Json, rounded, shortened
+from t2spo_ray.monitoring.report.habits import Habits
 from t2spo_ray.monitoring.report.sampling import sampled_rounds, whole_rounds
 from t2spo_ray.monitoring.report.stored import StoredRound, StoredRun
+from t2spo_ray.runs.episode_file import decode_faults
 from t2spo_ray.runs.folder import RunFolder
 
+MAX_FAULT = 1000
 METRICS = [
     *("eval/success", "eval/score", "train/success", "train/score", "train/episode_steps"),
-    *("train/malformed", "train/inadmissible", "credit/mean_abs", "credit/share"),
+    *("train/malformed", "train/inadmissible", "train/reply_cut", "train/errors", "train/set_aside"),
+    *("eval/errors", "eval/set_aside", "credit/mean_abs", "credit/share"),
     *("policy/outcome_mean_abs", "policy/entropy", "policy/explained_variance"),
     *("estimator/error", "estimator/error_step_only", "estimator/skill", "estimator/skill_labels", "estimator/gate"),
     *("estimator/trust", "estimator/correlation", "estimator/correlation_groups", "estimator/history_rows"),
@@ -29,8 +33,14 @@ def describe(run: RunFolder, name: str, budget: int, rounds: Sequence[int] = ())
     stored = StoredRun(run)
     shown = []
     predictions = defaultdict(list)
+    habits = Habits()
     for round, groups in whole_rounds(stored, rounds) if rounds else sampled_rounds(stored, budget):
-        shown.append({"number": round.number, "tasks": round.tasks(), "groups": groups} | _settings(round))
+        if groups:
+            faults = [each | {"fault": shortened(each["fault"], MAX_FAULT)} for each in decode_faults(round.steps)]
+            shown.append(
+                {"number": round.number, "tasks": round.tasks(), "groups": groups, "faults": faults} | _settings(round)
+            )
+        habits.count(round)
         for left, distance in _distances_in_successes(round):
             predictions[left].append(distance)
     config = stored.config
@@ -51,6 +61,7 @@ def describe(run: RunFolder, name: str, budget: int, rounds: Sequence[int] = ())
         "distances": [
             [left, *rounded(np.quantile(predictions[left], [0.1, 0.5, 0.9]))] for left in sorted(predictions)
         ],
+        "habits": habits.describe(),
         "rounds": sorted(shown, key=lambda round: -round["number"]),
     }
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 Json = dict[str, Any]
+QUOTE_CHARS = 60
 
 
 def to_json(data: Json) -> str:
@@ -24,3 +25,14 @@ def shortened(text: str, limit: int | None) -> str:
         return text
     kept = limit // 2
     return f"{text[:kept]}\n[… {len(text) - 2 * kept:,} characters left out of this report …]\n{text[-kept:]}"
+
+
+def in_words(number: float, *, sign: bool = False) -> str:
+    """A number to three significant digits, with no exponent unless it is tiny."""
+    return f"{float(f'{number + 0.0:.3g}'):{'+' if sign else ''}.10g}"
+
+
+def quoted(action: str) -> str:
+    """An action on one line and in quotes, cut if it is long."""
+    line = " ".join(action.split())
+    return f"“{line[:QUOTE_CHARS]}{'…' * (len(line) > QUOTE_CHARS)}”" if line else "an empty reply"

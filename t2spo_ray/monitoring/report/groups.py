@@ -5,8 +5,9 @@ import numpy as np
 from t2spo_ray.method.transitions import Transitions
 from t2spo_ray.monitoring.report.advantages import split_advantages
 from t2spo_ray.monitoring.report.encoding import Json, rounded, shortened
+from t2spo_ray.monitoring.report.expectations import Expectations, sentences
 from t2spo_ray.monitoring.report.stored import StoredGroup, StoredRound
-from t2spo_ray.monitoring.report.turns import is_answered_by_tool, is_conversation, tool_calls
+from t2spo_ray.monitoring.report.turns import calls_in, is_answered_by_tool, is_conversation
 from t2spo_ray.types import steps_of
 
 
@@ -25,16 +26,17 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
     steps = steps_of(group.episodes)
     graph = Transitions.of(group.episodes)
     split = split_advantages(group, round.config.algorithm)
-    conversation = is_conversation(group.episodes, round.config.env)
+    expected = Expectations.of(group.steps)
+    env = round.env_of(first.assignment.task)
+    conversation = is_conversation(group.episodes, env)
     numbers = {
         "advantage": split.advantage,
         "outcomePart": split.outcome,
         "stepPart": split.step_part,
         "credit": group.estimates.credit,
-        "distance": group.estimates.distance,
+        "before": expected.before,
+        "after": expected.after,
         "prior": group.numbers("prior"),
-        "stateValue": group.numbers("state_value"),
-        "actionValue": group.numbers("action_value"),
     }
     columns: Json = {
         name: rounded(each) for name, each in numbers.items() if each is not None and np.isfinite(each).any()
@@ -43,6 +45,8 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
         "observation": [place(step.observation) for step in steps],
         "reply": [place(step.text) for step in steps],
         "action": [place(step.action) for step in steps],
+        "sentence": [*map(place, sentences(group, split, round.config.algorithm))],
+        "cut": [int(step.reply_cut) for step in steps],
         "malformed": [int(step.malformed) for step in steps],
         "inadmissible": [int(not step.admissible) for step in steps],
         "reward": rounded(step.reward for step in steps),
@@ -50,9 +54,14 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
         "source": graph.source.tolist(),
         "target": graph.target.tolist(),
     }
+    evidence: dict[tuple[object, ...], int] = {}
+    columns["evidence"] = [
+        [evidence.setdefault(tuple(each.values()), len(evidence)) for each in cited or ()]
+        for cited in group.steps["evidence"].to_pylist()
+    ]
     if conversation:
-        columns["calls"] = [[*map(place, tool_calls(step))] for step in steps]
-        columns["toolAnswers"] = [int(is_answered_by_tool(step, round.config.env)) for step in steps]
+        columns["calls"] = [[*map(place, calls_in(step.action, step.text))] for step in steps]
+        columns["toolAnswers"] = [int(is_answered_by_tool(step, env)) for step in steps]
     episodes = [
         {
             "member": episode.assignment.member,
@@ -60,6 +69,8 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
             "score": rounded([episode.score])[0],
             "length": len(episode.steps),
             "end": place(episode.final_observation),
+            "error": place(episode.error),
+            "overflowed": episode.overflowed,
         }
         for episode in group.episodes
     ]
@@ -68,9 +79,11 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
         "type": first.task_type,
         "goal": place(first.goal),
         "conversation": conversation,
-        "system": place(round.config.env.system or ""),
+        "system": place(env.system or ""),
         "advantages": split.source,
         "hasIdentities": not group.is_format_1,
+        "measure": expected.measure,
+        "evidence": [*evidence],
         "episodes": episodes,
         "steps": columns,
         "texts": [shortened(text, text_limit) for text in texts],

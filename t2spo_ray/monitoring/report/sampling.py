@@ -13,7 +13,7 @@ STEP_OVERHEAD = 100
 """About how many characters a step takes besides its texts."""
 
 Rounds = Iterator[tuple[StoredRound, list[Json]]]
-"""Rounds, each with the data of those of its groups that the page has."""
+"""Rounds, each with the data of those of its groups that the page has, which may be none."""
 
 
 def whole_rounds(run: StoredRun, numbers: Sequence[int]) -> Rounds:
@@ -33,15 +33,13 @@ def sampled_rounds(run: StoredRun, budget: int) -> Rounds:
         groups: list[Json] = []
         share = left // (len(order) - done)
         used = len(to_json({"tasks": round.tasks()}))
-        for group in round.groups():
+        for group in round.groups() if left > 0 else ():
             described, size = _within(budget, group, round)
             if used + size > (share if groups else left) and (groups or done):  # a run always has one group
                 break
             groups.append(described)
             used += size
-        if not groups:
-            return
-        left -= used
+        left = left - used if groups else 0
         yield round, groups
 
 

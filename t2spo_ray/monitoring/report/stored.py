@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from t2spo_ray.config import Config
+from t2spo_ray.config import Config, EnvConfig
 from t2spo_ray.config.loading import REMOVED, with_settings
 from t2spo_ray.runs.episode_file import SCHEMA, TOKEN_COLUMNS, decode_steps, read_steps
 from t2spo_ray.runs.folder import RunFolder
@@ -44,15 +44,22 @@ class StoredRound:
     config: Config
     metrics: Metrics
 
+    def env_of(self, task: str) -> EnvConfig:
+        """The settings of the environment that a task belongs to."""
+        members = self.config.env.members()
+        return members.get(task.partition(":")[0]) or self.config.env
+
     def tasks(self) -> list[str]:
         """The task of each group, in their order."""
         return self.steps["task"].take(np.unique(self.steps["group"], return_index=True)[1]).to_pylist()
 
     def groups(self) -> Iterator[StoredGroup]:
         """The groups in their order. Each is built only when it is asked for."""
-        for group in np.unique(self.steps["group"]).tolist():
-            steps = self.steps.filter(pc.equal(self.steps["group"], group))
-            yield StoredGroup(*decode_steps(steps), steps)
+        return map(self.group, np.unique(self.steps["group"]).tolist())
+
+    def group(self, number: int) -> StoredGroup:
+        steps = self.steps.filter(pc.equal(self.steps["group"], number))
+        return StoredGroup(*decode_steps(steps), steps)
 
 
 class StoredRun:

@@ -18,18 +18,18 @@ def is_conversation(episodes: list[Episode], config: EnvConfig) -> bool:
     return by_agent or config.context == "conversation" or config.reply != "tags"
 
 
-def tool_calls(step: Step) -> list[str]:
+def calls_in(action: str, reply: str) -> list[str]:
     """The calls that a reply made, each in words. An action that is just part of the reply's text is none."""
-    if step.action in step.text:
+    if action in reply:
         return []
     calls = []
     start = 0
-    while match := CALL.match(step.action, start):
+    while match := CALL.match(action, start):
         calls.append(match[0])
         start = match.end() + len("; ")
-    return calls if "; ".join(calls) == step.action else []
+    return calls if "; ".join(calls) == action else []
 
 
 def is_answered_by_tool(step: Step, config: EnvConfig) -> bool:
     """Whether a tool's message came next: the result of a call, or an environment's error for an unreadable one."""
-    return bool(tool_calls(step)) or (config.reply == "tools" and step.malformed and bool(step.action))
+    return bool(calls_in(step.action, step.text)) or (config.reply == "tools" and step.malformed and bool(step.action))

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import envs
-from actors.rollout.env_calls import EnvCrash
 from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
@@ -103,8 +102,8 @@ def test_a_tool_may_be_async_refuse_end_the_episode_or_crash(tmp_path):
     (episode,), _ = play(saved(tmp_path, more), [*replies[:2], replies[2] + replies[3]], *TOOLS)
     assert [step.observation for step in episode.steps[1:]] == ["Error: not that", '["é"]']
     assert (episode.ending, episode.score) == ("success", 2)
-    with pytest.raises(EnvCrash, match=r"KeyError.*echo.py, line"):
-        play(saved(tmp_path, more), replies[3:], *TOOLS)
+    (episode,), _ = play(saved(tmp_path, more), replies[3:], *TOOLS)
+    assert episode.ending == "failure" and "KeyError" in episode.error
 
 
 @pytest.mark.parametrize(
@@ -145,14 +144,15 @@ def test_async_environments_share_one_loop_and_may_exit(tmp_path):
         await asyncio.wait_for(self.everyone.wait(), 60)
         return Observation("", done=True, success=self.loop is asyncio.get_running_loop())
 """
-    with pytest.raises(EnvCrash, match="SystemExit"):
-        play(saved(tmp_path, more), ["exit"], "env.reply=text")
+    assert "SystemExit" in play(saved(tmp_path, more), ["exit"], "env.reply=text")[0][0].error
     assert all(episode.success for episode in play(saved(tmp_path, more), ["hi"], count=32)[0])
 
 
 @pytest.mark.parametrize("context", ["window", "conversation"])
 def test_a_prompt_file_words_a_built_in_environment_however_it_was_saved(tmp_path, context):
-    (file := tmp_path / "mine.jinja").write_bytes("\ufeffStep {{ steps }}:\r\n{{ task }} é\r\n".encode())
+    (file := tmp_path / "mine.jinja").write_bytes(
+        "\ufeffStep {{ steps }}:\r\n{{ task }} é{{ observation[:0] }}\r\n".encode()
+    )
     settings = ["env.data=generated", f"env.prompt={file}", f"env.context={context}", "env.max_steps=2"]
     (episode,), engine = play("alfworld", ["<think></think><action>look</action>"], *settings)
     assert prompts(engine)[1].endswith(f"user\nStep 1:\n{episode.goal} é<|end|>\n<|im_start|>assistant\n")

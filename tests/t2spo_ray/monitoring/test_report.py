@@ -15,6 +15,8 @@ from typer.testing import CliRunner
 from t2spo_ray.cli.commands import app
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.monitoring import report
+from t2spo_ray.monitoring.episode_table import COLUMNS, sample_rows
+from t2spo_ray.monitoring.report.stored import StoredRun
 from t2spo_ray.runs.episode_file import read_episodes
 from t2spo_ray.runs.folder import RunFolder
 from tests import chats
@@ -97,7 +99,7 @@ def why(page, step):
 
 def numbers(texts, name):
     """The number after `name` in each text."""
-    return [float(re.search(rf"{name} ([-+.\de]+)", text.replace("\u2212", "-"))[1]) for text in texts]
+    return [float(re.search(rf"{name} ([-+.\de]*\d)", text.replace("\u2212", "-"))[1]) for text in texts]
 
 
 def shown(page, name):
@@ -126,7 +128,7 @@ def test_text_stays_text_and_bad_replies_are_marked(page, opened, tmp_path):
     expect(page.locator("#tip .text")).to_have_text(HOSTILE)
     assert "took 0.1 from this step's reward" in why(page, "0.0")
     assert page.title() == "<i>&amp; · t2spo"
-    assert (page.locator("script").count(), page.locator("img, i").count()) == (2, 0)
+    assert (page.locator("script").count(), page.locator("img, i").count()) == (3, 0)
     assert page.locator(".observation").first.text_content() == HOSTILE
     assert page.locator(".reply").first.text_content() == f"<action>{HOSTILE}</action>"
     marks = [step.locator("mark").all_inner_texts() for step in page.locator(".step").all()]
@@ -217,8 +219,8 @@ def test_mixed_puts_a_success_beside_a_failure_and_a_cut_off_counts_as_one(page,
     expect(page.locator("[name=group] option")).to_have_text(["round 1, group 1, won 1 of 4: task 1-1"])
     won, cut, *_ = titles = page.locator("h4").all()
     assert (won.inner_text(), cut.inner_text()) == (
-        "Member 3: success after 2 steps",
-        "Member 0: cut off after 2 steps",
+        "Member 3: success after 2 steps, score 1",
+        "Member 0: cut off after 2 steps, score 0",
     )
     assert len(titles) == 4 and won.bounding_box()["y"] == cut.bounding_box()["y"]
     choose(page, outcome="failure")
@@ -293,7 +295,7 @@ def test_a_grpo_run_shows_its_advantages_and_nothing_of_an_estimator(page, opene
         "GRPO's outcome advantage, mean size",
         "Episode length, in steps",
     ]
-    assert "1 of the group's 3 did" in (said := why(page, "0.0")) and "grpo runs without one" in said
+    assert "the group's mean was 0.333" in (said := why(page, "0.0")) and "grpo runs without one" in said
 
 
 @pytest.mark.parametrize(("gamma", "key"), [(1, "distance to success fell"), (0.5, "above 0.5 (credit.gamma) times")])
@@ -303,8 +305,8 @@ def test_the_key_is_true_of_the_colours(page, opened, tmp_path, gamma, key):
     record(tmp_path, config, [*walks(2), [[acting(["go"] * 9, "success", seen)]]])
     opened(tmp_path)
     expect(page.locator("#key")).to_contain_text(key)
-    reasons = page.locator(".reason").all_inner_texts()
-    here, there = np.array(numbers(reasons, "distance")), np.array(numbers(reasons, "→"))
+    said = page.locator(".sentence").all_inner_texts()
+    here, there = np.array(numbers(said, "expected")), np.array(numbers(said, "this step, and"))
     blue = ["gain" in step.get_attribute("class") for step in page.locator(".step").all()]
     assert blue == (here > gamma * there).tolist()
     assert (there > here).any() and (blue & (there > here)).any() == (gamma < 1)
@@ -318,9 +320,8 @@ def test_the_graph_has_trainings_values_and_leads_to_the_step(page, opened, tmp_
     opened(tmp_path)
     assert shown(page, "outcome") == to_three_digits(outcome)
     assert shown(page, "step") == to_three_digits(trained.credit)
-    assert numbers(page.locator(".reason").all_inner_texts(), "prior") == to_three_digits(prior.before)
-    start = page.locator(".state").first
-    assert float(start.locator(".prior").text_content()) == pytest.approx(prior.before[0], abs=6e-4)
+    assert numbers([why(page, "0.0")], "prior for this state was")[0] == pytest.approx(prior.before[0], abs=6e-3)
+    assert float(page.locator(".state").first.text_content()) == pytest.approx(trained.state_values[0], abs=6e-4)
 
     choose(page, outcome="failure")
     page.locator(".ending.success").first.click()
@@ -341,7 +342,6 @@ def test_a_step_without_graph_credit_gives_the_cause(page, opened, tmp_path):
     opened(tmp_path, at="group=1.0")
     reasons, young = page.locator(".reason"), "no prior, from too little history: it needs 3 states"
     expect(reasons.first).to_contain_text(f"no credit: all 3 steps from this state took this action; {young}")
-    expect(reasons.nth(1)).to_have_text("Q 1 against V 0.667")
     choose(page, group="1.1")
     expect(reasons.first).to_contain_text("no credit: the group earned no reward")
 
@@ -349,8 +349,8 @@ def test_a_step_without_graph_credit_gives_the_cause(page, opened, tmp_path):
 def test_an_untrusted_prior_is_shown_and_is_said_to_be_unused(page, opened, tmp_path):
     record(tmp_path, configured("t2spo-graph"), [*walks(1), [[WON, LOST]]])
     opened(tmp_path)
-    expect(page.locator(".reason").nth(1)).to_contain_text("no other step left this state; the trust in the prior is 0")
-    expect(page.locator(".state .prior")).to_have_count(2)
+    expect(page.locator(".reason")).to_contain_text("no other step left this state; the trust in the prior is 0")
+    assert "prior for this state" in why(page, "0.0")
 
 
 @pytest.mark.parametrize("name", ["ppo", "t2spo-ppo"])
@@ -359,7 +359,7 @@ def test_ppo_shows_whole_advantages(page, opened, tmp_path, name):
     opened(tmp_path)
     assert shown(page, "advantage") == to_three_digits(trained.per_step)
     expect(page.locator("#key")).to_contain_text("GAE over the critic's values")
-    assert (page.locator(".reason", has_text=re.compile("^credit ")).count() > 0) == (name == "t2spo-ppo")
+    assert "The critic expected a reward of 0 before" in why(page, "0.0")
     assert "outcome" not in page.locator("#episodes").inner_text()
 
 
@@ -402,7 +402,7 @@ def test_an_agents_run_and_a_conversation_are_turns_with_their_tool_calls(page, 
     expect(won.locator(".role")).to_have_text(roles)
     expect(won.locator(".call")).to_have_text(["add(a=1, b=2)", "add(a=3, b=4)"])
     expect(won.locator(".tool .observation")).to_have_text("3\n7")
-    expect(page.locator(".reason")).to_contain_text(["took this action", "Q 1 against V 0.5"])
+    expect(won.locator(".sentence").last).to_contain_text("Also tried here: “It is 7.” (0)")
 
 
 def test_a_run_on_s3(page, s3, tmp_path):
@@ -427,3 +427,54 @@ def test_a_run_that_fa69023_wrote(page, opened, tmp_path):
     expect(page.locator(".reason").first).to_contain_text("too little history, with 0 of the 8 rows")
     page.get_by_text("More curves").click()
     expect(point_at(page, "Estimator error, in steps", 1)).to_contain_text("1.68; 1.94 from the step index alone")
+
+
+@pytest.mark.parametrize("name", ["graph", "t2spo-graph"])
+def test_each_sentence_agrees_with_the_stored_numbers_and_wandb_gets_the_same(page, opened, tmp_path, name):
+    config = configured(name)
+    _, trained = record(tmp_path, config, walks(6) + walks(1, groups=1, seed=1))[-1]
+    opened(tmp_path)
+    said = page.locator(".sentence").all_inner_texts()
+    assert numbers(said, "a reward of") == to_three_digits(trained.state_values)
+    assert numbers(said, "and of") == to_three_digits(trained.action_values)
+    credited = [text for text in said if "own credit is" in text]
+    assert credited and numbers(credited, "credit is") == to_three_digits(trained.credit[trained.credit != 0])
+    rows = sample_rows(StoredRun(RunFolder(tmp_path)).round(7), 4)
+    assert sorted(row[COLUMNS.index("why")] for row in rows) == sorted(said)
+
+
+def test_faults_errors_and_cut_off_replies_are_shown_with_their_text(page, opened, tmp_path):
+    crashed = replace(LOST, error=f"Traceback: {HOSTILE}", steps=[replace(LOST.steps[0], reply_cut=True)])
+    missing = replace(LOST, steps=[], ending="truncated", fault="the sandbox is down")
+    record(tmp_path, configured("grpo"), [[[WON, crashed, missing, replace(CUT, overflowed=True)], [missing]]])
+    opened(tmp_path)
+    expect(page.locator("h4")).to_have_text(
+        [
+            "Member 0: success after 2 steps, score 1",
+            "Member 1: failure after 1 step, score 0",
+            "Member 3: cut off after 2 steps, as its next prompt was too long, score 0",
+            "Member 2: could not be played",
+        ]
+    )
+    assert page.locator(".fault").all_text_contents() == [crashed.error, missing.fault]
+    expect(page.locator('[data-step="1.0"] .heading')).to_contain_text("step 0, reward 0reply cut off")
+    expect(page.locator(".caveat")).to_have_text(
+        "Group 1 of this round, task 1-1, could not be played: the sandbox is down"
+    )
+
+
+def test_the_worst_habit_is_the_one_that_loses_and_its_example_opens(page, opened, tmp_path):
+    slips = [replace(acting([f"jump {at}"], "failure", "ae"), task_type="heat") for at in (1, 22)]
+    heat = [replace(WON, task_type="heat"), *slips]
+    record(tmp_path / "a", configured("graph"), [[heat, [WON, acting(["wait"], "failure", "ae")]]] * 3)
+    record(tmp_path / "b", configured("grpo"), [[heat]])
+    opened(tmp_path / "a", tmp_path / "b")
+    page.get_by_text("Worst habits").click()
+    expect(page.locator(".habit > .reply")).to_have_text(["jump #", "wait"])
+    choose(page, type="heat")
+    expect(page.locator(".habit > p")).to_have_text("Lost in 6 of 6 tries, with a mean change of \u22120.327.")
+    page.get_by_text("Examples").click()
+    page.locator(".habit button").first.click()
+    expect(page.locator(".step.chosen .reply")).to_contain_text("jump 1")
+    choose(page, run="b")
+    expect(page.locator("#habit-list")).to_contain_text("has a predicted value")

@@ -1,7 +1,6 @@
 """The numbers and the sample that the report's page gets."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -14,12 +13,11 @@ from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.monitoring import report
 from t2spo_ray.monitoring.report.sampling import spread
-from t2spo_ray.monitoring.report.turns import tool_calls
+from t2spo_ray.monitoring.report.turns import calls_in
 from t2spo_ray.runs.arms import arm_names
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import arms
 from t2spo_ray.types import ToolCall
-from tests.helpers import episode
 from tests.reports import acting, configured, page_data, record, walks
 
 
@@ -49,13 +47,13 @@ def test_the_parts_add_up_to_the_advantage_that_was_trained_with(name, tmp_path)
 def test_the_values_are_those_of_training(name, tmp_path):
     trained = record(tmp_path, configured(name), walks(8, groups=2))
     for (_, advantages), round in zip(trained, page_data(tmp_path)[0]["rounds"][::-1], strict=True):
-        assert column(round, "stateValue") == close(advantages.state_values)
-        assert column(round, "actionValue") == close(advantages.action_values)
+        assert column(round, "before") == close(advantages.state_values)
+        assert column(round, "after") == close(advantages.action_values)
     assert (advantages.action_values != advantages.state_values).any()
 
 
 def test_settings_that_a_resume_changed_are_taken_as_they_were(tmp_path):
-    record(tmp_path, configured("graph"), walks(2))
+    record(tmp_path, configured("graph", "algorithm.feedback=success"), walks(2))
     before = page_data(tmp_path)[0]["rounds"]
     changed, run = configured("graph", "algorithm.feedback=score"), RunFolder(tmp_path)
     run.describe(changed, {"resumes": [{"round": 2, "changes": {"algorithm.feedback": ("success", "score")}}]})
@@ -67,7 +65,7 @@ def test_settings_that_a_resume_changed_are_taken_as_they_were(tmp_path):
 def test_format_1_gets_advantages_only_where_its_release_had_todays_formula(name, tmp_path):
     played = walks(2, groups=2)
     played[-1][1][0] = acting(["on"], "success", "ab", malformed=[0])
-    _, trained = record(tmp_path, configured(name), played)[-1]
+    _, trained = record(tmp_path, configured(name, "algorithm.feedback=success"), played)[-1]
     file = tmp_path / "episodes/train-000002.parquet"
     steps = pq.read_table(file)
     steps = steps.select(steps.column_names[: steps.column_names.index("goal")])
@@ -124,6 +122,5 @@ def test_arms_are_those_of_the_comparison(tmp_path):
 
 def test_tool_calls_are_told_apart_whatever_their_arguments_hold():
     calls = [ToolCall("run-sql", {"query": "a); b('\"", "rows": [1, {"x": None}]}), ToolCall("stop")]
-    (step,) = episode(1).steps
-    assert tool_calls(replace(step, text="<tool_call>…", action=Move.calling(*calls).action)) == [*map(str, calls)]
-    assert tool_calls(replace(step, text="<think>so</think>f(x)", action="f(x)")) == []
+    assert calls_in(Move.calling(*calls).action, "<tool_call>…") == [*map(str, calls)]
+    assert calls_in("f(x)", "<think>so</think>f(x)") == []

@@ -22,6 +22,11 @@ const CURVES = [
   { title: "Critic's explained variance", key: "policy/explained_variance" },
   { title: "Entropy, in nats a token", key: "policy/entropy" },
   { title: "Malformed steps", key: "train/malformed", format: percent, optional: true },
+  { title: "Replies that were cut off", key: "train/reply_cut", format: percent, optional: true },
+  { title: "Training episodes that ended in an error", key: "train/errors", optional: true },
+  { title: "Training episodes that could not be played", key: "train/set_aside", optional: true },
+  { title: "Held-out episodes that ended in an error", key: "eval/errors", optional: true },
+  { title: "Held-out episodes that could not be played", key: "eval/set_aside", optional: true },
   { title: "Inadmissible steps", key: "train/inadmissible", format: percent, optional: true },
 ];
 
@@ -129,7 +134,7 @@ function checkbox(ofRuns, label, ...children) {
   };
   const box = make("input", { type: "checkbox", autocomplete: "off", "aria-label": label, change });
   checkboxes.set(box, names);
-  return make("label", { title: label }, box, children);
+  return make("label", {}, box, children);
 }
 
 function showLegend() {

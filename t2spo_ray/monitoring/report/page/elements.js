@@ -30,6 +30,16 @@ function showTip({ clientX, clientY }, ...children) {
   tip.style.top = `${Math.max(0, Math.min(clientY + 12, innerHeight - tip.offsetHeight - 4))}px`;
 }
 
+/** The point beside which a node's tooltip goes when it has the keyboard's focus. */
+function cornerOf(node) {
+  const { right, top } = node.getBoundingClientRect();
+  return { clientX: right, clientY: top };
+}
+
+/** Where a pointer event is, in an SVG's own units. */
+const pointIn = (svg, { clientX, clientY }) =>
+  new DOMPoint(clientX, clientY).matrixTransform(svg.getScreenCTM().inverse());
+
 function hideTip() {
   byId("tip").hidden = true;
 }
@@ -45,4 +55,5 @@ const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const highest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const lowest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
 const mean = (values) => values.reduce((a, b) => a + b, 0) / values.length;
+const excerpt = (text) => (text.length > 300 ? `${text.slice(0, 300)}…` : text);
 const distinct = (values) => [...new Set(values)];

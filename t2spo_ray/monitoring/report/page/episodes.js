@@ -1,8 +1,10 @@
 // A group's episodes side by side, each step with its advantage and the reason for it.
 
-function episodeTitle(episode) {
-  const score = episode.score === +succeeded(episode) ? "" : `, score ${number(episode.score)}`;
-  return `Member ${episode.member}: ${ENDINGS[episode.ending]} after ${counted(episode.length, "step")}${score}`;
+const MARKS = { malformed: "malformed", inadmissible: "inadmissible", cut: "reply cut off" };
+
+function episodeTitle({ member, ending, length, score, overflowed }) {
+  const why = overflowed ? ", as its next prompt was too long" : "";
+  return `Member ${member}: ${ENDINGS[ending]} after ${counted(length, "step")}${why}, score ${number(score)}`;
 }
 
 /** A step's advantage as the sum of its parts, or as much of that as is known. */
@@ -33,7 +35,7 @@ function stepTexts({ group, episode, index, observation, reply, action, calls })
 
 function stepItem(step, column, largest) {
   const click = () => goToStep(step.group, readAddress().step === step.id ? null : step);
-  const marks = ["malformed", "inadmissible"].filter((name) => step[name]);
+  const marks = Object.keys(MARKS).filter((name) => step[name]);
   const reason = briefReason(step);
   const strength = 7 + (25 * Math.abs(step[column])) / (largest || 1);
   return make(
@@ -42,44 +44,44 @@ function stepItem(step, column, largest) {
     make(
       "div",
       { class: "heading" },
-      make("span", { class: "quiet" }, `step ${step.index}`, step.reward !== 0 && `, reward ${number(step.reward)}`),
-      marks.map((name) => make("mark", {}, name)),
+      make("span", { class: "quiet" }, `step ${step.index}, reward ${number(step.reward)}`),
+      marks.map((name) => make("mark", {}, MARKS[name])),
       make("button", { type: "button", "aria-expanded": false, click }, "why?"),
     ),
     stepTexts(step),
-    make("div", { class: "numbers" }, stepNumbers(step)),
+    make("p", { class: "sentence" }, step.sentence),
+    make("div", { class: "numbers quiet" }, stepNumbers(step)),
     reason && make("div", { class: "reason quiet" }, reason),
   );
 }
 
-/** The chart of an episode's predicted distances, on the scales of its whole group. */
-function distancePlot(episode, group) {
-  const points = episode.steps.filter((step) => known(step.distance)).map((step) => [step.index, step.distance]);
-  if (!points.length) return null;
-  if (succeeded(episode)) points.push([episode.length, 0]);
-  return plot([{ points, colour: "var(--ink)" }], {
-    name: "Predicted distance",
-    xLabel: "step; height: predicted steps to success",
-    height: 100,
-    xCovers: group.episodes.map((each) => each.length),
-    yCovers: group.steps.distance.filter(known),
-    describe: (index) => `step ${index}: ${number(new Map(points).get(index))} steps to success`,
-  });
-}
-
 function episodeCard(episode, group, column, largest) {
-  const [system, end] = [group.system, episode.end].map((place) => group.texts[place]);
+  const [system, end, error] = [group.system, episode.end, episode.error].map((place) => group.texts[place]);
   const last = make("div", { class: "text end" }, end);
   const ending = group.conversation ? turn(speakerAfter(episode.steps.at(-1)), last) : last;
   return make(
     "article",
     {},
     make("h4", { class: episode.ending }, episodeTitle(episode)),
-    distancePlot(episode, group),
     system && make("div", { class: "aside" }, turn("system", make("div", { class: "text" }, system))),
     make("ol", {}, episode.steps.map((step) => stepItem(step, column, largest))),
     end && make("div", { class: "aside" }, ending),
+    error && trouble("It raised this after the last reply, which makes the episode a failure:", error),
   );
+}
+
+const trouble = (words, text) =>
+  make("div", { class: "aside" }, make("mark", {}, "error"), ` ${words}`, make("div", { class: "text reply fault" }, text));
+
+function faultCard({ member, fault }) {
+  const title = make("h4", {}, `Member ${member}: could not be played`);
+  return make("article", {}, title, trouble("This was not the policy's doing, so nothing was trained on:", fault));
+}
+
+/** Words on each group of a round of which no episode could be played. */
+function lostGroups({ faults, tasks }) {
+  const lost = Map.groupBy(faults.filter(({ task }) => !tasks.includes(task)), ({ group }) => group);
+  return [...lost].map(([group, [{ task, fault }]]) => `Group ${group} of this round, ${task}, could not be played: ${fault}`);
 }
 
 /** Show a group, with these of its episodes. */
@@ -93,24 +95,42 @@ function showGroup(group, episodes) {
     byId("group"),
     make("h3", {}, title, goal && make("span", { class: "quiet" }, group.task)),
     make("p", { id: "key" }, colourKey(group), left > 0 && ` The outcome filter hides ${counted(left, "episode")}.`),
-    caveats(group).map((text) => text && make("p", { class: "caveat" }, text)),
+    [...caveats(group), ...lostGroups(group.round)].map((text) => text && make("p", { class: "caveat" }, text)),
+    valueChart(group),
     graphSection(group),
-    make("div", { id: "episodes" }, episodes.map((episode) => episodeCard(episode, group, column, largest))),
+    make(
+      "div",
+      { id: "episodes" },
+      episodes.map((episode) => episodeCard(episode, group, column, largest)),
+      group.round.faults.filter((fault) => fault.group === group.number).map(faultCard),
+    ),
   );
+}
+
+/** The states of the estimator's history that are most like a step's, and how their episodes ended. */
+function evidenceList({ group, evidence }) {
+  const items = evidence.map((place) => {
+    const [task, round, observation, ending, label] = group.evidence[place];
+    const followed = hasValues(group) ? `a reward of ${number(label)} to come` : `${counted(label, "step")} left`;
+    const words = ` in round ${round}, with ${followed}: ${excerpt(task)}`;
+    return make("li", {}, make("b", {}, ENDINGS[ending]), words, make("div", { class: "text quiet" }, observation));
+  });
+  return items.length > 0 && [make("b", {}, "The most similar past states"), make("ul", { class: "evidence" }, items)];
 }
 
 /** A step's explanation, with links to the other steps that left its state. */
 function explanation(step) {
   const link = (other) => {
     const attributes = { type: "button", "aria-label": stepName(other), click: () => goToStep(step.group, other) };
-    const label = `${other.episode.member}:${other.index}`;
+    const label = `${other.episode.member}:${other.index} ${ENDINGS[other.episode.ending]}`;
     return other === step ? make("b", {}, label) : make("button", attributes, label);
   };
   return make(
     "div",
     { id: "explanation" },
     fullReason(step).map((sentence) => make("p", {}, sentence)),
-    actionTable(step.group, step.source, "member:step", (steps) => steps.map((other) => [link(other), " "])),
+    actionTable(step.group, step.source, "member:step", (steps) => steps.map((other) => make("div", {}, link(other)))),
+    evidenceList(step),
     make("button", { type: "button", click: scrollToGraph }, "Show in the graph"),
   );
 }
@@ -119,12 +139,17 @@ function explanation(step) {
 function showStep(step, { scroll }) {
   byId("explanation")?.remove();
   markInGraph(step);
+  for (const stroke of document.querySelectorAll("[data-stroke]")) {
+    stroke.classList.toggle("opened", stroke.dataset.stroke === step?.id);
+  }
   for (const item of document.querySelectorAll(".step")) {
     const chosen = item.dataset.step === step?.id;
     item.classList.toggle("chosen", chosen);
     item.querySelector("button").setAttribute("aria-expanded", chosen);
     if (!chosen) continue;
     item.append(explanation(step));
-    if (scroll) item.scrollIntoView({ block: "nearest", inline: "nearest" });
+    if (!scroll) continue;
+    item.scrollIntoView({ block: "nearest", inline: "nearest" });
+    item.querySelector("button").focus({ preventScroll: true });
   }
 }

@@ -17,13 +17,14 @@ function show() {
   hideTip();
   if (hidden !== drawn.hidden) showCurves(state.hide);
   showFilters(view);
+  if (run !== drawn.run || state.type !== drawn.type) showHabits(run, state.type);
   fill(byId("sampling"), samplingNote(view));
   fill(byId("notice"), missingNote(address, view));
   const nothing = run.played.length ? "No episode in this page fits these filters." : "No episodes yet.";
   if (!group) fill(byId("group"), nothing);
   else if (group !== drawn.group || members !== drawn.members) showGroup(group, episodes);
   showStep(step, { scroll: hidden === (drawn.hidden ?? hidden) });
-  Object.assign(drawn, { hidden, group, members });
+  Object.assign(drawn, { hidden, run, type: state.type, group, members });
 }
 
 byId("filters").addEventListener("change", changeFilter);

@@ -1,4 +1,4 @@
-// A line chart that tells its values when it is pointed at.
+// A line chart that tells its values under the pointer, a finger or the arrow keys.
 
 /** Round values that cover `low` to `high` in about `count` steps, none smaller than `least`. */
 function ticks(low, high, count, least = 0) {
@@ -10,30 +10,35 @@ function ticks(low, high, count, least = 0) {
   return Array.from({ length: last - first + 1 }, (_, at) => +((first + at) * step).toPrecision(6));
 }
 
-/**
- * An SVG chart. A line has a `colour` and `points` of [x, y], and may be `dashed` or have a `band` of [x, low, high].
- * `describe(x)` gives the tooltip. The axes reach 0, and also the values in `xCovers` and `yCovers`.
- */
-function plot(lines, { name, xLabel, format = number, describe, height = 150, xCovers = [], yCovers = [] }) {
-  const all = lines.flatMap((line) => [...line.points, ...(line.band ?? [])]);
-  const stops = distinct(all.map(([at]) => at)).sort((a, b) => a - b);
-  const heights = [0, ...yCovers, ...all.flatMap((point) => point.slice(1))];
-  const right = highest([1, ...xCovers, ...stops]);
-  const ys = ticks(lowest(heights), highest(heights), height / 36);
-  const x = (value) => 42 + (246 * value) / right;
+/** The scales and the axes of a chart that reaches 0 and all these values. */
+function frameFor(xs, heights, { width, height }, xLabel, format = number) {
+  const right = highest([1, ...xs]);
+  const ys = ticks(lowest([0, ...heights]), highest([0, ...heights]), height / 36);
+  const x = (value) => 42 + ((width - 54) * value) / right;
   const y = (value) => height - 32 - ((height - 40) * (value - ys[0])) / (ys.at(-1) - ys[0]);
-  const path = (points) => points.map(([a, b]) => `${x(a).toFixed(1)},${y(b).toFixed(1)}`).join(" ");
-
   const axes = [
     ys.map((at) => [
       make("line", { x1: x(0), x2: x(right), y1: y(at), y2: y(at) }),
       make("text", { x: x(0) - 5, y: y(at) + 4, "text-anchor": "end" }, format(at)),
     ]),
-    ticks(0, right, 6, 1)
+    ticks(0, right, width / 50, 1)
       .filter((at) => at <= right)
       .map((at) => make("text", { x: x(at), y: height - 18, "text-anchor": "middle" }, at)),
     make("text", { x: x(right / 2), y: height - 4, "text-anchor": "middle" }, xLabel),
   ];
+  return { x, y, axes };
+}
+
+/**
+ * An SVG chart. A line has a `colour` and `points` of [x, y], and may be `dashed` or have a `band` of [x, low, high].
+ * `describe(x)` gives the tooltip. The x axis also reaches the values in `xCovers`.
+ */
+function plot(lines, { name, xLabel, format, describe, height = 150, xCovers = [] }) {
+  const all = lines.flatMap((line) => [...line.points, ...(line.band ?? [])]);
+  const stops = distinct(all.map(([at]) => at)).sort((a, b) => a - b);
+  const heights = all.flatMap((point) => point.slice(1));
+  const { x, y, axes } = frameFor([...xCovers, ...stops], heights, { width: 300, height }, xLabel, format);
+  const path = (points) => points.map(([a, b]) => `${x(a).toFixed(1)},${y(b).toFixed(1)}`).join(" ");
   const bands = lines
     .filter((line) => line.band)
     .map(({ band, colour }) => {
@@ -46,7 +51,7 @@ function plot(lines, { name, xLabel, format = number, describe, height = 150, xC
       points.length <= 12 &&
       points.map(([a, b]) => make("circle", { cx: x(a), cy: y(b), r: 2.4, style: `fill: ${colour}` })),
   ]);
-  const cursor = make("line", { class: "cursor", y1: y(ys[0]), y2: y(ys.at(-1)), visibility: "hidden" });
+  const cursor = make("line", { class: "cursor", y1: 8, y2: height - 32, visibility: "hidden" });
   const frame = { class: "plot", viewBox: `0 0 300 ${height}`, role: "img", "aria-label": name, tabindex: 0 };
   const svg = make("svg", frame, axes, bands, curves, cursor);
   followPointer(svg, cursor, stops.map(x), (place) => describe(stops[place]));
@@ -62,20 +67,22 @@ function followPointer(svg, cursor, positions, describe) {
     cursor.setAttribute("visibility", "visible");
     showTip(beside, describe(current));
   };
-  svg.addEventListener("pointermove", (event) => {
-    const { x } = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
+  const point = (event) => {
+    const { x } = pointIn(svg, event);
     const gaps = positions.map((position) => Math.abs(position - x));
     moveTo(gaps.indexOf(lowest(gaps)), event);
-  });
+  };
+  const leave = ({ pointerType }) => {
+    if (pointerType === "touch") return; // a finger leaves as soon as it is lifted
+    cursor.setAttribute("visibility", "hidden");
+    hideTip();
+  };
+  svg.addEventListener("pointermove", point);
+  svg.addEventListener("click", point);
   svg.addEventListener("keydown", ({ key }) => {
-    const { right, top } = svg.getBoundingClientRect();
     const move = { ArrowLeft: -1, ArrowRight: 1 }[key];
-    if (move) moveTo(current + move, { clientX: right, clientY: top });
+    if (move) moveTo(current + move, cornerOf(svg));
   });
-  for (const leaving of ["pointerleave", "blur"]) {
-    svg.addEventListener(leaving, () => {
-      cursor.setAttribute("visibility", "hidden");
-      hideTip();
-    });
-  }
+  svg.addEventListener("pointerleave", leave);
+  svg.addEventListener("blur", leave);
 }

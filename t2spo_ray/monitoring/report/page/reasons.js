@@ -39,7 +39,7 @@ function colourKey(group) {
     return [key(above, "where it is below"), " So a step can be blue though the distance rose."];
   }
   if (hasValues(group)) {
-    return key("where the action's value Q is above its state's value V", "where it is below");
+    return key("where it raised the expected reward", "where it lowered it");
   }
   return key("above 0", "below 0");
 }
@@ -50,7 +50,7 @@ function caveats(group) {
   return [UNKNOWN_ADVANTAGES[group.advantages], unsolved && "This round's file does not have the states' values."];
 }
 
-/** A step's cause of credit in one line, or nothing where all steps of the run have the same. */
+/** Why a step has no credit, in one line; or nothing, where its sentence says all. */
 function briefReason(step) {
   const { group } = step;
   if (group.round.rule === "graph") return hasValues(group) ? briefGraphReason(step) : "";
@@ -70,7 +70,8 @@ function fullReason(step) {
     rule === "gigpo" && known(step.stepPart) && gigpoReason(step),
     rule === "own" && known(step.stepPart) && `Step part ${signed(step.stepPart)}: what ${algorithm} added to GRPO's.`,
     rule === "critic" && "The advantage is GAE over the critic's values.",
-    byFormula && step.credit !== 0 && known(step.distance) && distanceReason(step),
+    byFormula && step.credit !== 0 && !hasValues(group) && known(step.before) && distanceReason(step),
+    rule === "critic" && step.credit !== 0 && `T2SPO's credit, ${signed(step.credit)}, joins the reward before GAE.`,
     rule !== "graph" && !hasEstimator(group) && `No credit from an estimator: ${algorithm} runs without one.`,
     caveats(group),
   ]
@@ -101,27 +102,17 @@ function gigpoReason(step) {
 
 // T2SPO's credit
 
-/** The predicted distance after a step. That of the state after a cut-off is not stored. */
-function nextDistance({ episode, index }) {
-  return index + 1 < episode.length ? episode.steps[index + 1].distance : succeeded(episode) ? 0 : null;
-}
-
 function briefDistanceReason(step) {
   const { group, note } = step;
   const { credit, minSupport } = group.round;
-  const change = `distance ${number(step.distance)} → ${number(nextDistance(step))} steps`;
-  if (step.credit && !known(step.distance)) return `credit ${signed(step.credit)}`;
-  if (step.credit) {
-    const size = step.credit === step.stepPart ? "" : `credit ${signed(step.credit)}: `;
-    return size + change + (note === "clipped" ? `, clipped at ${credit.clip}` : "");
-  }
+  if (step.credit) return note === "clipped" ? `clipped at ${credit.clip}` : "";
   const rows = historyRows(group);
-  if (note === "no_prediction" && !group.steps.distance && !(rows >= minSupport)) {
+  if (note === "no_prediction" && !(rows >= minSupport)) {
     const had = known(rows) ? `${rows} of` : "under";
     return `no credit: too little history, with ${had} the ${minSupport} rows of estimator.min_support`;
   }
   if (note === "gated") return `no credit: ${gateCause(group)}`;
-  if (note === "no_drop") return `no credit: ${change}, a drop that is only rounding`;
+  if (note === "no_drop") return "no credit: the change in distance is only rounding";
   return `no credit: ${notes[note] ?? "it was 0"}`;
 }
 
@@ -138,16 +129,15 @@ function gateCause(group) {
 
 function distanceReason(step) {
   const { weight, gamma, clip, gate_by: gateBy } = step.group.round.credit;
-  const next = nextDistance(step);
+  const next = step.after;
   const drop = known(next)
-    ? `${number(step.distance, 4)} − ${gamma} × ${number(next, 4)} = ${signed(step.distance - gamma * next)} steps`
+    ? `${number(step.before, 4)} − ${gamma} × ${number(next, 4)} = ${signed(step.before - gamma * next)} steps`
     : "to the state after the cut-off, whose prediction is not stored";
   const gate = number(roundMetric(step.group, "estimator/gate"));
   return (
     `Credit ${signed(step.credit)}: the drop in predicted distance is ${drop}. Its asinh is divided by the batch's ` +
     `rms, clipped at ${clip}, and multiplied by the weight ${weight} and by the gate, ` +
-    `${gateBy === "spread" ? `whose mean was ${gate}` : gate}.` +
-    (step.group.round.rule === "critic" ? " It joins the reward before GAE." : "")
+    `${gateBy === "spread" ? `whose mean was ${gate}` : gate}.`
   );
 }
 
@@ -169,11 +159,10 @@ function priorCause(group) {
 
 function briefGraphReason(step) {
   const { group } = step;
-  const values = `Q ${number(step.actionValue)} against V ${number(step.stateValue)}`;
-  if (step.credit) return values + (known(step.prior) ? `, prior ${number(step.prior)}` : "");
+  if (step.credit) return "";
   const peers = stepsFrom(group, step.source);
-  let cause = values;
-  if (!group.steps.actionValue.some(Boolean)) cause = "the group earned no reward";
+  let cause = "the action is worth what its state is";
+  if (!group.steps.after.some(Boolean)) cause = "the group earned no reward";
   else if (peers.length === 1) cause = "no other step left this state";
   else if (peers.every((peer) => peer.action === step.action)) {
     cause = `all ${peers.length} steps from this state took this action`;
@@ -181,11 +170,12 @@ function briefGraphReason(step) {
   return `no credit: ${[cause, priorCause(group)].filter(Boolean).join("; ")}`;
 }
 
-function graphReasons({ group, credit, stateValue, actionValue }) {
+function graphReasons({ group, credit, before, after, prior }) {
   const cause = priorCause(group);
   return [
-    `Step part ${signed(credit)}: the expected return was ${number(stateValue, 4)} before this action, and ` +
-      `${number(actionValue, 4)} with it. The difference is scaled by its size among the steps from this state.`,
+    `Step part ${signed(credit)}: the expected return was ${number(before, 4)} before this action, and ` +
+      `${number(after, 4)} with it. The difference is scaled by its size among the steps from this state.`,
+    known(prior) && `The estimator's prior for this state was ${number(prior)}.`,
     cause && `${cause[0].toUpperCase()}${cause.slice(1)}.`,
   ];
 }

@@ -2,6 +2,7 @@
 
 const { runs, notes } = JSON.parse(byId("data").textContent);
 const ENDINGS = { success: "success", failure: "failure", truncated: "cut off" };
+const MEASURES = { reward: "expected reward", distance: "expected steps to success" };
 const ARM_COLOURS = [
   [0.56, 255], [0.62, 45], [0.58, 160], [0.55, 335], [0.72, 92], [0.7, 210], [0.42, 295], [0.45, 22],
 ];
@@ -29,7 +30,8 @@ for (const run of runs) {
 /** A run's metric in a round, or undefined. */
 const metric = (run, key, round) => run.metrics[key]?.[run.logged.indexOf(round)] ?? undefined;
 
-const hasValues = (group) => Boolean(group.steps.stateValue);
+const hasValues = (group) => group.measure === "reward";
+const stepName = (step) => `member ${step.episode.member} (${ENDINGS[step.episode.ending]}), step ${step.index}`;
 const succeeded = (episode) => episode.ending === "success";
 const successes = (group) => group.episodes.filter(succeeded).length;
 
@@ -41,7 +43,7 @@ function stepsOf(group) {
   for (const episode of group.episodes) {
     episode.steps = Array.from({ length: episode.length }, (_, index) => {
       const step = Object.fromEntries(columns.map(([name, column]) => [name, column[start + index]]));
-      for (const name of ["observation", "reply", "action", "note"]) step[name] = group.texts[step[name]];
+      for (const name of ["observation", "reply", "action", "note", "sentence"]) step[name] = group.texts[step[name]];
       const calls = (step.calls ?? []).map((place) => group.texts[place]);
       return { ...step, calls, group, episode, index, place: start + index, id: `${episode.member}.${index}` };
     });
@@ -54,6 +56,12 @@ function stepsOf(group) {
 
 /** The steps of a group that left a state. */
 const stepsFrom = (group, state) => group.stepsByState.get(state) ?? [];
+
+/** The mean of a column over the steps that have it, or null. */
+function meanOf(steps, column) {
+  const values = steps.map((step) => step[column]).filter(known);
+  return values.length ? mean(values) : null;
+}
 
 /** The column whose sign gives a group's steps their colour: the one that says most about a single step. */
 function colouredBy({ steps, round }) {
