@@ -9,7 +9,7 @@ import numpy as np
 
 import envs
 from actors.rollout.engines import Request
-from benchmarks.workload import Workload
+from benchmarks.workload import SMOLLM2, Workload
 from envs import Turn
 from t2spo_ray.config import Config, EnvConfig, ModelConfig
 from t2spo_ray.config.loading import load_config, with_settings
@@ -18,7 +18,6 @@ from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.runs.schedule import task_stream
 from t2spo_ray.types import Tokens
 
-TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NOISE = 0.5
 """How often the script acts at random, which gives episodes like those of a half-trained policy."""
 BASELINE_ROWS = 16
@@ -29,7 +28,7 @@ SPREAD, LONGEST = 0.5, 512
 
 def scripted_prompts(env: EnvConfig, tasks: int, group_size: int) -> list[list[Tokens]]:
     """The prompts of each episode of a round. The episodes are the same whatever `env.prompt` is."""
-    spec, chat = envs.load(env), Chat.load(fetch_policy(ModelConfig(name=TOKENIZER)).folder)
+    spec, chat = envs.load(env), Chat.load(fetch_policy(ModelConfig(name=SMOLLM2)).folder)
     game, prompter, seeds, found = spec.make(), spec.prompter(think=True), count(), []
     for task in task_stream(game.tasks(env.split), 0, 0, tasks):
         for _ in range(group_size):
@@ -63,7 +62,8 @@ class RealWorkload(Workload):
         """The recipe's round with the model and the groups of `size`, on a folder's games, with `env.prompt=style`."""
         recipe = load_config("alfworld-1.5b")
         batches = recipe.learner.model_dump(include={"minibatch", "microbatch_tokens"})
-        size = replace(size, max_steps=recipe.env.max_steps, baseline_rows=BASELINE_ROWS, **batches)
+        if not size.pretrained:  # whose round has to be short
+            size = replace(size, max_steps=recipe.env.max_steps, baseline_rows=BASELINE_ROWS, **batches)
         env = EnvConfig(data=games, prompt=style, max_steps=size.max_steps)
         return cls(**vars(size), prompts=scripted_prompts(env, size.tasks, size.group_size))
 

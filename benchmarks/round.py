@@ -1,9 +1,10 @@
 """One fixed round, by verl-agent's procedure and by ours.
 
-    python -m benchmarks.round [--size cpu|gpu] [--games FOLDER] [--trl] [--old learner] [--no-compile] ...
+    python -m benchmarks.round [--size cpu|gpu|pretrained] [--games FOLDER] [--trl] [--old learner] [--no-compile] ...
 
-The model has random weights. With --games the prompts are those of real ALFWorld games, and replies vary in length.
-We then run twice: with the peers' prompt, and with env.prompt=shared. Without --games, --trl and --credit it needs only
+The model has random weights, or is SmolLM2-135M-Instruct, which only TRL is run against. With
+ --games the prompts are those of real ALFWorld games, and replies vary in length.
+All ways get the same prompts. Without --games, --trl and --credit it needs only
 torch, transformers and pydantic.
 The defaults are those of alfworld-1.5b-one-gpu. Compiling is done once in a run, so a round bears its share of it.
 Each way has a process of its own. Memory is torch's peak on a GPU, and else the peak resident set on Linux.
@@ -13,6 +14,7 @@ The last line has ratios: the other way's time or memory over ours.
 import argparse
 import asyncio
 import json
+import math
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -56,8 +58,27 @@ def measured(phases: Phases, name: str, device: str) -> Iterator[None]:
         torch.cuda.synchronize()
         peak = torch.cuda.max_memory_allocated()
     else:
-        peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+        peak = resident_peak(Path("/proc/self"))
     phases[name] = {"seconds": time.perf_counter() - began, "peak_gb": peak / 1e9}
+
+
+def resident_peak(process: Path) -> int:
+    """The peak bytes of a process under /proc, with those of its children, such as vLLM's."""
+    children = [number for file in process.glob("task/*/children") for number in file.read_text().split()]
+    own = sum(1024 * int(each) for each in re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text()))
+    return own + sum(resident_peak(Path("/proc", number)) for number in children)
+
+
+def matmul_tflops(device: str, dtype: torch.dtype) -> float:
+    """The best speed of a plain product of two large square matrices."""
+    size = 8192 if device == "cuda" else 2048
+    left, right = torch.randn((2, size, size), device=device, dtype=dtype)
+    fastest = math.inf
+    for _ in range(8):
+        began = time.perf_counter()
+        (left @ right)[0, 0].item()
+        fastest = min(fastest, time.perf_counter() - began)
+    return 2 * size**3 / fastest / 1e12
 
 
 async def play(engine: UpdatableEngine, work: Workload, learner: Learner) -> list[Episode]:
@@ -107,7 +128,9 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
         episodes = events.run_until_complete(
             play(engine, work, learner) if isinstance(learner, Learner) else learner.play(engine, work)
         )
-    del engine
+    if not work.pretrained:  # TRL keeps its engine too
+        engine.close()
+        del engine
     steps, passes = [step for episode in episodes for step in episode.steps], list[int]()
     with measured(phases, "learner", work.device), counting(passes):
         if isinstance(learner, Learner):
@@ -119,7 +142,11 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
     phases["rollout"]["tokens_per_second"] = sum(len(step.reply.ids) for step in steps) / phases["rollout"]["seconds"]
     tokens, seconds = sum(len(step.prompt) + len(step.reply.ids) for step in steps), phases["learner"]["seconds"]
     phases["learner"] |= {"tokens_per_second": tokens / seconds, "passes": sum(passes) / tokens}
-    phases["learner"]["tflops"] = 2 * body * sum(passes) / seconds / 1e12
+    # The head sees the replies alone, in the reference pass and in training. Attention is not counted.
+    head = model.get_output_embeddings().weight.numel() * 4 * sum(len(step.reply.ids) for step in steps)
+    tflops = 2 * (body * sum(passes) + head) / seconds / 1e12
+    matmul = matmul_tflops(work.device, getattr(torch, config.model.dtype))
+    phases["learner"] |= {"tflops": tflops, "matmul_share": tflops / matmul}
     return phases
 
 
@@ -153,6 +180,9 @@ def main() -> None:
     parser.add_argument("--games", help="a folder of ALFWorld's games, or `generated`")
     parser.add_argument("--tasks", type=int, help="the number of groups, in place of the size's")
     parser.add_argument("--trl", action="store_true", help="also run TRL's GRPOTrainer")
+    parser.add_argument("--engine", choices=["transformers", "vllm"], default="transformers", help="ours")
+    parser.add_argument("--trl-engine", choices=["transformers", "vllm"], default="transformers")
+    parser.add_argument("--own-prompt", action="store_true", help="with --games, also run ours with env.prompt=shared")
     parser.add_argument("--old", choices=["auto", "learner", "sampler"], default="auto", help="learner.old_logprobs")
     parser.add_argument("--shuffle", choices=["steps", "groups"], default="groups", help="learner.shuffle")
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True, help="learner.compile")
@@ -166,18 +196,22 @@ def main() -> None:
         if args.tenfold and args.size == "cpu"
         else SIZES[args.size]
     )
-    work = replace(work, tasks=args.tasks or work.tasks)
-    own: dict[str, Workload] = {}
+    work = replace(work, tasks=args.tasks or work.tasks, engine=args.engine)
+    ours = partial(one_round, ours=True)
+    ways: dict[str, tuple[Callable[..., Phases], Workload]] = {}
     if args.games:
         from benchmarks.real_work import RealWorkload
 
-        work, own = RealWorkload.of(work, args.games, "full"), {"shared": RealWorkload.of(work, args.games, "shared")}
-    ours, theirs = partial(one_round, ours=True), partial(one_round, ours=False)
-    ways: dict[str, tuple[Callable[..., Phases], Workload]] = {
-        name: (ours, load) for name, load in ({"ours": work} | own).items()
-    }
-    ways |= {"tenfold": (ours, replace(work, tasks=10 * work.tasks))} if args.tenfold else {"baseline": (theirs, work)}
-    ways |= {"trl": (one_round_by_trl, work)} if args.trl else {}
+        if args.own_prompt:
+            ways["shared"] = ours, RealWorkload.of(work, args.games, "shared")
+        work = RealWorkload.of(work, args.games, "full")
+    ways["ours"] = ours, work
+    if args.tenfold:
+        ways["tenfold"] = ours, replace(work, tasks=10 * work.tasks)
+    elif not work.pretrained:
+        ways["baseline"] = partial(one_round, ours=False), work
+    if args.trl or work.pretrained:
+        ways["trl"] = one_round_by_trl, replace(work, engine=args.trl_engine)
     found = {}
     with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         pool.submit(work.write_model, Path(folder)).result()
@@ -190,16 +224,18 @@ def main() -> None:
                 )
     totals = {way: seconds_a_round(phases) for way, phases in found.items()}
     peaks = {way: max(phase["peak_gb"] for phase in phases.values()) for way, phases in found.items()}
-    other, total = "tenfold" if args.tenfold else "baseline", totals["ours"]
+    other = next(way for way in ("tenfold", "baseline", "trl") if way in found)
+    total = totals["ours"]
     ratios = {"time_ratio" if args.tenfold else "speedup": totals[other] / total}
     ratios |= {name: found[other][name]["seconds"] / found["ours"][name]["seconds"] for name in ("rollout", "learner")}
     ratios["learner_memory"] = found[other]["learner"]["peak_gb"] / found["ours"]["learner"]["peak_gb"]
+    ratios["matmul_share"] = found["ours"]["learner"]["matmul_share"]
     for name, figures, peer, we in [
         ("speedup_own_prompt", totals, "baseline", "shared"),
         ("memory_own_prompt", peaks, "baseline", "shared"),
         ("over_trl", totals, "trl", "ours"),
         ("over_trl_own_prompt", totals, "trl", "shared"),
-        ("trl_memory_own_prompt", peaks, "trl", "shared"),
+        ("trl_memory", peaks, "trl", "ours"),
     ]:
         if peer in figures and we in figures:
             ratios[name] = figures[peer] / figures[we]

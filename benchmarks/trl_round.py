@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from datasets import Dataset
+from torch.nn.utils.rnn import pad_sequence
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.workload import Workload
@@ -34,11 +35,12 @@ def trl_round(
 
     def rollout(_: object, trainer: GRPOTrainer) -> dict[str, Any]:
         with phase("rollout"):
-            prompts, replies = _play(trainer.model, work)
+            prompts, replies, logprobs = _play(trainer, work)
         learning.enter_context(phase("learner"))
-        return {"prompt_ids": prompts[:count], "completion_ids": replies[:count], "logprobs": None}
+        return {"prompt_ids": prompts[:count], "completion_ids": replies[:count], "logprobs": logprobs[:count] or None}
 
     os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+    os.environ["VLLM_CPU_KVCACHE_SPACE"] = str(config.rollout.vllm.cpu_cache_gib)
     with TemporaryDirectory() as out, ExitStack() as learning:
         settings = GRPOConfig(
             out,
@@ -51,6 +53,11 @@ def trl_round(
             entropy_coef=config.algorithm.entropy,
             epsilon=config.algorithm.clip,
             learning_rate=config.learner.lr,
+            use_vllm=work.engine == "vllm",
+            vllm_mode="colocate",
+            vllm_max_model_length=config.rollout.max_prompt_tokens + config.rollout.max_reply_tokens,
+            max_completion_length=config.rollout.max_reply_tokens,
+            model_init_kwargs={"dtype": config.model.dtype},
             bf16=work.device == "cuda",
             use_cpu=work.device == "cpu",
             gradient_checkpointing=False,
@@ -64,24 +71,39 @@ def trl_round(
             reward_funcs=lambda prompts, **_: [float(at % 2) for at in range(len(prompts))],
             args=settings,
             train_dataset=Dataset.from_dict({"prompt": ["-"] * count}),
-            processing_class=tiny_tokenizer(["-"]),
+            processing_class=None if work.pretrained else tiny_tokenizer(["-"]),
             rollout_func=rollout,
         ).train()
 
 
-@torch.no_grad()
-def _play(model: Any, work: Workload) -> tuple[list[list[int]], list[list[int]]]:
-    """The prompts and replies of all steps, by one `generate` for each step of the episodes in play."""
+def _play(trainer: Any, work: Workload) -> tuple[list[list[int]], list[list[int]], list[list[float]]]:
+    """The prompts, the replies and vLLM's log-probabilities of all steps, in one batch for each step."""
     prompts: list[list[int]] = []
     replies: list[list[int]] = []
+    logprobs: list[list[float]] = []
     for step in range(max(work.lengths())):
         asked = [work.request(at, step) for at, length in enumerate(work.lengths()) if step < length]
-        lengths, width = [each.max_tokens or work.reply for each in asked], max(len(each.prompt) for each in asked)
-        ids, mask = torch.zeros((2, len(asked), width), dtype=torch.long, device=model.device)
-        for row, each in enumerate(asked):
-            ids[row, -len(each.prompt) :], mask[row, -len(each.prompt) :] = torch.tensor(each.prompt), 1
-        sampling = {"do_sample": True, "top_k": 0, "eos_token_id": None, "pad_token_id": 0, "use_cache": True}
-        made = model.generate(ids, attention_mask=mask, max_new_tokens=max(lengths), **sampling)
-        prompts += [each.prompt.tolist() for each in asked]
-        replies += [row[width : width + length].tolist() for row, length in zip(made, lengths, strict=True)]
-    return prompts, replies
+        batch = [each.prompt.tolist() for each in asked]
+        lengths = [each.max_tokens or work.reply for each in asked]
+        prompts += batch
+        if not trainer.use_vllm:
+            replies += _generate(trainer.model, batch, lengths)
+            continue
+        from vllm import SamplingParams
+
+        sampling = [SamplingParams(max_tokens=length, ignore_eos=True, logprobs=0) for length in lengths]
+        inputs = [{"prompt_token_ids": prompt} for prompt in batch]
+        for result in trainer.vllm_generation.llm.generate(inputs, sampling, use_tqdm=False):
+            (output,) = result.outputs
+            replies.append([*output.token_ids])
+            logprobs.append([each[token].logprob for each, token in zip(output.logprobs, replies[-1], strict=True)])
+    return prompts, replies, logprobs
+
+
+@torch.no_grad()
+def _generate(model: Any, prompts: list[list[int]], lengths: list[int]) -> list[list[int]]:
+    ids = pad_sequence([*map(torch.tensor, prompts)], batch_first=True, padding_value=-1, padding_side="left")
+    ids = ids.to(model.device)
+    sampling = {"do_sample": True, "top_k": 0, "eos_token_id": None, "pad_token_id": 0, "use_cache": True}
+    made = model.generate(ids.clamp(min=0), attention_mask=(ids >= 0).long(), max_new_tokens=max(lengths), **sampling)
+    return [row[ids.shape[1] :][:length].tolist() for row, length in zip(made, lengths, strict=True)]

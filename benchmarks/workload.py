@@ -1,5 +1,6 @@
 """One round's work with every token count fixed, as measured in `full` prompts of real ALFWorld games."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import torch
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
 from actors.rollout.engines import Request
-from t2spo_ray.config import Config
+from t2spo_ray.config import Config, ModelConfig
+from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.types import Assignment, Episode, Reply, Step
 
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FIXED, TASK, REST = 86, 15, (200, 430)
 """A prompt's tokens: the same in all, the same in a group, and the range of a step's own."""
 SUCCESS = 0.6
@@ -29,10 +32,13 @@ class Workload:
     device: str
     baseline_rows: int | None = None
     """The rows in a micro-batch of the baseline. None: as many as fit `microbatch_tokens`."""
+    pretrained: str | None = None
+    """A model of this shape on the Hub, in place of random weights."""
+    engine: str = "transformers"
 
     def config(self, **learner: object) -> Config:
         gpus = int(self.device == "cuda")
-        rollout = {"engine": "transformers", "max_reply_tokens": self.reply, "gpus": gpus}
+        rollout = {"engine": self.engine, "max_reply_tokens": self.reply, "gpus": gpus}
         return Config.model_validate(
             {
                 "model": {"dtype": "bfloat16" if gpus else "float32"},
@@ -43,6 +49,9 @@ class Workload:
         )
 
     def write_model(self, folder: Path) -> None:
+        if self.pretrained:
+            shutil.copytree(fetch_policy(ModelConfig(name=self.pretrained)).folder, folder, dirs_exist_ok=True)
+            return
         torch.manual_seed(0)
         with torch.device(self.device):
             Qwen2ForCausalLM(Qwen2Config(**self.shape, tie_word_embeddings=True)).save_pretrained(folder)
@@ -79,4 +88,5 @@ SIZES = {
     "gpu": Workload(_qwen(28, 1536, 8960, 12, 2, 151936), 16, 8, 50, 100, 256, 8192, "cuda"),
     # The head has the same share of the weights as in Qwen2.5-1.5B.
     "cpu": Workload(_qwen(3, 192, 1120, 6, 1, 2048), 2, 8, 12, 100, 32, 2048, "cpu"),
+    "pretrained": Workload({"vocab_size": 49152}, 1, 8, 8, 64, 256, 2048, "cpu", pretrained=SMOLLM2),
 }

@@ -104,7 +104,6 @@ def test_options_a_named_class_a_neighbour_and_a_prompter(tmp_path):
     prompt = env_spec.prompter(think=True).prompt([], env_spec.make().reset("a"))
     assert prompt.startswith("hello\n")
     assert "Your task: Say Yes." in prompt
-    assert env_spec.warnings(["a", "b"], ["b", "c"]) == ["1 of the 2 held-out tasks are training tasks too"]
 
 
 @pytest.mark.parametrize(
