@@ -9,7 +9,8 @@ EPS = 1e-6
 MIN_DEVIATION = 1e-3
 MIN_RELATIVE_DEVIATION = 1e-4
 """A smaller deviation is taken for rounding, which standardizing would otherwise scale up to full size."""
-ROUNDING = 1e-12
+ROUNDING = 1e-7
+"""A batch whose rewards are all smaller than this has none: such are the remains of float32 arithmetic."""
 
 
 def outcomes(episodes: list[Episode], config: AlgorithmConfig) -> Floats:

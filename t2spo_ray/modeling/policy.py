@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, Pre
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import PrefixChange, revert_weight_conversion
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.utils.logging import disable_progress_bar
 
 from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.hub import loading
@@ -52,6 +53,7 @@ def load_policy(
     Of a multimodal model it is the language model alone. `trust` is `model.trust_remote_code`. Left unset,
     transformers would ask on the terminal, and wait.
     """
+    disable_progress_bar()  # it would fill a job's log
     shape = text_config(folder, key, trust=trust)
     with loading(key, folder):
         model, report = AutoModelForCausalLM.from_pretrained(

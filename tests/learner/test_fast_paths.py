@@ -215,7 +215,7 @@ def test_steps_too_small_for_bfloat16_add_up_in_the_master_weights_and_are_saved
     assert torch.equal(flat(restored), flat(learner)) and torch.equal(flat(learner), saved.bfloat16())
 
 
-@pytest.mark.parametrize(("error", "like"), [(0.01, "sampler"), (0.1, "learner")])
+@pytest.mark.parametrize(("error", "like"), [(0.01, "sampler"), (0.04, "learner")])
 def test_auto_trusts_the_sampler_only_while_its_gap_is_small(policy, played, error, like):
     def off(step):
         return replace(step, reply=replace(step.reply, logprobs=step.reply.logprobs - np.float32(error)))

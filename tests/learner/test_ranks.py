@@ -34,13 +34,12 @@ def measure(policy, played, folder, device="cpu"):
     for kind, options in KINDS.items():
         config, ours, theirs = small(*COMMON, *options), folder / f"{kind}-{size}", folder / f"{kind}-1"
         learner = Learner(policy, config, device)
-        mine = (lambda path: path) if learner.ranks.is_main else (lambda path: None)
         found[kind, "metrics"] = train(learner, played)
-        learner.save(mine(ours))
+        learner.save(ours)
         found[kind, "saved"] = {name: weight.cpu().clone() for name, weight in learner.weights()}
 
         learner = Learner(policy, config, device)
-        learner.restore(mine(theirs), 1)
+        learner.restore(theirs, 1)
         batch = learner.prepare(rows(played)[:31], np.linspace(-1, 2, 31))
         for name, chosen in CHOSEN.items():
             learner.accumulate(batch, chosen)

@@ -56,10 +56,10 @@ def test_a_penalty_stays_small_in_a_group_with_no_deviation():
     assert outcome_advantage(batch, AlgorithmConfig()) == pytest.approx([-0.1, 0, 0])
 
 
-def test_the_partial_score_is_feedback_if_asked():
+def test_the_partial_score_is_feedback_unless_success_is_asked_for():
     batch = [replace(episode(1, "failure"), score=score) for score in (0.2, 0.6)]
-    assert not outcome_advantage(batch, AlgorithmConfig()).any()
-    assert advantages("rloo", batch, np.zeros(2), AlgorithmConfig(feedback="score")) == pytest.approx([-4, 4])
+    assert not outcome_advantage(batch, AlgorithmConfig(feedback="success")).any()
+    assert advantages("rloo", batch, np.zeros(2), AlgorithmConfig()) == pytest.approx([-4, 4])
 
 
 def test_rloo_by_hand():
@@ -105,7 +105,7 @@ def test_with_no_discount_the_critics_target_is_the_return_whatever_its_values(l
     ("source", "message"),
     [
         ("def f(e, c, k): return [1]", "one number for each of 2 steps"),
-        ("g = 1", "no function f"),
+        ("g = 1", "no function or class f"),
         ("(", "cannot load"),
         (
             "import t2spo_ray as t\nclass f(t.Algorithm):\n def advantages(s, b): return [1, 2]",

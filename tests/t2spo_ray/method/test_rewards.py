@@ -46,7 +46,7 @@ def test_a_crash_is_no_escape_from_negative_rewards():
     assert episode_returns(batch, AlgorithmConfig()).tolist() == [-2, -4, -4]
 
 
-@given(st.integers(-8, 8), st.integers(0, 99), st.sampled_from(["grpo", "gigpo"]))
+@given(st.integers(-6, 8), st.integers(0, 99), st.sampled_from(["grpo", "gigpo"]))
 def test_the_rewards_scale_does_not_change_the_advantages(power, seed, name):
     def advantages(scale):
         batch = [Trajectory("t", ["a", "b"], [f"{n}"], "failure", rewards=[scale * r]) for n, r in enumerate(rewards)]

@@ -56,7 +56,7 @@ def test_the_defaults_are_the_reproductions():
         "gate": 1,
         "gate_by": "constant",
     }
-    assert (config.algorithm.clip, config.estimator.checkpoint) == (0.2, "tabpfn-v2")
+    assert (config.algorithm.clip, config.estimator.checkpoint) == (0.2, "mini-pfn")
     assert "TabPFN-v2-reg@4972a65a1b30806315c6f92499959ffbfc69a673/tabpfn-v2-regressor.ckpt" in NAMED["tabpfn-v2"][0]
 
 
