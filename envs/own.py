@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
-from envs.bundled.prompts import Prompts, first_observation
+from envs.bundled.prompts import Prompts, prompt_messages
 from envs.checked import CheckedAgent, CheckedEnv
 from envs.event_loop import is_async, run_on_loop
 from envs.prompter import Prompter
@@ -39,7 +39,7 @@ class ClassSpec(EnvSpec):
         )
         self._blocking = self.is_agent or is_async(kind) or getattr(kind, "blocking", False) is True
         if config.tasks.given:
-            self.task_files = TaskFiles(config.tasks, first_observation if config.reward else None)
+            self.task_files = TaskFiles(config.tasks, prompt_messages if config.reward else None)
         elif _lacks(kind, ["tasks"]):
             raise ConfigError(f"{kind.__name__} in {config.name} has no method `tasks`. Add it, or set env.tasks.train")
         self.prompter_type = getattr(kind, "prompter", Prompter)

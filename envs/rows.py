@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ Row = dict[str, Any]
 
 DATASET = re.compile(r"([\w.-]+/[\w.-]+)(?::([\w.-]*))?(?::([\w.-]+))?")
 """`OWNER/NAME[:CONFIG[:SPLIT]]`"""
+BATCH_ROWS = 4096
 MAX_CELL_CHARS = 1 << 24
 
 
@@ -37,7 +38,8 @@ def read_rows(key: str, source: str, convert: Callable[[Row], T], split: str = "
     except UnicodeError as error:
         raise DataError(f"{key}: {source} is not UTF-8 text. Save it as that") from error
     except (OSError, ValueError, csv.Error, pa.ArrowException) as error:
-        raise DataError(f"{key}: {reader.place}: {error}") from error
+        fault = re.sub(r"at line \d+ column", "at column", str(error))  # the JSON parser sees one line at a time
+        raise DataError(f"{key}: {reader.place}: {fault}") from error
     if not found:
         raise DataError(f"{key}: {source} has no rows")
     return found
@@ -64,7 +66,7 @@ class _Reader:
             case ".csv":
                 return self._csv()
             case ".parquet":
-                return self._table(pq.read_table(self._path))
+                return self._batches(pq.ParquetFile(self._path).iter_batches(BATCH_ROWS))
         dataset = DATASET.fullmatch(self._source)
         if not dataset or self._path.is_file():
             raise ValueError("name a .jsonl, .csv or .parquet file, or a dataset as OWNER/NAME[:CONFIG[:SPLIT]]")
@@ -73,7 +75,8 @@ class _Reader:
         except ImportError:
             raise ValueError("a dataset of the Hub needs `pip install datasets`") from None
         name, config, split = dataset.groups()
-        return self._table(load_dataset(name, config or None, split=split or self._split).data.table)
+        table = load_dataset(name, config or None, split=split or self._split).data.table
+        return self._batches(table.to_batches(BATCH_ROWS))
 
     def _json_lines(self) -> Iterator[Row]:
         with self._path.open(encoding="utf-8-sig") as lines:
@@ -89,7 +92,7 @@ class _Reader:
         """Every cell stays text, since `007` and `1e5` may be answers."""
         csv.field_size_limit(MAX_CELL_CHARS)
         with self._path.open(encoding="utf-8-sig") as lines:
-            records = csv.reader(lines, strict=True)
+            records = csv.reader(lines, strict=True, skipinitialspace=True)
             names: list[str] = []
             self._number = 1
             for cells in records:
@@ -98,16 +101,20 @@ class _Reader:
                 elif "".join(cells).strip():
                     if len(cells) != len(names):
                         raise ValueError(f"it has {len(cells)} cells, and the header has {len(names)}")
-                    yield {name: cell for name, cell in zip(names, cells, strict=True) if name}
+                    row = dict(zip(names, cells, strict=True))
+                    row.pop("", None)
+                    yield row
                 self._number = records.line_num + 1
 
-    def _table(self, table: pa.Table) -> Iterator[Row]:
+    def _batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
         self._unit = "row"
-        nested = [field.name for field in table.schema if pa.types.is_nested(field.type)]
-        for batch in table.to_batches(max_chunksize=4096):
+        for batch in batches:
+            nested = [field.name for field in batch.schema if pa.types.is_nested(field.type)]
             for row in batch.to_pylist():
                 self._number += 1
-                yield row | {name: _without_nulls(row[name]) for name in nested}
+                for name in nested:
+                    row[name] = _without_nulls(row[name])
+                yield row
 
 
 def _column_names(cells: list[str]) -> list[str]:

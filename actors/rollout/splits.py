@@ -51,6 +51,7 @@ def held_out_tasks(env_spec: EnvSpec, config: Config) -> list[str]:
     ]
 
 
-def _tasks(name: str, env_spec: EnvSpec, split: str, config: Config) -> list[str]:
+def _tasks(name: str, env_spec: EnvSpec, split: str, config: Config) -> Sequence[str]:
     """A split's tasks. An environment that raises gets the retries that it would get in a rollout."""
-    return [in_mix(name, task) for task in retried(partial(env_spec.checked_tasks, split), config.rollout.retries)]
+    tasks = retried(partial(env_spec.checked_tasks, split), config.rollout.retries)
+    return [in_mix(name, task) for task in tasks] if name else tasks

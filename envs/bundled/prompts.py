@@ -8,6 +8,7 @@ from envs.conversations import Conversation
 from envs.event_loop import awaited
 from envs.protocol import Observation
 from envs.rows import Row
+from t2spo_ray.types import Message
 
 
 class Prompts:
@@ -20,21 +21,24 @@ class Prompts:
 
     def reset(self, row: Row) -> Observation:
         self._row = row
-        return first_observation(row)
+        messages = prompt_messages(row)
+        if not messages:
+            return Observation(row["prompt"])
+        return Observation("\n".join(message["content"] for message in messages), messages=messages)
 
     def step(self, reply: str) -> Observation:
         outcome = as_outcome(awaited(self._reward(self._row, reply)), "env.reward")
         return Observation("", reward=outcome.reward, done=True, success=outcome.success, info=outcome.info)
 
 
-def first_observation(row: Row) -> Observation:
-    """What a row's `prompt` shows. A row without one raises a `ValueError`."""
+def prompt_messages(row: Row) -> list[Message]:
+    """The messages of a row's `prompt`, or none if that is a text. Any other prompt raises a `ValueError`."""
     prompt = row.get("prompt")
     if isinstance(prompt, str) and prompt.strip():
-        return Observation(prompt)
+        return []
     if not isinstance(prompt, list):
         raise ValueError(f"`prompt` must be a text or a list of messages, and is {prompt!r:.40}. The row has {[*row]}")
     messages = Conversation(messages=prompt).for_template()
     if messages[-1]["role"] not in ("user", "tool"):
         raise ValueError("the last message of `prompt` must be one that the policy can answer")
-    return Observation("\n".join(message["content"] for message in messages), messages=messages)
+    return messages

@@ -37,7 +37,7 @@ def save(path, rows):
         pq.write_table(pa.Table.from_pylist(rows), path)
     elif path.suffix == ".csv":
         with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, rows[0])
+            writer = csv.DictWriter(file, rows[0], quoting=csv.QUOTE_ALL)
             writer.writeheader()
             writer.writerows(rows)
     else:
@@ -70,6 +70,11 @@ def test_a_file_as_windows_saves_it_gives_the_same_rows(tmp_path, suffix):
     text = save(tmp_path / f"clean.{suffix}", ROWS).read_text(encoding="utf-8")
     (tmp_path / f"saved.{suffix.upper()}").write_bytes(f"\n{text}\n\n".replace("\n", "\r\n").encode("utf-8-sig"))
     assert read(tmp_path / f"saved.{suffix.upper()}") == ROWS
+
+
+def test_a_space_after_a_comma_is_no_part_of_a_cell(tmp_path):
+    (tmp_path / "typed.csv").write_text('prompt, answer,\nWhy?, "a, b",\n,,\n')
+    assert read(tmp_path / "typed.csv") == [{"prompt": "Why?", "answer": "a, b"}]
 
 
 def test_parquet_gives_a_nested_value_only_its_own_keys(tmp_path):
