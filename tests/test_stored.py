@@ -37,7 +37,14 @@ def test_a_run_is_read_exported_resumed_and_reported(unpack, release):
     command("export", "run", "policy")
     assert AutoModelForCausalLM.from_pretrained("policy").config.num_hidden_layers == 1
 
-    command("train", "run.yaml", "run.resume=true", f"run.rounds={last + 1}")
+    upgraded = []
+    if release == "fa69023":  # the changelog's step for its module names
+        file = Path("centred_credit.py")
+        file.write_text(
+            file.read_text().replace("ray.advantage", "ray.method.outcome").replace("ray.episode", "ray.types")
+        )
+        upgraded = ["run.accept_changes=[algorithm.name]"]
+    command("train", "run.yaml", "run.resume=true", f"run.rounds={last + 1}", *upgraded)
     *kept, new = metrics("run")
     assert kept == before
     assert (new["policy/version"], new["estimator/history_rows"]) == (last + 1, 24)

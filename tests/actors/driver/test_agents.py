@@ -62,11 +62,11 @@ def test_the_example_trains_on_what_was_sampled(caller, tmp_path, example, engin
 
 
 def test_a_prompt_file_is_kept_with_the_run_and_an_edit_to_it_is_noticed(policy, tmp_path):
-    (file := tmp_path / "mine.jinja").write_text("{{ task }}")
+    (file := tmp_path / "mine.jinja").write_text("{{ task }} {{ observation }}")
     run = ["train", "agent", "env.data=generated", "env.generator.train_games=8", f"env.prompt={file}", "eval.every=0"]
     run += [f"model.name={policy}", "run.rounds=1", "env.max_steps=1", "wandb.mode=disabled", "algorithm.name=grpo"]
     run += [f"run.dir={tmp_path}/run", "run.resume=true"]
     assert t2spo(*run).returncode == 0
     file.write_text("{{ observation }}")
-    assert "what env.prompt names has other content" in t2spo(*run).stderr
-    assert (tmp_path / "run/prompt.jinja").read_text() == "{{ task }}"
+    assert "mine.jinja has changed since" in t2spo(*run).stderr
+    assert (tmp_path / "run/prompt.jinja").read_text() == "{{ task }} {{ observation }}"

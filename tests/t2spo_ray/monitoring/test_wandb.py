@@ -86,7 +86,7 @@ def test_an_offline_resume_logs_no_round_twice(tmp_path):
 
 
 def test_an_offline_table_is_whole_in_the_run_folder(tmp_path):
-    script = SCRIPT.replace('{"round": round}', '{"round": round}, [[f"task {round}", *"123456789"]]')
+    script = SCRIPT.replace('{"round": round}', '{"round": round}, [[f"task {round}", *"0123456789"]]')
     (tmp_path / "run").mkdir()
     env = environment(WANDB_DATA_DIR=str(elsewhere := tmp_path / "elsewhere"))
     subprocess.run([sys.executable, "-c", script, tmp_path / "run"], env=env, check=True, timeout=200)

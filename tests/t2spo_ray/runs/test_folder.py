@@ -70,6 +70,8 @@ def test_a_used_folder_is_refused(run):
     with run.store.locked():
         run.require_unused()
         run.describe(small(), {})
+        run.require_unused()  # it has made nothing yet
+        run.append_metrics({"round": 0})
     with pytest.raises(ConfigError, match=r"never overwritten: go on with run\.resume=true"):
         run.require_unused()
     assert run.config() == small()

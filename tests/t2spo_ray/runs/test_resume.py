@@ -14,6 +14,7 @@ def resume(tmp_path):
     """Resumes a run that began when the quickstart had other values than today."""
     began = load_config("quickstart", ["learner.lr=0.25", "algorithm.name=gigpo", "run.accept_changes=[run.seed]"])
     RunFolder(tmp_path / "run").describe(began, {"recipe": "quickstart"})
+    RunFolder(tmp_path / "run").append_metrics({"round": 0})
     place = [f"run.dir={tmp_path}/run", "run.resume=true"]
     return lambda recipe, *overrides: choose_folder(load_config(recipe, [*place, *overrides]))[0]
 
