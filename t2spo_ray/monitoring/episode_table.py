@@ -17,17 +17,24 @@ Rows = list[list[object]]
 
 
 def sample_rows(round: StoredRound, count: int) -> Rows:
-    """The steps of `count` episodes, as rows under `COLUMNS`. Groups that have successes and failures come first."""
+    """The steps of `count` episodes, as rows under `COLUMNS`.
+
+    Successes and other endings alternate, starting in the groups that have both.
+    """
     group = round.steps["group"].to_numpy()
     won = round.steps["ending"].to_numpy() == "success"
-    mixed = {*group[won]} & {*group[~won]}
-    order = sorted(np.unique(group).tolist(), key=lambda number: number not in mixed)
-    episodes = (rows for number in order for rows in _episodes(round.group(number), round))
-    return [row for rows in islice(episodes, count) for row in rows]
+    mixed = {*group[won].tolist()} & {*group[~won].tolist()}
+
+    def episodes(success: bool) -> Iterator[Rows]:
+        for number in sorted(np.unique(group[won == success]).tolist(), key=lambda number: number not in mixed):
+            yield from _episodes(round.group(number), round, success)
+
+    in_turn = (rows for pair in zip_longest(episodes(True), episodes(False)) for rows in pair if rows)
+    return [row for rows in islice(in_turn, count) for row in rows]
 
 
-def _episodes(group: StoredGroup, round: StoredRound) -> Iterator[Rows]:
-    """The rows of each episode, with successes and other endings in turn."""
+def _episodes(group: StoredGroup, round: StoredRound, success: bool) -> Iterator[Rows]:
+    """The rows of each of a group's successes, or of each of its other episodes."""
     algorithm = round.config.algorithm
     estimates = group.estimates
     explained = zip(
@@ -37,13 +44,11 @@ def _episodes(group: StoredGroup, round: StoredRound) -> Iterator[Rows]:
         (NOTES.get(note, "") for note in estimates.note),
         strict=True,
     )
-    by_success: dict[bool, list[Rows]] = {True: [], False: []}
     for episode in group.episodes:
         which = [episode.assignment.task, episode.assignment.member, episode.ending]
-        by_success[episode.success].append(
-            [
-                [*which, at, step.observation, step.text, step.action, *next(explained)]
-                for at, step in enumerate(episode.steps)
-            ]
-        )
-    return (rows for pair in zip_longest(*by_success.values()) for rows in pair if rows)
+        rows: Rows = [
+            [*which, at, step.observation, step.text, step.action, *next(explained)]
+            for at, step in enumerate(episode.steps)
+        ]
+        if episode.success == success:
+            yield rows

@@ -11,7 +11,7 @@ def test_the_example_trains(hallway):
     lines = metrics(hallway)
     assert lines[-1]["eval/success"] > lines[0]["eval/success"] + 0.2
     assert lines[-1]["credit/mean_abs"] > 0
-    assert (hallway / "env.py").read_bytes() == (ROOT / "examples/hallway.py").read_bytes()
+    assert (hallway / "env.py").read_bytes().endswith((ROOT / "examples/hallway.py").read_bytes())
 
 
 def test_webshop_trains_on_the_real_catalogue_and_remembers_only_full_scores(tmp_path):

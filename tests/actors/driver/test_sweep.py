@@ -42,7 +42,9 @@ def test_a_sweep_shares_its_warm_start_goes_on_after_ctrl_c_and_ends_with_the_co
     done = again("algorithm.name=grpo,graph").output
     assert "2 are finished" in done and "started" not in done
     assert "another learner.lr" in str(again("algorithm.name=grpo", "learner.lr=0.1").exception)
-    failing = again("algorithm.name=grpo,absent.py:Rule")
-    assert "absent.py" in failing.output and "these runs failed" in str(failing.exception)
+    assert "absent.py" in str(again("algorithm.name=grpo,absent.py:Rule").exception)
+    (tmp_path / "broken.py").write_text("def rule(episodes, credit, config): return [0]")
+    failing = again(f"algorithm.name=grpo,{tmp_path}/broken.py:rule")
+    assert "broken.py" in failing.output and "these runs failed" in str(failing.exception)
     copying = ["train", "quickstart", *SMALL, f"run.warmstart_from={first}", "run.seed=1", f"run.dir={tmp_path}/other"]
     assert "differs from this run in run.seed" in str(CliRunner().invoke(app, copying).exception)
