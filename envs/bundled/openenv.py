@@ -37,6 +37,8 @@ class OpenEnv:
         self._options = options
         self._http = aiohttp.ClientSession(raise_for_status=True)
         self._socket: aiohttp.ClientWebSocketResponse | None = None
+        self._incoming: asyncio.Task[aiohttp.WSMessage]
+        """The socket's next message. aiohttp answers the server's pings only while something waits for one."""
         self._action: dict[str, Any] = {}
         """The JSON schema of the server's actions."""
 
@@ -48,6 +50,7 @@ class OpenEnv:
         while True:
             await self.end_episode()
             self._socket = await self._http.ws_connect(f"{self._url}/ws", max_msg_size=0)
+            self._incoming = asyncio.create_task(self._socket.receive())
             try:
                 return self._observation(await self._ask("reset", self._options | {"seed": int(task)}))
             except _Full:
@@ -104,7 +107,11 @@ class OpenEnv:
         assert self._socket
         with suppress(ConnectionError):  # a full server says why, and then closes
             await self._socket.send_json({"type": kind, "data": data})
-        answer = await self._socket.receive_json()
+        message = await self._incoming
+        if message.type != aiohttp.WSMsgType.TEXT:
+            raise ConnectionError(f"the server at {self._url} closed the session")
+        self._incoming = asyncio.create_task(self._socket.receive())
+        answer = message.json()
         if answer["type"] != "error":
             return answer["data"]
         fault = {"CAPACITY_REACHED": _Full, "VALIDATION_ERROR": ToolError}.get(answer["data"].get("code"), RuntimeError)

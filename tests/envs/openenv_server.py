@@ -58,4 +58,6 @@ if __name__ == "__main__":
     app = FastAPI()
     app.mount("/parrot", create_fastapi_app(Parrot, Say, Heard))
     app.mount("/adder", create_fastapi_app(Adder, CallToolAction, CallToolObservation))
-    uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning")
+    uvicorn.run(
+        app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning", ws_ping_interval=0.2, ws_ping_timeout=2
+    )

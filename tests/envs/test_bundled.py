@@ -67,6 +67,11 @@ def test_episodes_take_turns_on_an_openenv_server_with_one_session(openenv):
     assert [episode.ending for episode in cut] == ["truncated"] * 3
 
 
+def test_an_openenv_session_outlives_a_reply_that_takes_longer_than_the_server_waits_for_a_pong(openenv):
+    (episode,), _ = play(f"{openenv}/parrot", ["word7"], *TEXT, task="7", seconds=3)
+    assert episode.success
+
+
 def test_an_openenv_action_is_a_tool(openenv):
     (episode,), engine = play(
         f"{openenv}/parrot", [call("act", "{}"), call("act", '{"word": "word7"}')], *TOOLS, task="7"
