@@ -41,9 +41,10 @@ class ModelPolicy:
         seed = derive_seed(assignment.seed, len(situation.past))
         reply, version = await self.generate(Request(prompt, assignment.temperature, seed, [*commands] or None))
         text = self.chat.decode(reply.ids)
-        move = Move(commands[tuple(reply.ids)]) if commands else self._read(text, situation)
+        is_cut = reply.ids[-1] not in self.chat.stop_ids
+        move = Move(commands[tuple(reply.ids)]) if commands else self._read(text, situation, is_cut)
         message = {"role": "assistant", "content": text, "ids": reply.ids}
-        return Decision(move, message, prompt, reply, version, reply_cut=reply.ids[-1] not in self.chat.stop_ids)
+        return Decision(move, message, prompt, reply, version, reply_cut=is_cut)
 
     def prompt(self, situation: Situation) -> Tokens:
         """The token ids that the model reads in a situation."""
@@ -82,7 +83,7 @@ class ModelPolicy:
         require_reply_fits(max(map(len, commands)), self._config)
         return commands
 
-    def _read(self, text: str, situation: Situation) -> Move:
+    def _read(self, text: str, situation: Situation, is_cut: bool) -> Move:
         """The move in a reply of free text, by `env.reply`."""
         if situation.config.env.reply == "text":
             return Move(text, malformed=not text.strip())
@@ -90,7 +91,7 @@ class ModelPolicy:
             written, malformed = parse_reply(text, think=situation.prompter.think, opened=self.chat.opens_reasoning)
             with blaming_the_prompter():
                 return Move(situation.prompter.command(written), malformed)
-        parsed = self.parser.parse(text, situation.tools)
+        parsed = self.parser.parse(text, situation.tools, is_cut=is_cut)
         if parsed.calls:
             return Move.calling(*parsed.calls)
         return Move(parsed.content, bool(parsed.error) or not parsed.content, error=parsed.error)

@@ -1,5 +1,6 @@
 """Between text and tokens: a model's chat template, and the tokens that end its replies."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 PLACEHOLDER = "T2SPO_PROMPT"
+LEADING_REASONING = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 
 
 class TemplateRefusal(ModelError):
@@ -66,6 +68,17 @@ class Chat:
     def opens_reasoning(self) -> bool:
         """Whether the chat template ends the prompt with `<think>`, so that a reply begins inside its reasoning."""
         return self.reply_opening.rstrip().endswith("<think>")
+
+    @property
+    def reasons(self) -> bool:
+        """Whether the chat template is that of a model which reasons in think tags."""
+        return "think>" in str(self.tokenizer.chat_template)
+
+    def split_reasoning(self, reply: str) -> tuple[str | None, str]:
+        """The reasoning that a reply begins with, if any, and the rest. A later `<think>` is only text."""
+        opened = "<think>" * self.opens_reasoning + reply
+        match = LEADING_REASONING.match(opened)
+        return (match[1].strip(), opened[match.end() :]) if match else (None, reply)
 
     @property
     def reply_opening(self) -> str:

@@ -7,18 +7,22 @@ template drop it as it would drop the text.
 
 import re
 import secrets
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from t2spo_ray.modeling.chat import Chat, TemplateRefusal
+from t2spo_ray.modeling.tool_calls import PROBE, ToolCallParser, calling
 from t2spo_ray.types import Message, Tokens, ToolCall, ToolSchema
 
 MARK = f"T{secrets.token_hex(8)}T"
 """It encloses a marker's number. It is random, so that no text has it, and never reaches a prompt."""
+ASKING = {"role": "user", "content": "?"}
 END_OF_REASONING = "</think>"
+REMEDY = "Choose a model that calls tools, or set model.chat_template=hermes"
 KEPT_REASONING = re.compile(rf"<think>\s*{MARK}(\d+){MARK}\s*</think>\s*{MARK}\d+{MARK}")
 
 
@@ -32,6 +36,7 @@ class MessageEncoder:
         self._encode_alone = lru_cache(256)(chat.encode_prompt)
         self._encode_part = lru_cache(4096)(lambda text: chat.tokenizer.encode(text, add_special_tokens=False))
         self._split_reply = lru_cache(4096)(self._split)
+        self._parser = ToolCallParser(chat)
         self._shows_tools = False
 
     def encode(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> Tokens:
@@ -61,6 +66,8 @@ class MessageEncoder:
             return {"role": "assistant", "content": content}
 
         self._require_tools_shown(tools)
+        if any(message["role"] == "tool" for message in messages) and self._needs_calls:
+            messages = [*self._with_calls(messages, tools)]
         shown = [stand_in(message["ids"]) if "ids" in message else escaped(message) for message in messages]
         text = self._chat.render(shown, escaped(tools))
         # Where the template kept the reasoning, the whole reply goes in, with its own spacing. It was marked before.
@@ -73,12 +80,37 @@ class MessageEncoder:
         if not (message.get("tool_calls") or message.get("reasoning_content")):
             return message["content"]
         chat = self._chat
-        asking = {"role": "user", "content": MARK}
-        opening = chat.render([asking])
-        ending = chat.render([asking, {"role": "assistant", "content": MARK}], prompt=False)
+        opening = chat.render([ASKING])
+        ending = chat.render([ASKING, {"role": "assistant", "content": MARK}], prompt=False)
         return (
-            chat.render([asking, message], prompt=False).removeprefix(opening).removesuffix(ending.rpartition(MARK)[2])
+            chat.render([ASKING, message], prompt=False).removeprefix(opening).removesuffix(ending.rpartition(MARK)[2])
         )
+
+    @cached_property
+    def _needs_calls(self) -> bool:
+        """Whether the template shows a tool's result only after a message that has `tool_calls`."""
+        result = {"role": "tool", "name": PROBE.name, "content": MARK}
+        for reply in ({"role": "assistant", "content": "!"}, calling(PROBE)):
+            with suppress(TemplateRefusal):
+                if MARK in self._chat.render([ASKING, reply, result]):
+                    return "tool_calls" in reply
+        raise TemplateRefusal(f"the chat template of model.name leaves the results of tools out. {REMEDY}")
+
+    def _with_calls(self, messages: Sequence[Message], tools: Sequence[ToolSchema]) -> Iterator[Message]:
+        """The messages for such a template: sampled calls lose their ids, and a result of no call is a user's text."""
+        has_called = False
+        for message in messages:
+            if "ids" in message:
+                parsed = self._parser.parse(self._chat.decode(message["ids"]), tools)
+                if parsed.calls:
+                    message = calling(*parsed.calls) | message
+                    message |= {"content": parsed.content, "reasoning_content": parsed.reasoning}
+                    del message["ids"]
+            if message["role"] != "tool":
+                has_called = "tool_calls" in message
+            elif not has_called:
+                message = message | {"role": "user"}
+            yield message
 
     def _split(self, sampled: tuple[int, ...]) -> tuple[list[int], list[int] | None, list[int]]:
         """A reply's ids with no stop token: all of them, those of its reasoning if it has any, and those after it."""
@@ -86,8 +118,9 @@ class MessageEncoder:
         decode = self._chat.tokenizer.decode
         ids = [*sampled[:-1]] if sampled and sampled[-1] in chat.stop_ids else [*sampled]
         opened = self._encode_part("<think>" + chat.reply_opening.rpartition("<think>")[2]) * chat.opens_reasoning
-        if END_OF_REASONING not in decode(ids):
-            return opened + ids, None, []
+        reasoning, rest = chat.split_reasoning(decode(ids))
+        if reasoning is None or not rest:
+            return opened + ids, None if reasoning is None else ids, []
         tails = ((end, decode(ids[max(0, end - len(END_OF_REASONING)) : end])) for end in range(1, len(ids) + 1))
         end, tail = next((end, tail) for end, tail in tails if END_OF_REASONING in tail)
         answer = chat.encode_text(tail.partition(END_OF_REASONING)[2]) + ids[end:]
@@ -97,16 +130,6 @@ class MessageEncoder:
 
     def _require_tools_shown(self, tools: Sequence[ToolSchema]) -> None:
         if tools and not self._shows_tools:
-            asking = [{"role": "user", "content": MARK}]
-            if self._chat.render(asking, tools) == self._chat.render(asking):
-                raise TemplateRefusal(
-                    "the chat template of model.name leaves tools out. Choose a model that calls tools, or set "
-                    "model.chat_template=hermes"
-                )
+            if self._chat.render([ASKING], tools) == self._chat.render([ASKING]):
+                raise TemplateRefusal(f"the chat template of model.name leaves tools out. {REMEDY}")
             self._shows_tools = True
-
-
-def calling(*calls: ToolCall) -> Message:
-    """The assistant's message that makes these calls."""
-    made = [{"type": "function", "function": {"name": call.name, "arguments": call.arguments}} for call in calls]
-    return {"role": "assistant", "content": "", "tool_calls": made}

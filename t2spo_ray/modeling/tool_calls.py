@@ -1,31 +1,22 @@
-"""Reads tool calls from a reply, in the model's own format, with transformers' parser."""
+"""Takes a reply apart into reasoning, text and tool calls, in the model's own format, with transformers' parser."""
 
+import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
+from t2spo_ray.modeling.call_formats import FORMATS, CallFormat
 from t2spo_ray.modeling.chat import Chat, TemplateRefusal
-from t2spo_ray.types import ToolCall, ToolSchema
+from t2spo_ray.types import Message, ToolCall, ToolSchema
 
-HERMES_FAMILY = "qwen2"
-"""The architecture under which transformers lists the format of JSON in `<tool_call>` tags."""
-LLAMA_3_HEADER = "<|start_header_id|>"
-LLAMA_3_CALL = r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"]*",\s*"parameters"'
-LLAMA_3_REPLIES = {
-    "start_anchor": f"{LLAMA_3_HEADER}assistant<|end_header_id|>\n\n",
-    "fields": {
-        "tool_calls": {
-            "open_pattern": rf"(?:<\|python_tag\|>)?(?={LLAMA_3_CALL})",
-            "repeats": True,
-            "content": "json",
-            "transform": {"function": "{content}"},
-        },
-        "content": {"content": "text"},
-    },
-}
-"""Llama 3 writes one call, as bare JSON that ends the reply. transformers does not list this format."""
+PROBE = ToolCall("probe")
+NEXT = "\0"
+"""It stands for whatever would come after a text."""
+UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -45,35 +36,72 @@ class ToolCallParser:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
 
-    def parse(self, text: str, tools: Sequence[ToolSchema]) -> ParsedReply:
-        """The parts of any text that the model can write."""
-        chat = self._chat
+    def parse(self, text: str, tools: Sequence[ToolSchema], *, is_cut: bool = False) -> ParsedReply:
+        """The parts of any text that the model can write. `is_cut` says that a limit ended it."""
+        reasoning, answer = self._split(text, tools)
+        if not tools:
+            return ParsedReply(answer, reasoning or "")
+        if is_cut and self._last_field(answer) == "tool_calls":
+            return ParsedReply(text, error="the reply was cut off inside a tool call")
         template = self._response_template
         try:
-            message = chat.tokenizer.parse_response(text, template, prefix=chat.reply_opening, tools=[*tools])
+            message = self._chat.tokenizer.parse_response(answer, template, prefix="", tools=[*tools])
             calls = tuple(_call(each["function"]) for each in message.get("tool_calls") or ())
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        except UNREADABLE:
             return ParsedReply(
                 text, error="the tool call could not be read. It needs a name and an object of arguments"
             )
-        return ParsedReply(message.get("content") or "", message.get("thinking") or "", calls)
+        return ParsedReply(message.get("content", "").strip(), reasoning or message.get("thinking", ""), calls)
+
+    def ends_in_content(self, text: str, tools: Sequence[ToolSchema]) -> bool:
+        """Whether what follows this start of a reply is content: no reasoning, no space after that, and no call."""
+        reasoning, answer = self._split(text, tools)
+        if reasoning is not None and not answer:
+            return False
+        return not tools or self._last_field(answer) == "content"
+
+    @cached_property
+    def call_format(self) -> CallFormat | None:
+        """The format in which the chat template writes a call, if it is a known one."""
+        written = self._chat.render([{"role": "user", "content": "?"}, calling(PROBE)], prompt=False)
+        return next((each for each in FORMATS if re.search(each.sign, written)), None)
+
+    def _split(self, text: str, tools: Sequence[ToolSchema]) -> tuple[str | None, str]:
+        """Without tools, think tags are text unless the model reasons: an agent may have asked for them."""
+        return self._chat.split_reasoning(text) if tools or self._chat.reasons else (None, text)
+
+    def _last_field(self, answer: str) -> str:
+        """The response template's field in which a text ends."""
+        from transformers.utils.chat_parsing import ResponseParser
+
+        parser = ResponseParser(self._response_template, prefix="")
+        with suppress(*UNREADABLE):
+            return parser.feed(answer + NEXT)[-1]["field"]
+        return "tool_calls"
 
     @cached_property
     def _response_template(self) -> dict[str, Any]:
-        """The tokenizer's own description of its replies, or else the one that `transformers serve` would use."""
+        """The description of replies in a known format; else the tokenizer's own, or that of `transformers serve`."""
+        if self.call_format:
+            content = {"content_args": {"strip": False}, "repeats": True, "join": ""}
+            calls = self.call_format.field | {"repeats": True}
+            return {"start_anchor": NEXT, "fields": {"tool_calls": calls, "content": content}}
         from transformers.cli.serving.utils import get_response_template
 
-        tokenizer = self._chat.tokenizer
-        written = str(tokenizer.chat_template)
-        for family in (self._chat.model_type, HERMES_FAMILY if "<tool_call>" in written else ""):
-            if found := get_response_template(tokenizer, SimpleNamespace(config=SimpleNamespace(model_type=family))):
-                return found
-        if LLAMA_3_HEADER in written:
-            return LLAMA_3_REPLIES
-        raise TemplateRefusal(
-            "transformers cannot read the tool calls of model.name. Give its tokenizer a `response_template`, or set "
-            "model.chat_template=hermes"
-        )
+        model = SimpleNamespace(config=SimpleNamespace(model_type=self._chat.model_type))
+        found = get_response_template(self._chat.tokenizer, model)
+        if not found:
+            raise TemplateRefusal(
+                "transformers cannot read the tool calls of model.name. Give its tokenizer a `response_template`, or "
+                "set model.chat_template=hermes"
+            )
+        return found
+
+
+def calling(*calls: ToolCall) -> Message:
+    """The assistant's message that makes these calls."""
+    made = [{"type": "function", "function": {"name": call.name, "arguments": call.arguments}} for call in calls]
+    return {"role": "assistant", "content": "", "tool_calls": made}
 
 
 def _call(function: dict[str, Any]) -> ToolCall:
@@ -81,6 +109,6 @@ def _call(function: dict[str, Any]) -> ToolCall:
     arguments = function.get("arguments", function.get("parameters", {}))
     if not (isinstance(name, str) and isinstance(arguments, dict)):
         raise TypeError
-    call = ToolCall(name, arguments)
-    str(call).encode()  # JSON can spell half a character, which no file can store
-    return call
+    # Python's JSON can spell NaN, which no other reads, and half a character, which no file can store.
+    json.dumps(function, ensure_ascii=False, allow_nan=False).encode()
+    return ToolCall(name, arguments)
