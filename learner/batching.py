@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from t2spo_ray.modeling.packing import covering
-from t2spo_ray.types import Episode, Floats, Step, Tokens, shared_length
+from t2spo_ray.types import Episode, Floats, Mask, Step, Tokens, shared_length
 
 PATH_SLACK = 3
 """Attention sees a pack's rows whole and padded. That may come to this many times the token budget."""
@@ -21,7 +21,7 @@ class Row:
 
     prompt: Tokens
     reply: Tokens
-    allowed: list[list[int]] | None = None
+    allowed: list[Mask] | None = None
 
     @classmethod
     def of(cls, step: Step) -> "Row":
@@ -31,11 +31,15 @@ class Row:
     @cached_property
     def key(self) -> Hashable:
         """A value that rows share only if they have the same tokens and masks."""
-        return self.prompt.tobytes(), self.reply.tobytes(), repr(self.allowed)
+        masks = [mask if isinstance(mask, bytes) else tuple(mask) for mask in self.allowed or ()]
+        return self.prompt.tobytes(), self.reply.tobytes(), *masks
 
     @cached_property
     def unforced(self) -> list[int]:
-        """The places of the reply's tokens that had an alternative. The others have probability 1."""
+        """The places of the reply's tokens that had an alternative. The others have probability 1.
+
+        Under a grammar, all count as such.
+        """
         return [at for at in range(len(self.reply)) if not self.allowed or len(self.allowed[at]) > 1]
 
     @cached_property

@@ -8,23 +8,28 @@ import torch
 from torch import Tensor
 
 from learner.compiling import compiled
+from t2spo_ray.modeling.grammar import unpack_mask
+from t2spo_ray.types import Mask
 
 FORBIDDEN = -1e9
 """The logit of a masked token. Finite, so that its term in the entropy is 0 and not NaN."""
 
-Allowed = list[list[int] | None]
+Allowed = list[Mask | None]
 """For each position, the tokens that could be sampled there. None if all could."""
 
 
 def masked(logits: Tensor, allowed: Allowed) -> Tensor:
     """The logits, with `FORBIDDEN` for the tokens that could not be sampled."""
-    masks = {position: tokens for position, tokens in enumerate(allowed) if tokens}
-    if not masks:
+    if not any(allowed):
         return logits
     forbidden = torch.zeros_like(logits, dtype=torch.bool)
+    masks = {position: mask for position, mask in enumerate(allowed) if isinstance(mask, list)}
     forbidden[list(masks)] = True
     positions = [position for position, tokens in masks.items() for _ in tokens]
     forbidden[positions, [token for tokens in masks.values() for token in tokens]] = False
+    for bits in {mask for mask in allowed if isinstance(mask, bytes)}:
+        positions = [position for position, mask in enumerate(allowed) if mask == bits]
+        forbidden[positions] = torch.tensor(~unpack_mask(bits, logits.shape[1]), device=logits.device)
     return logits.masked_fill(forbidden, FORBIDDEN)
 
 

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Tokens = NDArray[np.int32]
+Mask = list[int] | bytes
+"""The tokens that could be sampled at one position: a few by their ids, or a grammar's as compressed bits."""
 Ending = Literal["success", "failure", "truncated"]
 Metrics = dict[str, float]
 Message = dict[str, Any]
@@ -57,7 +59,7 @@ class Reply:
     ids: Tokens
     logprobs: NDArray[np.float32]
     """Log-probabilities under the distribution that was sampled: after the temperature and the mask."""
-    allowed: list[list[int]] | None = None
+    allowed: list[Mask] | None = None
     """With constrained decoding, the tokens that each position could take."""
 
 

@@ -30,7 +30,16 @@ FORMAT = b"3"
 FAULTS_KEY = b"t2spo.episodes.faults"
 """In the schema's metadata: the episodes that could not be played, which have no rows, as JSON."""
 READABLE = (b"1", b"2", FORMAT)
-TOKEN_COLUMNS = ("prompt_added", "prompt_kept", "prompt_from", "reply_ids", "logprobs", "allowed")
+TOKEN_COLUMNS = (
+    "prompt_added",
+    "prompt_kept",
+    "prompt_from",
+    "reply_ids",
+    "logprobs",
+    "allowed",
+    "masks",
+    "mask_index",
+)
 ESTIMATES = ("distance", "mask", "credit", "note")
 EVIDENCE = pa.struct(
     {"task": pa.string(), "round": pa.int32(), "observation": pa.string(), "ending": pa.string(), "label": pa.float64()}
@@ -65,6 +74,8 @@ SCHEMA = pa.schema(
         "reply_ids": pa.list_(pa.int32()),
         "logprobs": pa.list_(pa.float32()),
         "allowed": pa.list_(pa.list_(pa.int32())),
+        "masks": pa.list_(pa.binary()),
+        "mask_index": pa.list_(pa.int32()),
         "distance": pa.float64(),
         "mask": pa.bool_(),
         "credit": pa.float64(),
@@ -138,7 +149,7 @@ def _step_table(episodes: list[Episode]) -> pa.Table:
                 **_prompt_columns(step.shared_prompt, places),
                 "reply_ids": step.reply.ids,
                 "logprobs": step.reply.logprobs,
-                "allowed": step.reply.allowed,
+                **_mask_columns(step.reply),
                 "deeds": step.deeds,
                 "key": step.key,
                 "reward": step.reward,
@@ -160,6 +171,14 @@ def _prompt_columns(prompt: SharedPrompt, places: dict[SharedPrompt, int]) -> di
     if prompt.earlier not in places:
         return {"prompt_added": prompt.ids()}
     return {"prompt_added": prompt.added, "prompt_kept": prompt.kept, "prompt_from": places[prompt.earlier]}
+
+
+def _mask_columns(reply: Reply) -> dict[str, object]:
+    """A grammar's masks are large and repeat, so each is stored once, and each token has the index of its own."""
+    if not (reply.allowed and isinstance(reply.allowed[0], bytes)):
+        return {"allowed": reply.allowed}
+    masks = [*dict.fromkeys(reply.allowed)]
+    return {"masks": masks, "mask_index": [*map(masks.index, reply.allowed)]}
 
 
 def read_episodes(file: Path | bytes, origin: str = "") -> tuple[list[Episode], Estimates]:
@@ -250,4 +269,5 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
 
 
 def _reply(row: dict[str, Any]) -> Reply:
-    return Reply(np.array(row["reply_ids"], np.int32), np.array(row["logprobs"], np.float32), row["allowed"])
+    allowed = [row["masks"][index] for index in row["mask_index"]] if row.get("masks") else row["allowed"]
+    return Reply(np.array(row["reply_ids"], np.int32), np.array(row["logprobs"], np.float32), allowed)

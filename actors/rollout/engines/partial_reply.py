@@ -5,23 +5,25 @@ from collections.abc import Collection
 import numpy as np
 
 from actors.rollout.engines.protocol import Request
-from t2spo_ray.types import Reply
+from t2spo_ray.modeling.grammar import Matcher
+from t2spo_ray.types import Mask, Reply
 
 
 class PartialReply:
     """The tokens sampled so far, and those that may come next.
 
-    Under a constraint, a token with no alternative is added at once: its probability is 1 and needs no model.
+    Among choices, a token with no alternative is added at once: its probability is 1 and needs no model.
     """
 
     def __init__(self, request: Request, stop_ids: Collection[int], max_tokens: int) -> None:
         self.ids: list[int] = []
-        self.options: list[int] | None = None
+        self.options: Mask | None = None
         """The tokens that may come next; None for any."""
         self.done = False
         self._logprobs: list[float] = []
-        self._allowed: list[list[int]] = []
+        self._allowed: list[Mask] = []
         self._choices = request.choices
+        self._matcher = request.grammar and Matcher(request.grammar)
         self._stop_ids = stop_ids
         self._stop = request.stop
         self.max_tokens = min(max_tokens, request.max_tokens or max_tokens)
@@ -29,12 +31,15 @@ class PartialReply:
 
     def add(self, token: int, logprob: float) -> None:
         """Append a sampled token, and any that it forces."""
+        if self.options:
+            self._allowed.append(self.options)
+        if self._matcher:
+            self._matcher.accept(token)
         if self._choices is None:
             self.done = token in self._stop_ids or len(self.ids) + 1 >= self.max_tokens
             self.done |= bool(self._stop and self._stop([*self.ids, token]))
         else:
             assert self.options and token in self.options
-            self._allowed.append(self.options)
             self._choices = [choice for choice in self._choices if choice[len(self.ids)] == token]
             self.done = any(len(choice) == len(self.ids) + 1 for choice in self._choices)
         self.ids.append(token)
@@ -46,6 +51,8 @@ class PartialReply:
         return Reply(np.array(self.ids, np.int32), np.array(self._logprobs, np.float32), self._allowed or None)
 
     def _look_ahead(self) -> None:
+        if self._matcher and not self.done:
+            self.options = self._matcher.mask()
         if self._choices is not None and not self.done:
             self.options = sorted({choice[len(self.ids)] for choice in self._choices})
             if len(self.options) == 1:

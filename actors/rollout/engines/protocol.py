@@ -4,6 +4,7 @@ from collections.abc import AsyncIterable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+from t2spo_ray.modeling.grammar import Grammar
 from t2spo_ray.types import Reply, Tokens
 
 
@@ -21,6 +22,8 @@ class Request:
     """A limit on free text that is lower than `rollout.max_reply_tokens`."""
     stop: Callable[[list[int]], bool] | None = None
     """Whether free text ends after these tokens."""
+    grammar: Grammar | None = None
+    """What free text must match, as far as it gets before a limit."""
 
 
 class Engine(Protocol):

@@ -15,6 +15,7 @@ from actors.rollout.engines.kv_cache import layer_kinds, new_cache
 from actors.rollout.engines.partial_reply import PartialReply
 from actors.rollout.engines.prefix_cache import MIN_PREFIX, PrefixCache, as_batch
 from actors.rollout.engines.protocol import Request
+from learner.head import masked
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.packing import Pack, enable_packing
 from t2spo_ray.modeling.policy import load_policy, model_tensors
@@ -43,13 +44,7 @@ def _sample(streams: list[_Stream], logits: torch.Tensor) -> None:
     temperature = torch.tensor([float(each.request.temperature) for each in streams], device=logits.device)
     uniform = torch.tensor([each.rng.random() for each in streams], device=logits.device)
     scores = logits.float() / torch.where(temperature > 0, temperature, 1.0)[:, None]
-    masks = {row: stream.partial.options for row, stream in enumerate(streams) if stream.partial.options}
-    if masks:
-        rows = np.repeat([*masks], [*map(len, masks.values())])
-        tokens = np.concatenate([*masks.values()])
-        kept = scores[rows, tokens]
-        scores[[*masks]] = -torch.inf
-        scores[rows, tokens] = kept
+    scores = masked(scores, [stream.partial.options for stream in streams])
     logprobs = scores.log_softmax(dim=1)
     below = logprobs.exp().cumsum(dim=1, dtype=torch.float64)
     drawn = torch.searchsorted(below, (uniform.clamp(min=1e-12) * below[:, -1])[:, None])

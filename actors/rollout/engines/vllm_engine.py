@@ -11,9 +11,9 @@ from typing import Any
 import ray
 import torch
 from vllm import AsyncEngineArgs, SamplingParams
-from vllm.config import WeightTransferConfig
+from vllm.config import StructuredOutputsConfig, WeightTransferConfig
 from vllm.platforms import current_platform
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from actors.rollout.engines import vllm_files
@@ -40,7 +40,8 @@ def engine_arguments(folder: Path, config: Config, *, blank: bool) -> AsyncEngin
         trust_remote_code=config.model.trust_remote_code,
         max_model_len=rollout.max_prompt_tokens + rollout.max_reply_tokens,
         max_num_seqs=rollout.concurrency,
-        skip_tokenizer_init=True,
+        tokenizer_mode="hf",  # its grammars must see the vocabulary that ours do
+        structured_outputs_config=StructuredOutputsConfig(backend="xgrammar"),
         generation_config="vllm",  # or the model's own top-p and penalties would apply
         logprobs_mode="processed_logprobs",
         tensor_parallel_size=gpus,
@@ -112,27 +113,32 @@ class VllmEngine:
         self._asleep = False
         _set_environment(config)
         trust = config.model.trust_remote_code
+        tokenizer = str(folder)
         if is_multimodal(folder, trust=trust):  # vLLM must build the language model alone, as the learner does
             self._unwrapped = tempfile.TemporaryDirectory()
             text = text_config(folder, trust=trust) if blank else load_policy(folder, "cpu", trust=trust)
             folder = Path(self._unwrapped.name)
             text.save_pretrained(folder)
-        self._llm = AsyncLLM.from_engine_args(engine_arguments(folder, config, blank=blank))
+        arguments = engine_arguments(folder, config, blank=blank)
+        arguments.tokenizer = tokenizer
+        self._llm = AsyncLLM.from_engine_args(arguments)
 
     async def generate(self, request: Request) -> Reply:
-        """The reply to a request: one call for free text, and under a constraint one for each unforced token.
+        """The reply to a request: one call for free text, and among choices one for each unforced token.
 
-        vLLM's structured outputs do not report their token mask, which the learner needs. The prefix cache serves
-        the repeated calls.
+        The prefix cache serves the repeated calls. vLLM does not report a grammar's masks, which the learner needs,
+        so `PartialReply` finds them again from the sampled tokens.
         """
         partial = PartialReply(request, self._stop_ids, self._max_tokens)
         while not partial.done:
             sampling = SamplingParams(
                 temperature=request.temperature,
                 seed=derive_seed(request.seed, len(partial.ids)),
-                max_tokens=1 if partial.options else partial.max_tokens - len(partial.ids),
-                allowed_token_ids=partial.options,
+                max_tokens=1 if request.choices else partial.max_tokens - len(partial.ids),
+                allowed_token_ids=partial.options if request.choices else None,
+                structured_outputs=request.grammar and StructuredOutputsParams(structural_tag=request.grammar.source),
                 stop_token_ids=list(self._stop_ids),
+                ignore_eos=True,  # only those end a reply
                 logprobs=0,
                 detokenize=False,
                 output_kind=RequestOutputKind.DELTA if request.stop else RequestOutputKind.FINAL_ONLY,

@@ -1,9 +1,12 @@
 """One contract for both engines. Starting vLLM is slow, so the module shares one of each, and one event loop."""
 
 import asyncio
+import json
+import pickle
 from dataclasses import replace
 from types import SimpleNamespace
 
+import jsonschema
 import numpy as np
 import pytest
 import torch
@@ -11,8 +14,11 @@ import torch
 from actors.rollout.engines import Request, make_engine
 from benchmarks.round import counting
 from learner.batching import Row
+from t2spo_ray.modeling.call_formats import HERMES
 from t2spo_ray.modeling.chat import Chat
-from tests.helpers import Learner, assignments, buckets, gap, rollout, small, steps, story
+from t2spo_ray.modeling.grammar import GrammarCompiler, calls_format, json_format
+from t2spo_ray.runs.episode_file import encode_episodes, read_episodes
+from tests.helpers import Learner, assignments, buckets, episode, gap, rollout, small, steps, story
 
 ROUNDING = 2e-4
 
@@ -96,6 +102,33 @@ def test_constrained_replies_are_drawn_with_the_probabilities_they_report(bench,
     assert sum(chance.values()) == pytest.approx(1, abs=1e-4)
     for choice in choices:
         assert np.mean([tuple(reply.ids) == choice for reply in replies]) == pytest.approx(chance[choice], abs=0.06)
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.6])
+def test_under_a_grammar_replies_fit_it_and_the_ratio_is_one_also_after_storage(bench, policy, played, temperature):
+    """trl#6945"""
+    schema = {"type": "array", "items": {"enum": ["go", "look", 7]}, "minItems": 1, "maxItems": 2}
+    tools = [{"function": {"name": "say", "parameters": {"properties": {"text": {"type": "string"}}}}}]
+    answers = [json_format(schema), json_format({"type": "string"}), calls_format(tools, HERMES, several=True)]
+    grammars = [GrammarCompiler(bench.chat).compile([answer]) for answer in answers] + [None]
+    prompt = played[0].steps[0].prompt
+    replies = bench.generate(*(Request(prompt, temperature, seed, grammar=grammars[seed % 4]) for seed in range(32)))
+    whole = [bench.chat.decode(reply.ids) for reply in replies[::4] if reply.ids[-1] in bench.chat.stop_ids]
+    assert whole
+    for text in whole:
+        jsonschema.validate(json.loads(text), schema)
+    assert all(bench.chat.decode(reply.ids).startswith("<tool_call>\n{") for reply in replies[2::4])
+
+    made = episode(len(replies))
+    made.steps[:] = [replace(step, prompt=prompt, reply=reply) for step, reply in zip(made.steps, replies, strict=True)]
+    (stored,), _ = read_episodes(encode_episodes([made]))
+    assert [step.reply.allowed for step in stored.steps] == [reply.allowed for reply in replies]
+    learner = Learner(policy, small(f"rollout.temperature={temperature}"))
+    assert gap(learner, [stored]) < ROUNDING
+    stored.steps[:] = [replace(step, reply=replace(step.reply, allowed=None)) for step in stored.steps]
+    assert gap(learner, [stored]) > 1
+    masks = [mask for reply in pickle.loads(pickle.dumps(replies)) for mask in reply.allowed or ()]
+    assert len({*map(id, masks)}) == len({*masks}) < len(masks) / 2
 
 
 def rambling(bench, prompt):
