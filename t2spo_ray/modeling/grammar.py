@@ -37,12 +37,15 @@ class Matcher:
         import xgrammar
 
         self._matcher = xgrammar.GrammarMatcher(grammar.compiled)
-        self._bits = xgrammar.allocate_token_bitmask(1, grammar.compiled.tokenizer_info.vocab_size)
+        self._tokens = grammar.compiled.tokenizer_info.vocab_size
+        self._bits = xgrammar.allocate_token_bitmask(1, self._tokens)
 
     def mask(self) -> bytes:
         """The tokens that may come next, as a compressed bit for each."""
         self._matcher.fill_next_token_bitmask(self._bits)
-        return _compressed(self._bits.numpy().tobytes())
+        words = self._bits.numpy().view(np.uint32)
+        words[0, -1] &= 0xFFFFFFFF >> (-self._tokens % 32)  # xgrammar may set the bits after the last token's
+        return _compressed(words.tobytes())
 
     def accept(self, token: int) -> None:
         """Go on after a sampled token."""

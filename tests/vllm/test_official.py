@@ -27,8 +27,12 @@ from actors.rollout.engines import Request, make_engine
 from actors.rollout.engines.support import require_vllm
 from actors.rollout.engines.vllm_engine import engine_arguments
 from actors.workers.weight_sender import WeightSender
+from t2spo_ray.modeling.call_formats import HERMES
+from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.modeling.grammar import GrammarCompiler, Matcher, calls_format, unpack_mask
+from tests.chats import call
 from tests.commands import ROOT
-from tests.families import FAMILIES, write_model
+from tests.families import FAMILIES, VOCABULARY, write_model
 from tests.helpers import Learner, buckets, small
 
 pytestmark = pytest.mark.slow
@@ -171,6 +175,29 @@ def test_vllm_takes_every_kind_of_request_and_its_replies_are_read(tmp_path):
     replies = asyncio.run(ask())
     assert [reply.ids.tolist() for reply in replies] == [ids for _, ids in expected]
     assert replies[1].logprobs.tolist() == [-39 / 8, -38 / 8]
+
+
+def test_vllm_admits_our_grammars_and_its_masks_are_those_that_the_learner_gets(tmp_path):
+    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+    from vllm.tokenizers import cached_tokenizer_from_config
+    from vllm.v1.structured_output.backend_types import StructuredOutputOptions
+    from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend, validate_xgrammar_grammar
+    from xgrammar import allocate_token_bitmask
+
+    write_model("Llama 3", tmp_path)
+    chat = Chat.load(tmp_path)
+    grammar = GrammarCompiler(chat).compile([calls_format([{"function": {"name": "add"}}], HERMES, several=True)])
+    validate_xgrammar_grammar(SamplingParams(structured_outputs=StructuredOutputsParams(structural_tag=grammar.source)))
+    config = engine_arguments(tmp_path, settings(*APART), blank=True).create_engine_config()
+    backend = XgrammarBackend(config, cached_tokenizer_from_config(config.model_config), VOCABULARY)
+    theirs = backend.compile_grammar(StructuredOutputOptions.STRUCTURAL_TAG, grammar.source, {*chat.stop_ids})
+    ours, bits = Matcher(grammar), allocate_token_bitmask(1, VOCABULARY)
+    for token in chat.encode_reply(call("add", '{"a": "hello"}')):
+        theirs.fill_bitmask(bits, 0)
+        expected = np.unpackbits(bits.numpy().view(np.uint8), count=VOCABULARY, bitorder="little")
+        assert unpack_mask(ours.mask(), VOCABULARY).tolist() == expected.tolist()
+        ours.accept(token)
+        assert theirs.accept_tokens("", [token])
 
 
 @pytest.mark.parametrize("options", [APART, SHARED, [*APART, "rollout.gpus=2"]], ids=["apart", "shared", "parallel"])
