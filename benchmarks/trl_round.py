@@ -55,7 +55,7 @@ def trl_round(
             learning_rate=config.learner.lr,
             use_vllm=work.engine == "vllm",
             vllm_mode="colocate",
-            vllm_max_model_length=config.rollout.max_prompt_tokens + config.rollout.max_reply_tokens,
+            vllm_max_model_length=config.rollout.prompt_tokens + config.rollout.max_reply_tokens,
             max_completion_length=config.rollout.max_reply_tokens,
             model_init_kwargs={"dtype": config.model.dtype},
             bf16=work.device == "cuda",

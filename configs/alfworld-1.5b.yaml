@@ -9,6 +9,8 @@ model:
 rollout:
   engine: vllm
   gpus: 1
+  max_prompt_tokens: 2048
+  max_reply_tokens: 512
 algorithm:
   name: t2spo
   feedback: success

@@ -45,7 +45,7 @@ class Footprint:
         gradients = parameters * 4 * full * models / learner.ranks
         gathered = parameters * (width + 4 * full) * (learner.ranks > 1)
 
-        longest = config.rollout.max_prompt_tokens + config.rollout.max_reply_tokens
+        longest = config.rollout.prompt_tokens + config.rollout.max_reply_tokens
         tokens = max(learner.microbatch_tokens, longest)
         hidden = shape.hidden_size
         layers = shape.num_hidden_layers
@@ -131,7 +131,7 @@ def sequence_bytes(shape: Any, config: Config) -> float:
         return 0
     heads = getattr(shape, "num_key_value_heads", None) or shape.num_attention_heads
     head_width = getattr(shape, "head_dim", None) or shape.hidden_size // shape.num_attention_heads
-    tokens = config.rollout.max_prompt_tokens + config.rollout.max_reply_tokens
+    tokens = config.rollout.prompt_tokens + config.rollout.max_reply_tokens
     return tokens * layers * 2 * heads * head_width * weight_bytes(config)
 
 

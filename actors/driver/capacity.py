@@ -18,8 +18,11 @@ from learner.footprint import (
 )
 from learner.model import adapted_layers
 from t2spo_ray.config import Config
+from t2spo_ray.config.loading import with_settings
+from t2spo_ray.config.rollout import PLAIN_PROMPT_TOKENS
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.modeling.policy import meta_policy
+from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.modeling.policy import meta_policy, text_config
 from t2spo_ray.runs.folder import RunFolder
 
 VLLM_WORKSPACE = 2e9
@@ -56,6 +59,40 @@ def require_gpu_memory(folder: Path, config: Config, card: float, *, critic: boo
     if on_vllm:
         found.append(_require_kv_cache(model, config, needs["rollout"]))
     return "; ".join(found) or "no GPU is used"
+
+
+def context_tokens(folder: Path, config: Config) -> int | None:
+    """The most tokens that a model can attend to, if its config says."""
+    return getattr(text_config(folder, trust=config.model.trust_remote_code), "max_position_embeddings", None)
+
+
+def with_longest_prompts(folder: Path, config: Config, card: float = 0) -> Config:
+    """The config with what the model's context leaves for a prompt, halved until the run fits GPUs of `card` bytes.
+
+    A limit that is set stays.
+    """
+    if config.rollout.max_prompt_tokens:
+        return config
+    context = context_tokens(folder, config)
+    limit = context - config.rollout.max_reply_tokens if context else PLAIN_PROMPT_TOKENS
+    while True:
+        config = with_settings(config, {"rollout.max_prompt_tokens": limit})
+        if limit <= PLAIN_PROMPT_TOKENS or _fits(folder, config, card):
+            return config
+        limit = max(limit // 2, PLAIN_PROMPT_TOKENS)
+
+
+def _fits(folder: Path, config: Config, card: float) -> bool:
+    if config.rollout.engine == "vllm" and not config.rollout.gpus:
+        shape = text_config(folder, trust=config.model.trust_remote_code)
+        return sequence_bytes(shape, config) < config.rollout.vllm.cpu_cache_gib * 1e9
+    needs = algorithm_needs(config)
+    try:
+        return not card or bool(
+            require_gpu_memory(folder, config, card, critic=needs.critic, estimator=needs.estimator)
+        )
+    except ConfigError:
+        return False
 
 
 def checkpoint_bytes(folder: Path, config: Config, *, critic: bool) -> int:

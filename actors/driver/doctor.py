@@ -13,7 +13,7 @@ import torch
 from packaging.requirements import Requirement
 
 from actors.backends.ray import cluster
-from actors.driver import launch, manifest, preflight
+from actors.driver import capacity, launch, manifest, preflight
 from actors.rollout.engines.support import require_vllm
 from actors.rollout.episode import Situation
 from actors.rollout.limits import require_prompt_fits
@@ -93,7 +93,9 @@ def prompts(config: Config) -> str:
     if config.model.name == TINY:
         return "the warm start makes the tokenizer, and checks them"
     config, env_spec, splits = preflight.load_env(config)
-    encoder = MessageEncoder(Chat.load(fetch_policy(config.model).folder, config))
+    folder = fetch_policy(config.model).folder
+    config = capacity.with_longest_prompts(folder, config)
+    encoder = MessageEncoder(Chat.load(folder, config))
     lengths = []
     for name, member in env_spec.members.items():
         if member.is_agent:
@@ -109,7 +111,7 @@ def prompts(config: Config) -> str:
         return "the agent writes them"
     longest, task = max(lengths)
     require_prompt_fits(longest, task, config)
-    return f"first prompts have up to {longest} of {config.rollout.max_prompt_tokens} tokens; later ones are longer"
+    return f"first prompts have up to {longest} of {config.rollout.prompt_tokens} tokens; later ones are longer"
 
 
 def algorithm(config: Config) -> str:
@@ -143,7 +145,7 @@ def resources(config: Config) -> str:
 def memory(config: Config) -> str:
     config, run = launch.choose_folder(config)
     with cluster.connect() if config.run.ray and (config.learner.gpus or config.rollout.gpus) else nullcontext():
-        return preflight.require_room(config, run, print)
+        return preflight.require_room(preflight.with_prompt_limit(config, print), run, print)
 
 
 def wandb(config: Config) -> str:

@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 import envs
-from actors.driver import preflight
+from actors.driver import capacity, preflight
 from actors.rollout.engines import make_engine
 from actors.rollout.engines.support import require_vllm
 from actors.rollout.limits import require_few_faults
@@ -27,6 +27,7 @@ def evaluate(policy: Path, config: Config, round: int = 0, trained_with: Config 
     require_vllm(config)
     preflight.require_local_gpu(config, ["rollout"])
     preflight.require_policy_fits(policy, config)
+    config = capacity.with_longest_prompts(policy, config)
     env_spec = envs.load(config.env)
     tasks = held_out_tasks(env_spec, config)
     if trained_with and trained_with.env == config.env and config.held_out_split != config.env.split:

@@ -49,6 +49,7 @@ def train(config: Config) -> str:
     stop = StopSignal()
     with _hardware(config, required_actors(config)), Terminal() as terminal, ExitStack() as stack:
         config, manifest = pin_models(config, estimator=needs.estimator)
+        config = preflight.with_prompt_limit(config, terminal.say)
         room = preflight.require_room(config, run, terminal.say)
         manifest |= {"algorithm": describe_algorithm(config), "env": describe_env(env_spec, splits)}
         manifest["files"] = fingerprints(config, env_files, algorithm_files)
@@ -83,6 +84,7 @@ def warmstart(config: Config) -> str:
         config, env_spec, splits = preflight.load_env(config)
     with _hardware(config, {"learner": (1, config.learner)}), Terminal() as terminal:
         config, manifest = pin_models(config, estimator=False)
+        config = preflight.with_prompt_limit(config, terminal.say)
         manifest |= {"env": describe_env(env_spec, splits), "files": fingerprints(config, env_files, set())}
         with _claiming(run, env_spec, config, manifest, terminal):
             _warm_start(Job(config, run, env_spec.sources), terminal)

@@ -1,6 +1,5 @@
 """The checks that come before a run folder exists."""
 
-import json
 import math
 import random
 from collections.abc import Callable, Sequence
@@ -23,7 +22,7 @@ from t2spo_ray.config import TINY, Config
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.method.registry import algorithm_needs
-from t2spo_ray.modeling.hub import fetch_policy, loading
+from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Episode
 
@@ -95,18 +94,29 @@ def require_room(config: Config, run: RunFolder, say: Callable[[str], None]) -> 
     folder = fetch_policy(config.model).folder
     needs = algorithm_needs(config)
     disk = capacity.require_disk_space(run, config, capacity.checkpoint_bytes(folder, config, critic=needs.critic))
-    on_gpus = [each for each in (config.learner, config.rollout) if each.gpus]
-    if not on_gpus:
+    card = _card(config, say)
+    if not card:
         return disk
-    if config.run.ray:
-        from actors.backends.ray.cluster import on_a_gpu
-
-        card = on_a_gpu(_card_bytes, on_gpus[0], say)
-    else:
-        card = _card_bytes()
     return (
         f"{capacity.require_gpu_memory(folder, config, card, critic=needs.critic, estimator=needs.estimator)}; {disk}"
     )
+
+
+def with_prompt_limit(config: Config, say: Callable[[str], None]) -> Config:
+    """The config with `rollout.max_prompt_tokens` set, unless the warm start has yet to make the model."""
+    if config.rollout.max_prompt_tokens or config.model.name == TINY:
+        return config
+    return capacity.with_longest_prompts(fetch_policy(config.model).folder, config, _card(config, say))
+
+
+def _card(config: Config, say: Callable[[str], None]) -> int:
+    """The bytes of one of the run's GPUs, or 0 if it uses none."""
+    on_gpus = [each for each in (config.learner, config.rollout) if each.gpus]
+    if on_gpus and config.run.ray:
+        from actors.backends.ray.cluster import on_a_gpu
+
+        return on_a_gpu(_card_bytes, on_gpus[0], say)
+    return _card_bytes() if on_gpus else 0
 
 
 def _card_bytes() -> int:
@@ -131,13 +141,10 @@ def require_policy_fits(folder: Path, config: Config) -> None:
             "safetensors weights; merge a LoRA adapter into its base first"
         )
     require_supported(folder, config)
-    with loading("model.name", folder):
-        shape = json.loads((folder / "config.json").read_bytes())
-        shape = shape.get("text_config") or shape
-        positions = shape.get("max_position_embeddings") or shape.get("n_positions")
-    asked = config.rollout.max_prompt_tokens + config.rollout.max_reply_tokens
+    positions = capacity.context_tokens(folder, config)
+    asked = (config.rollout.max_prompt_tokens or 1) + config.rollout.max_reply_tokens
     if positions and asked > positions:
         raise ConfigError(
             f"rollout.max_prompt_tokens and rollout.max_reply_tokens add up to {asked}, but {config.model.name} "
-            f"has {positions} positions. Lower them"
+            f"has {positions} positions. Lower them, or set rollout.max_prompt_tokens=null"
         )

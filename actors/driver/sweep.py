@@ -91,6 +91,8 @@ class Sweep:
             accepted = [*config.run.accept_changes, *([] if config.env.data else ["env.data"])]  # a run fills that in
             if config.warmstart.data and not config.warmstart.steps:
                 accepted.append("warmstart.steps")
+            if not config.rollout.max_prompt_tokens:
+                accepted.append("rollout.max_prompt_tokens")
             for key in changed_settings(config, saved):
                 if not is_incidental(key) and key not in accepted:
                     raise ConfigError(f"{folder} was trained with another {key}. Set that, or choose another run.dir")

@@ -20,7 +20,7 @@ def require_choices(choices: list[str], task: str, remedy: str) -> list[str]:
 
 def require_prompt_fits(tokens: int, task: str, config: Config) -> None:
     """Refuse a prompt that is over `rollout.max_prompt_tokens`."""
-    limit = config.rollout.max_prompt_tokens
+    limit = config.rollout.prompt_tokens
     if tokens > limit:
         raise PromptTooLong(
             f"a prompt for {task} has {tokens} tokens, over rollout.max_prompt_tokens={limit}. "

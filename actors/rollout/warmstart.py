@@ -57,13 +57,13 @@ def warm_start(
 
 def _fitting(rows: list[Row], lessons: list[Demonstration], config: Config) -> list[Row]:
     """The rows whose prompts are within the limit. More than `rollout.max_set_aside` that are not stop the run."""
-    long = [at for at, row in enumerate(rows) if len(row.prompt) > config.rollout.max_prompt_tokens]
+    long = [at for at, row in enumerate(rows) if len(row.prompt) > config.rollout.prompt_tokens]
     if len(long) > config.rollout.max_set_aside * len(rows):
         require_prompt_fits(len(rows[long[0]].prompt), lessons[long[0]].task, config)
     if long:
         reason = "%d demonstrated steps are left out as over rollout.max_prompt_tokens, the first on %s"
         logger.warning(reason, len(long), lessons[long[0]].task)
-    return [row for row in rows if len(row.prompt) <= config.rollout.max_prompt_tokens]
+    return [row for row in rows if len(row.prompt) <= config.rollout.prompt_tokens]
 
 
 def _tiny_chat(lessons: list[Demonstration], config: Config) -> Chat:

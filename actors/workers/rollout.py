@@ -70,7 +70,7 @@ class RolloutActor(Actor):
         await self.catch_up(weights)
 
         async def sample(text: str) -> Step:
-            prompt = np.array(self._model.chat.encode_text(text)[: self._config.rollout.max_prompt_tokens], np.int32)
+            prompt = np.array(self._model.chat.encode_text(text)[: self._config.rollout.prompt_tokens], np.int32)
             request = Request(prompt, self._config.rollout.temperature, seed=len(text), max_tokens=PROBE_TOKENS)
             reply, version = await self._model.generate(request)
             return Step(text, (), prompt, reply, "", "", malformed=False, admissible=True, version=version)

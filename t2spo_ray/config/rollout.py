@@ -8,6 +8,7 @@ from t2spo_ray.config.base import Resources, Section
 
 MAX_WORKERS = 4096
 MAX_EPISODES = 1 << 18
+PLAIN_PROMPT_TOKENS = 2048
 
 
 class VllmConfig(Section):
@@ -50,12 +51,15 @@ class RolloutConfig(Resources):
     """The sampling temperature in training. There is no top-p or top-k."""
     constrained: bool = False
     """Sample only `<action>COMMAND</action>` with an admissible command, in place of free text."""
-    max_prompt_tokens: int = Field(2048, ge=1)
-    """An episode is cut off before a longer prompt, or set aside if that is its first. No text is cut."""
+    max_prompt_tokens: int | None = Field(None, ge=1)
+    """An episode is cut off before a longer prompt, or set aside if that is its first. No text is cut. Unset: what the
+    model's context leaves beside a reply, halved down to 2,048 until the run fits its GPUs and vLLM's cache."""
     max_reply_tokens: int = Field(512, ge=1)
     """A free-text reply ends here."""
     concurrency: int = Field(128, ge=1)
     """Episodes in play at once in each actor."""
+    isolate_agents: bool = False
+    """Give each agent a process of its own from the start, and not only once one is seen to need it."""
     staleness: int = Field(0, ge=0, le=64)
     """How many rounds the rollout may run ahead of the learner, and so how old a step's weights may be."""
     retries: int = Field(3, ge=0)
@@ -67,6 +71,11 @@ class RolloutConfig(Resources):
     start_seconds: float = Field(1800, gt=0)
     """So is one that takes this long to load its model, once it has a node."""
     vllm: VllmConfig = VllmConfig()
+
+    @property
+    def prompt_tokens(self) -> int:
+        """`max_prompt_tokens`, which the driver sets for the actors; or the limit for a model of unknown context."""
+        return self.max_prompt_tokens or PLAIN_PROMPT_TOKENS
 
     @property
     def worker_range(self) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoConfig
 
-from actors.driver.capacity import checkpoint_bytes, require_disk_space, require_gpu_memory
+from actors.driver.capacity import checkpoint_bytes, require_disk_space, require_gpu_memory, with_longest_prompts
 from learner.footprint import Footprint, gpu_layout, learner_room, sequence_bytes
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
@@ -68,6 +68,21 @@ def test_what_cannot_fit_is_refused_with_a_key_that_makes_it_fit(tmp_path, recip
     with pytest.raises(ConfigError, match=remedy):
         estimate(tmp_path, recipe, *options)
     assert "on a GPU of 80.0 GB" in estimate(tmp_path, recipe, *options, fix)
+
+
+@pytest.mark.parametrize(
+    ("options", "card", "limit"),
+    [
+        ([], 80e9, 32768 - 512),
+        (["rollout.max_prompt_tokens=3000"], 80e9, 3000),
+        (["rollout.engine=transformers"], 80e9, 8064),
+        (["rollout.gpus=0", "learner.gpus=0", "model.dtype=float32"], 0, 16128),
+        ([], 8e9, 2048),
+    ],
+)
+def test_the_prompt_limit_is_what_the_context_leaves_and_memory_holds(tmp_path, options, card, limit):
+    config = load_config("agent-1.5b", options)
+    assert with_longest_prompts(qwen(tmp_path, config), config, card).rollout.max_prompt_tokens == limit
 
 
 def test_a_critic_counts_and_an_estimator_that_is_not_used_does_not(tmp_path):

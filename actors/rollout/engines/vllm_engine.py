@@ -38,7 +38,7 @@ def engine_arguments(folder: Path, config: Config, *, blank: bool) -> AsyncEngin
         load_format="dummy" if blank else "auto",
         dtype=config.model.dtype,
         trust_remote_code=config.model.trust_remote_code,
-        max_model_len=rollout.max_prompt_tokens + rollout.max_reply_tokens,
+        max_model_len=rollout.prompt_tokens + rollout.max_reply_tokens,
         max_num_seqs=rollout.concurrency,
         tokenizer_mode="hf",  # its grammars must see the vocabulary that ours do
         structured_outputs_config=StructuredOutputsConfig(backend="xgrammar"),
