@@ -8,7 +8,7 @@ from t2spo_ray.types import Message, ToolSchema
 
 
 class _TextPart(BaseModel):
-    type: Literal["text"]
+    type: Literal["text", "input_text", "output_text"]
     text: str
 
 
@@ -23,7 +23,9 @@ class _Call(BaseModel):
     function: _Function
 
 
-class _Message(BaseModel):
+class ChatMessage(BaseModel):
+    """A message, of text only."""
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_TextPart] | None = None
     reasoning_content: str | None = None
@@ -40,7 +42,7 @@ class _Message(BaseModel):
 class Conversation(BaseModel):
     """A row with `messages`, and with the `tools` that they call."""
 
-    messages: list[_Message] = Field(min_length=1)
+    messages: list[ChatMessage] = Field(min_length=1)
     tools: list[ToolSchema] | Json[list[ToolSchema]] | None = None
 
     def for_template(self) -> list[Message]:

@@ -7,15 +7,7 @@ import random
 import re
 from typing import Any
 
-from agents import (
-    Agent,
-    MaxTurnsExceeded,
-    ModelBehaviorError,
-    OpenAIChatCompletionsModel,
-    RunConfig,
-    Runner,
-    function_tool,
-)
+from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, function_tool
 from openai import AsyncOpenAI
 
 
@@ -36,9 +28,6 @@ class CalculatorAgent:
 
     async def run(self, task: str, endpoint: Any) -> bool:
         async with AsyncOpenAI(base_url=endpoint.base_url, api_key=endpoint.api_key) as client:
-            agent = Agent("calculator", model=OpenAIChatCompletionsModel(endpoint.model, client), tools=[add])
-            try:
-                result = await Runner.run(agent, f"What is {task}?", run_config=RunConfig(tracing_disabled=True))
-            except (ModelBehaviorError, MaxTurnsExceeded):
-                return False  # the policy's fault, which it must learn from; an error would set the episode aside
+            agent = Agent("calculator", model=OpenAIResponsesModel(endpoint.model, client), tools=[add])
+            result = await Runner.run(agent, f"What is {task}?", run_config=RunConfig(tracing_disabled=True))
         return re.findall(r"\d+", result.final_output)[-1:] == [str(sum(map(int, task.split(" + "))))]

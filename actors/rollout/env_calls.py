@@ -21,6 +21,8 @@ from t2spo_ray.text import loggable
 T = TypeVar("T")
 
 TICK_SECONDS = 0.25
+CLOSE_SECONDS = 10
+"""How long blocking environments and agents get to close."""
 TRACEBACK_CHARS = 4000
 MACHINE_FAULTS = (errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
 LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
@@ -157,7 +159,8 @@ class EnvCalls:
         if self.abandoned:
             raise asyncio.CancelledError
         if not thread:
-            return self.inline(function, *arguments)
+            result = self.inline(function, *arguments)
+            return await result if asyncio.iscoroutine(result) else result
         waiting = asyncio.wrap_future(thread.submit(function, *arguments))
         began = time.monotonic()
         try:
@@ -169,17 +172,16 @@ class EnvCalls:
             raise EnvHang(f"a call that took over rollout.hang_seconds={self.limit:g}")
         return waiting.result()
 
-    async def watch(self, running: Future[T], idle_seconds: Callable[[], float], limit: float) -> T:
-        """The result of an agent's episode, which may take any time while the agent keeps calling the policy."""
-        waiting = asyncio.wrap_future(running)
-        waiting.add_done_callback(asyncio.Future.exception)  # so that asyncio logs no error that nobody waited for
-        while not waiting.done():
+    async def watch(self, over: asyncio.Event, idle_seconds: Callable[[], float], limit: float) -> None:
+        """Wait for the end of an agent's episode, which may take any time while the agent keeps calling the policy."""
+        while not over.is_set():
             idle = idle_seconds()
             if idle > limit:
-                raise EnvHang(f"an agent that made no call for rollout.hang_seconds={limit:g}")
+                raise EnvHang(f"an agent that made no call and did not return for rollout.hang_seconds={limit:g}")
             self.ticks += idle > 0
-            await asyncio.wait([waiting], timeout=TICK_SECONDS)
-        return waiting.result()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TICK_SECONDS):
+                    await over.wait()
 
     async def _wait(self, waiting: asyncio.Future[T], began: float) -> None:
         while not waiting.done() and time.monotonic() - began <= self.limit:

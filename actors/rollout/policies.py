@@ -10,9 +10,10 @@ from actors.rollout.moves import Move, write_command
 from actors.rollout.stopwatch import Stopwatch
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.chat import Chat
-from t2spo_ray.modeling.messages import MessageEncoder, calling
+from t2spo_ray.modeling.grammar import GrammarCompiler
+from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.modeling.replies import parse_reply
-from t2spo_ray.modeling.tool_calls import ToolCallParser
+from t2spo_ray.modeling.tool_calls import ToolCallParser, calling
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Reply, Tokens, ToolCall
 
@@ -24,6 +25,7 @@ class ModelPolicy:
         self.chat = chat
         self.encoder = MessageEncoder(chat)
         self.parser = ToolCallParser(chat)
+        self.grammars = GrammarCompiler(chat)
         self.replies = 0
         """How many it has sampled, which shows that play goes on."""
         self.sampling = Stopwatch()

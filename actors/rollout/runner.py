@@ -3,9 +3,11 @@
 import logging
 from concurrent import futures
 from dataclasses import dataclass, replace
+from typing import Any
 
+from actors.rollout.agents.hosted import Hosts
 from actors.rollout.agents.player import AgentPlayer
-from actors.rollout.env_calls import EnvCalls, EnvCrash, EnvHang, EnvThread
+from actors.rollout.env_calls import CLOSE_SECONDS, EnvCalls, EnvCrash, EnvHang, EnvThread
 from actors.rollout.episode import EnvPlayer, Policy
 from actors.rollout.limits import PromptTooLong
 from actors.rollout.policies import ModelPolicy
@@ -16,9 +18,6 @@ from t2spo_ray.text import loggable
 from t2spo_ray.types import Assignment, Ending, Episode
 
 logger = logging.getLogger(__name__)
-
-CLOSE_SECONDS = 10
-"""How long the end of a run waits for blocking environments to close."""
 
 
 @dataclass
@@ -46,8 +45,11 @@ class EnvRunner:
         model = policy if isinstance(policy, ModelPolicy) else None
         self._is_model = model is not None
         self._player: EnvPlayer | AgentPlayer
+        self._maker: Any = env_spec
+        """It has an `EnvSpec`'s `make` and `blocking`."""
         if model and env_spec.is_agent:
-            self._player = AgentPlayer(model, prompter, calls, config, has_critic)
+            self._maker = Hosts(env_spec, calls, config)
+            self._player = AgentPlayer(model, self._maker, prompter, config, has_critic)
         else:
             self._player = EnvPlayer(policy, prompter, calls, config, model.prompt if model and has_critic else None)
 
@@ -115,11 +117,11 @@ class EnvRunner:
             self._player.close()
 
     def _take(self) -> _Instance:
-        return self._idle.pop() if self._idle else _Instance(EnvThread() if self._env_spec.blocking else None)
+        return self._idle.pop() if self._idle else _Instance(EnvThread() if self._maker.blocking else None)
 
     async def _env_of(self, instance: _Instance) -> Env:
         if instance.env is None:
-            instance.env = await self._calls.call(self._env_spec.make, thread=instance.thread)
+            instance.env = await self._calls.call(self._maker.make, thread=instance.thread)
             instance.thread = instance.thread or (EnvThread() if instance.env.blocking else None)
             self._has_judge = self._is_model and isinstance(instance.env, Checked) and instance.env.is_judge
         return instance.env

@@ -16,7 +16,7 @@ import numpy as np
 
 from t2spo_ray.modeling.chat import Chat, TemplateRefusal
 from t2spo_ray.modeling.tool_calls import PROBE, ToolCallParser, calling
-from t2spo_ray.types import Message, Tokens, ToolCall, ToolSchema
+from t2spo_ray.types import Message, Tokens, ToolSchema
 
 MARK = f"T{secrets.token_hex(8)}T"
 """It encloses a marker's number. It is random, so that no text has it, and never reaches a prompt."""

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -43,9 +43,10 @@ class ToolCallParser:
             return ParsedReply(answer, reasoning or "")
         if is_cut and self._last_field(answer) == "tool_calls":
             return ParsedReply(text, error="the reply was cut off inside a tool call")
-        template = self._response_template
+        parser = self._parser(tools=tools)
         try:
-            message = self._chat.tokenizer.parse_response(answer, template, prefix="", tools=[*tools])
+            parser.feed(answer)
+            message, _ = parser.finalize()
             calls = tuple(_call(each["function"]) for each in message.get("tool_calls") or ())
         except UNREADABLE:
             return ParsedReply(
@@ -63,7 +64,9 @@ class ToolCallParser:
     @cached_property
     def call_format(self) -> CallFormat | None:
         """The format in which the chat template writes a call, if it is a known one."""
-        written = self._chat.render([{"role": "user", "content": "?"}, calling(PROBE)], prompt=False)
+        written = ""
+        with suppress(TemplateRefusal):
+            written = self._chat.render([{"role": "user", "content": "?"}, calling(PROBE)], prompt=False)
         return next((each for each in FORMATS if re.search(each.sign, written)), None)
 
     def _split(self, text: str, tools: Sequence[ToolSchema]) -> tuple[str | None, str]:
@@ -72,14 +75,18 @@ class ToolCallParser:
 
     def _last_field(self, answer: str) -> str:
         """The response template's field in which a text ends."""
-        from transformers.utils.chat_parsing import ResponseParser
-
-        parser = ResponseParser(self._response_template, prefix="")
+        parser = self._parser()
         with suppress(*UNREADABLE):
             return parser.feed(answer + NEXT)[-1]["field"]
         return "tool_calls"
 
     @cached_property
+    def _parser(self) -> Callable[..., Any]:
+        """It makes a parser for one reply."""
+        from transformers.utils.chat_parsing.response_parser import ResponseParser, load_response_template
+
+        return partial(ResponseParser, load_response_template(self._response_template()), prefix="")
+
     def _response_template(self) -> dict[str, Any]:
         """The description of replies in a known format; else the tokenizer's own, or that of `transformers serve`."""
         if self.call_format:

@@ -1,1 +1,1 @@
-"""Agents that call the policy themselves, through an endpoint with OpenAI's chat API."""
+"""Agents that call the policy themselves, through an endpoint with the APIs of OpenAI and Anthropic."""

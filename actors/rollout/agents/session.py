@@ -2,15 +2,21 @@
 
 import asyncio
 import hashlib
+import json
+import math
+import re
+import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
 
-from actors.rollout.agents.api import ApiError, ChatMessage, ChatRequest, Completion
+from actors.rollout.agents.api import ApiError, ChatRequest, Completion, Stored
+from actors.rollout.agents.history import SampledReplies
 from actors.rollout.engines import Request
 from actors.rollout.episode import Decision
 from actors.rollout.limits import PromptTooLong, require_prompt_fits
@@ -18,9 +24,16 @@ from actors.rollout.moves import Move
 from actors.rollout.policies import ModelPolicy
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.chat import TemplateRefusal
-from t2spo_ray.modeling.tool_calls import ParsedReply
+from t2spo_ray.modeling.grammar import Grammar, calls_format, json_format
 from t2spo_ray.runs.schedule import derive_seed
-from t2spo_ray.types import Assignment, Message, Tokens, ToolCall
+from t2spo_ray.types import Assignment, Message, Tokens, ToolSchema
+
+STEP_LIMIT = "step_limit_reached"
+OVERFLOW = "context_length_exceeded"
+"""The codes of the refusals that the policy's own replies lead to. Any other is a fault."""
+STUCK_REFUSALS = 5
+STUCK_SECONDS = 5
+"""An agent is given up once it has been refused this often in a row, and for this long."""
 
 
 @dataclass(frozen=True)
@@ -43,28 +56,35 @@ class Session:
         self._tasks: list[asyncio.Task[Call]] = []
         self._by_body: dict[bytes, asyncio.Task[Call]] = {}
         self._asked: Counter[str] = Counter()
-        self._sampled: dict[Hashable, Tokens] = {}
-        """The ids of each reply, by what an agent sends back of it: with its place in the messages, and without."""
+        self._replies = SampledReplies()
         self._active = time.monotonic()
+        self.model = f"policy-{secrets.token_hex(8)}"
+        """A name that no other episode has. A client's cache may leave out the key and the URL, but not the model."""
+        self.stored: Stored = {}
+        self.refused_at: list[float] = []
+        """When each request since the last accepted one was refused."""
+        self.faults: dict[str, ApiError] = {}
+        """By their requests, the refusals that are not the policy's doing, and that the agent has not got around."""
         self.out_of_steps = False
         self.overflow: PromptTooLong | None = None
         self.failure: BaseException | None = None
         """An error of ours, such as the engine's, which the agent is not to blame for."""
 
+    @property
+    def has_called(self) -> bool:
+        """Whether any request was accepted."""
+        return bool(self._tasks)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the agent keeps asking for what it cannot get."""
+        times = self.refused_at
+        return len(times) >= STUCK_REFUSALS and times[-1] - times[0] >= STUCK_SECONDS
+
     async def complete(self, request: ChatRequest, body: bytes, *, is_retry: bool) -> Completion:
         """The answer to a request. A client's retry gets the first try's, which it never saw, and is no new step."""
         if not (is_retry and body in self._by_body):
-            limit = self._config.env.max_steps
-            if len(self._tasks) >= limit:
-                self.out_of_steps = True
-                raise ApiError(400, "step_limit_reached", f"this episode has made its env.max_steps={limit} calls")
-            prompt = self._prompt(request)
-            # By prompt and not by order of arrival, so that calls in parallel get the same replies in every run.
-            key = state_key(prompt)
-            self._asked[key] += 1
-            seed = derive_seed(self._assignment.seed, key, self._asked[key])
-            self._by_body[body] = task = asyncio.create_task(self._sample(request, prompt, seed))
-            self._tasks.append(task)
+            self._by_body[body] = self._accept(request)
         task = self._by_body[body]
         await asyncio.wait([task])
         if task.cancelled():
@@ -74,8 +94,19 @@ class Session:
             raise ApiError(500, "engine_error", f"the policy failed: {error}")
         return task.result().completion
 
+    def note_refusal(self, error: ApiError, body: bytes) -> None:
+        """Remember that a request was refused, since the agent may keep that to itself."""
+        self.refused_at.append(time.monotonic())
+        request = ""
+        with suppress(ValueError, RecursionError):
+            request = json.dumps(json.loads(body))
+        if error.code not in (STEP_LIMIT, OVERFLOW):
+            self.faults[request] = error
+
     def idle_seconds(self) -> float:
-        """For how long the agent has had no call under way."""
+        """For how long the agent has had no call under way; without end if it is stuck."""
+        if self.is_stuck:
+            return math.inf
         return time.monotonic() - self._active if all(task.done() for task in self._tasks) else 0
 
     def end(self) -> list[Call]:
@@ -86,61 +117,96 @@ class Session:
         return answered
 
     def refuse_as_too_long(self, status: int, fault: PromptTooLong) -> ApiError:
-        """The answer to a request that does not fit."""
+        """The answer to a request that does not fit, with the words by which clients know that."""
         self.overflow = fault
-        return ApiError(status, "context_length_exceeded", str(fault), "messages")
+        return ApiError(status, OVERFLOW, f"prompt is too long for the maximum context length: {fault}", "messages")
 
-    def _prompt(self, request: ChatRequest) -> Tokens:
-        messages = [self._with_ids(place, message) for place, message in enumerate(request.messages)]
+    def _accept(self, request: ChatRequest) -> asyncio.Task[Call]:
+        limit = self._config.env.max_steps
+        if len(self._tasks) >= limit:
+            self.out_of_steps = True
+            raise ApiError(400, STEP_LIMIT, f"this episode has made its env.max_steps={limit} calls")
+        messages = [message.for_template() for message in request.messages]
+        tools = request.tool_schemas
         try:
-            prompt = self._policy.encoder.encode(messages, request.tool_schemas)
+            prompt = self._policy.encoder.encode(self._replies.with_ids(messages), tools)
             require_prompt_fits(len(prompt), self._assignment.task, self._config)
+            grammar = self._grammar(request, tools)
         except PromptTooLong as fault:
             raise self.refuse_as_too_long(400, fault) from None
-        except TemplateRefusal as error:
-            raise ApiError(400, "invalid_value", str(error), "messages") from None
-        return prompt
+        except (TemplateRefusal, RuntimeError, TypeError) as error:  # from xgrammar and the tokenizer
+            raise ApiError(400, "invalid_value", str(error)) from None
 
-    def _with_ids(self, place: int, message: ChatMessage) -> Message:
-        """The message for the template. A reply of this episode that the agent left as it was gets its ids."""
-        if message.role == "assistant":
-            for key in _keys(place, message.text, message.calls):
-                if key in self._sampled:
-                    return message.for_template() | {"ids": self._sampled[key]}
-        return message.for_template()
+        # A refusal is got around by asking the same in another way, as a client does that falls back on fewer settings.
+        question = json.dumps(messages[-1]["content"])[1:-1]
+        self.faults = {asked: error for asked, error in self.faults.items() if asked and question not in asked}
+        self.refused_at.clear()
+        # By prompt and not by order of arrival, so that calls in parallel get the same replies in every run.
+        key = state_key(prompt)
+        self._asked[key] += 1
+        seed = derive_seed(self._assignment.seed, key, self._asked[key])
+        stop = self._stopper(request.stop, tools)
+        sampling = Request(prompt, self._assignment.temperature, seed, None, request.max_tokens, stop, grammar)
+        self._tasks.append(asyncio.create_task(self._sample(sampling, messages, tools, request.stop)))
+        return self._tasks[-1]
 
-    async def _sample(self, request: ChatRequest, prompt: Tokens, seed: int) -> Call:
+    def _grammar(self, request: ChatRequest, tools: list[ToolSchema]) -> Grammar | None:
+        choice = request.tool_choice
+        is_forced = choice not in (None, "auto", "none")
+        if request.json_schema is None and not is_forced:
+            return None
+        several = request.parallel_tool_calls is not False
+        if choice and not isinstance(choice, str):
+            tools = [tool for tool in tools if tool["function"]["name"] == choice.function.name]
+            several = False
+        answers = [] if is_forced else [json_format(request.json_schema or {})]
+        if tools and self._policy.parser.call_format:
+            answers.append(calls_format(tools, self._policy.parser.call_format, several=several))
+        elif tools or is_forced:
+            reason = "tool_choice needs a tool that is among the tools, and a model whose calls docs/models.md lists"
+            raise ApiError(400, "invalid_value", reason, "tool_choice")
+        return self._policy.grammars.compile(answers)
+
+    async def _sample(
+        self, request: Request, messages: list[Message], tools: list[ToolSchema], stop: list[str]
+    ) -> Call:
         chat = self._policy.chat
-        tools = request.tool_schemas
-        limit = request.max_completion_tokens or request.max_tokens
-        stop = self._stopper(request.stop)
-        reply, version = await self._policy.generate(
-            Request(prompt, self._assignment.temperature, seed, None, limit, stop)
-        )
+        reply, version = await self._policy.generate(request)
         whole = chat.decode(reply.ids)
-        text = whole[: min((whole.index(each) for each in request.stop if each in whole), default=None)]
-        parsed = self._policy.parser.parse(text, tools) if tools else ParsedReply(text)
-        for key in _keys(len(request.messages), parsed.content, parsed.calls):
-            self._sampled[key] = reply.ids if text == whole else self._ids_before_stop(reply.ids, text)
+        stopped = self._first_stop(whole, stop, tools)
+        text = whole[: stopped.start()] if stopped else whole
+        is_cut = not stopped and reply.ids[-1] not in chat.stop_ids
+        parsed = self._policy.parser.parse(text, tools, is_cut=is_cut)
+        reason = "length" if is_cut else "tool_calls" if parsed.calls else "stop"
+        stop_string = stopped[0] if stopped else None
+        completion = Completion(
+            f"{request.seed:x}", self.model, parsed, reason, stop_string, len(request.prompt), len(reply.ids)
+        )
+        self._replies.add(messages, completion, self._ids_before_stop(reply.ids, text) if stopped else reply.ids)
 
-        ended = text != whole or reply.ids[-1] in chat.stop_ids
-        reason = "tool_calls" if parsed.calls else "stop" if ended else "length"
         unknown = {call.name for call in parsed.calls} - {tool["function"]["name"] for tool in tools}
         action = Move.calling(*parsed.calls).action or parsed.content
         move = Move(action, malformed=bool(parsed.error or unknown or not action.strip()))
-        latest = [*takewhile(lambda message: message.role in ("user", "tool"), reversed(request.messages))][::-1]
-        completion = Completion(f"{seed:x}", parsed, reason, len(prompt), len(reply.ids))
+        latest = [*takewhile(lambda message: message["role"] in ("user", "tool"), reversed(messages))][::-1]
         self._active = time.monotonic()
-        decision = Decision(move, {"role": "assistant", "content": whole}, prompt, reply, version, reply_cut=not ended)
-        return Call("\n".join(message.text for message in latest), decision, completion)
+        decision = Decision(move, {"role": "assistant", "content": whole}, request.prompt, reply, version, is_cut)
+        return Call("\n".join(message["content"] for message in latest), decision, completion)
 
-    def _stopper(self, stop: list[str]) -> Callable[[list[int]], bool] | None:
+    def _stopper(self, stop: list[str], tools: list[ToolSchema]) -> Callable[[list[int]], bool] | None:
         def has_stopped(ids: list[int]) -> bool:
-            tail = self._policy.chat.tokenizer.decode(ids[-longest - 1 :])  # a token is at least one byte
-            return any(each in tail for each in stop)
+            tail = decode(ids[-longest - 1 :])  # a token is at least one byte
+            return any(each in tail for each in stop) and bool(self._first_stop(decode(ids), stop, tools))
 
+        decode = self._policy.chat.tokenizer.decode
         longest = max((len(each.encode()) for each in stop), default=0)
         return has_stopped if stop else None
+
+    def _first_stop(self, text: str, stop: list[str], tools: list[ToolSchema]) -> re.Match[str] | None:
+        """The first stop string in a reply's content. One in its reasoning or in a tool call is not meant."""
+        for match in re.finditer("|".join(map(re.escape, stop)), text) if stop else ():
+            if self._policy.parser.ends_in_content(text[: match.start()], tools):
+                return match
+        return None
 
     def _ids_before_stop(self, ids: Tokens, text: str) -> Tokens:
         """The sampled ids that spell this text. Only a token that the stop string cut in two is encoded again."""
@@ -154,8 +220,3 @@ class Session:
 def state_key(prompt: Tokens) -> str:
     """The identity of the state that a prompt shows. Nothing else is known of an agent's world."""
     return hashlib.blake2b(prompt.tobytes(), digest_size=8).hexdigest()
-
-
-def _keys(place: int, content: str, calls: Sequence[ToolCall]) -> list[Hashable]:
-    said = content.strip(), *map(str, calls)
-    return [(place, said), said]

@@ -4,6 +4,8 @@ import asyncio
 import http.client
 import json
 import time
+from contextlib import suppress
+from functools import partial
 from urllib.parse import urlsplit
 
 import openai
@@ -17,26 +19,13 @@ from tests import chats
 from tests.chats import call, has, spelled
 from tests.servers import free_ports
 
-AGENT = """
-from tests import chats
-
-class Agent:
-    def tasks(self, split): return [split]
-    def run(self, task, endpoint): return chats.agent(endpoint)
-"""
 ADD = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
 HELLO = [{"role": "user", "content": "hello"}]
 
 
 @pytest.fixture
-def play(tmp_path, monkeypatch):
-    def run(agent, replies=("hello there",), *overrides, **options):
-        (tmp_path / "agent.py").write_text(AGENT)
-        monkeypatch.setattr(chats, "agent", agent, raising=False)
-        episodes, engine = chats.play(tmp_path / "agent.py", replies, *overrides, **options)
-        return episodes[0], engine
-
-    return run
+def play(tmp_path):
+    return partial(chats.play_function, tmp_path)
 
 
 def client(endpoint, kind=openai.OpenAI, **options):
@@ -125,7 +114,7 @@ def test_calls_in_parallel_are_steps_and_a_clients_retry_is_none(play):
 
 
 def test_sampling_settings_are_overruled_and_those_that_an_agent_relies_on_are_refused(play):
-    refused = {"n": 2, "logit_bias": {"1": 5}, "tool_choice": "required", "response_format": {"type": "json_object"}}
+    refused = {"n": 2, "logit_bias": {"1": 5}, "tool_choice": "required"}
     refused |= {"logprobs": True, "max_tokens": 0, "messages": []}
 
     def agent(endpoint):
@@ -135,8 +124,8 @@ def test_sampling_settings_are_overruled_and_those_that_an_agent_relies_on_are_r
             assert (error.value.param, error.value.type) == (name, "invalid_request_error")
         with pytest.raises(openai.BadRequestError):
             ask(endpoint, [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}])
-        with pytest.raises(openai.NotFoundError, match="only POST /v1/chat/completions"):
-            client(endpoint).responses.create(model="any", input="hello")
+        with pytest.raises(openai.NotFoundError, match="only /chat/completions, /responses"):
+            client(endpoint).embeddings.create(model="any", input="hello")
         return bool(ask(endpoint, temperature=0, top_p=0.1, seed=1, n=1))
 
     episode, engine = play(agent)
@@ -150,10 +139,11 @@ def test_a_wrong_key_and_that_of_a_finished_episode_are_refused(play):
                 client(endpoint, api_key=key).chat.completions.create(model="any", messages=HELLO)
             assert error.value.code == "invalid_api_key"
         keys.append(endpoint.api_key)
+        models.add(endpoint.model)
         return bool(ask(endpoint)) and urlsplit(endpoint.base_url).hostname == "127.0.0.1"
 
-    keys = []
-    assert play(agent, ["hi"], "rollout.concurrency=1", count=2)[0].success and len({*keys}) == 2
+    keys, models = [], set()
+    assert play(agent, ["hi"], "rollout.concurrency=1", count=2)[0].success and len({*keys}) == len(models) == 2
 
 
 def test_an_oversized_request_is_refused_before_it_is_sent(play):
@@ -191,14 +181,94 @@ def test_a_limit_of_ours_cuts_the_episode_off_and_is_no_fault(play):
 @pytest.mark.parametrize(
     ("agent", "fault"),
     [
-        (lambda e: ask(e) and 1 / 0, "ZeroDivisionError"),
+        (lambda _: 1 / 0, "ZeroDivisionError"),
         (lambda _: time.sleep(8), "made no call"),
         (lambda _: True, "without calling"),
     ],
 )
-def test_an_agent_that_raises_hangs_or_never_calls_is_an_environment_fault(play, agent, fault):
+def test_an_agent_that_raises_or_hangs_before_a_call_is_an_environment_fault(play, agent, fault):
     with pytest.raises(EnvCrash, match=fault):
         play(agent, ["hi"], "rollout.hang_seconds=3")
+
+
+def test_an_agent_that_raises_after_a_reply_has_failed(play):
+    episode, _ = play(lambda endpoint: int(ask(endpoint).choices[0].message.content))
+    assert (episode.ending, episode.steps[0].malformed) == ("failure", True) and "ValueError" in episode.error
+
+
+def quietly(request):
+    """An agent that asks once, makes the request, and hides any error."""
+
+    def agent(endpoint):
+        with suppress(Exception):
+            ask(endpoint)
+            request(endpoint)
+        return False
+
+    return agent
+
+
+IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]
+BAD_SCHEMA = {"type": "json_schema", "json_schema": {"name": "x", "schema": {"$ref": "#/nowhere"}}}
+REFUSALS = {
+    "logit_bias": lambda e: ask(e, logit_bias={"1": 5}),
+    "/v1/embeddings": lambda e: client(e).embeddings.create(model="any", input="hello"),
+    "should be 'text'": lambda e: ask(e, IMAGE),
+    "nowhere": lambda e: ask(e, response_format=BAD_SCHEMA),
+    "among the tools": lambda e: ask(e, tools=ADD, tool_choice={"type": "function", "function": {"name": "no"}}),
+    "resp_0": lambda e: client(e).responses.create(model="any", input="hello", previous_response_id="resp_0"),
+    "no system": lambda e: ask(e, [{"role": "system", "content": "Be kind."}, *HELLO]),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSALS)
+def test_a_refusal_that_the_agent_hides_is_a_fault_that_names_its_cause(play, cause):
+    words = chats.chat()
+    strict = "{{ raise_exception('no system') if messages[0].role == 'system' }}"
+    words.tokenizer.chat_template = strict + words.tokenizer.chat_template
+    episode, _ = play(quietly(REFUSALS[cause]), words=words, set_aside=True)
+    assert cause in episode.fault and not episode.steps
+
+
+def test_a_bug_of_ours_is_a_fault_too(play, monkeypatch):
+    monkeypatch.setattr("actors.rollout.agents.apis.chat.answer", lambda *_: 1 / 0)
+    assert "ZeroDivisionError" in play(quietly(ask), set_aside=True)[0].fault
+
+
+def test_a_refusal_is_no_fault_once_the_same_has_been_asked_in_another_way(play):
+    def falling_back(endpoint, then=HELLO):
+        with suppress(openai.NotFoundError):
+            client(endpoint).files.list()
+        with suppress(openai.BadRequestError):
+            ask(endpoint, logprobs=True)
+        return not ask(endpoint, then)
+
+    assert play(falling_back)[0].ending == "failure"
+    with pytest.raises(EnvCrash, match="logprobs"):
+        play(partial(falling_back, then=[{"role": "user", "content": "Never mind."}]))
+
+
+def test_a_hidden_refusal_that_the_policy_led_to_is_no_fault(play):
+    garbled = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "add", "arguments": "{1 +"}}]}
+    assert play(quietly(lambda e: ask(e, [*HELLO, garbled, *HELLO])))[0].ending == "failure"
+    assert play(quietly(ask), ["hi"], "env.max_steps=1")[0].ending == "truncated"
+    episode, _ = play(quietly(lambda e: ask(e, HELLO * 9)), ["hi"], "rollout.max_prompt_tokens=40")
+    assert (episode.ending, episode.overflowed) == ("truncated", True)
+    with pytest.raises(PromptTooLong):
+        play(quietly(ask), ["hi"], "rollout.max_prompt_tokens=2")
+
+
+def test_a_conversation_takes_linear_space_also_when_sub_agents_take_turns(play):
+    def agent(endpoint):
+        histories = [[{"role": "user", "content": name}] for name in "ab"]
+        with client(endpoint) as asking:
+            for messages in histories * 12:
+                messages += [asking.chat.completions.create(model="any", messages=messages).choices[0].message, *HELLO]
+        return True
+
+    episode, engine = play(agent, ["hi"], "env.max_steps=24")
+    assert [step.prompt.tolist() for step in episode.steps] == [each.prompt.tolist() for each in engine.requests]
+    assert sum(len(step.shared_prompt.added) for step in episode.steps) <= 2 * len(episode.steps[-1].prompt)
 
 
 def test_a_slow_policy_is_no_hang_and_its_error_is_not_the_agents(play):
@@ -218,7 +288,7 @@ def test_a_proxy_in_the_environment_gets_no_request(play, monkeypatch):
 
 
 def test_what_does_not_apply_to_an_agent_is_refused(play):
-    with pytest.raises(ConfigError, match=r"must return True, False or an envs.Outcome, not 0.5"):
-        play(lambda endpoint: ask(endpoint) and 0.5)
+    with pytest.raises(ConfigError, match=r"Agent.run gave a reward that is no finite number"):
+        play(lambda endpoint: ask(endpoint) and "yes")
     with pytest.raises(ConfigError, match=r"env.system has no effect"):
         play(lambda _: True, ["hi"], "env.system=Hi")

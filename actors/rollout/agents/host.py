@@ -1,0 +1,111 @@
+"""The process in which agents run, so that their work never holds up the engine's interpreter.
+
+Each agent object has a connection to the rollout worker, and a thread here or else a forked process of its own.
+"""
+
+import logging
+import multiprocessing
+import os
+import re
+import resource
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from typing import Any
+
+import envs
+from actors.rollout.env_calls import CLOSE_SECONDS, EnvCrash, EnvHang, guarded
+from t2spo_ray.errors import T2spoError
+
+logger = logging.getLogger(__name__)
+
+KEY_PREFIX = "t2spo-key-"
+KEY = re.compile(rf"{KEY_PREFIX}[0-9a-f]{{48}}".encode())
+FULL = 0.9
+"""With this share of its file descriptors in use, a process is taken to have run out of them."""
+
+_episode: ContextVar[tuple[bytes, Connection]] = ContextVar("episode")
+"""The key of the episode that this thread or task plays, and the connection that waits for its outcome."""
+
+
+class NeedsOwnProcess(EnvCrash):
+    """An agent did something that would reach the others in its process."""
+
+
+def main(descriptor: int) -> None:
+    """Serve agents until the worker closes this connection or dies. Then give them some time to close."""
+    control = Connection(descriptor)
+    config, sources, isolated = control.recv()
+    spec = envs.load(config, sources)
+    if spec.task_files:
+        spec.task_files.sha256()  # which reads the rows, once for all forks
+    kind = multiprocessing.get_context("fork").Process if isolated else threading.Thread
+    if not isolated:
+        _keep_keys_apart()
+    with suppress(EOFError):
+        while True:
+            kind(target=serve, args=[spec, Connection(recv_handle(control))]).start()
+    deadline = threading.Timer(CLOSE_SECONDS, os.killpg, [0, signal.SIGKILL])
+    deadline.daemon = True
+    deadline.start()
+
+
+def serve(spec: envs.EnvSpec, connection: Connection) -> None:
+    """Answer the worker's calls to one agent object, and close it after the last."""
+    agent: Any = None
+    with connection, suppress(EOFError, OSError):
+        try:
+            while True:
+                name, arguments = connection.recv()
+                if name == "run":
+                    _episode.set((arguments[1].api_key.encode(), connection))
+                try:
+                    agent = agent or guarded(spec.make)
+                    found = getattr(agent, name)
+                    result = guarded(found, *arguments) if arguments else found
+                except T2spoError as error:
+                    result = error
+                connection.send(_out_of_descriptors() or result)
+        finally:
+            if agent:
+                _close(agent)
+
+
+def _close(agent: envs.Env) -> None:
+    try:
+        guarded(agent.close)
+    except EnvCrash as crash:
+        logger.warning("closing an agent failed with %s", crash)
+
+
+def _out_of_descriptors() -> EnvHang | None:
+    """The fault of a process that can open no more sockets. An agent that catches all errors would hide it."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError):
+        if len(os.listdir("/dev/fd")) < FULL * limit:  # noqa: PTH208
+            return None
+    return EnvHang(f"the agents' process out of its {limit} file descriptors. Close clients, or raise `ulimit -Hn`")
+
+
+def _keep_keys_apart() -> None:
+    """Stop an agent before it puts a key into the process's environment, or sends that of another episode."""
+
+    def watched(function: Callable[..., Any], *, allows_own: bool) -> Callable[..., Any]:
+        def call(first: object, data: bytes, *rest: object) -> Any:
+            found = KEY.search(os.fsencode(data) if isinstance(data, str) else data)
+            key, connection = _episode.get((b"", None))
+            if found and connection and not (allows_own and found[0] == key):
+                fault = NeedsOwnProcess("an agent that keeps its key in os.environ or in another global")
+                connection.send(fault)  # at once, since the agent may catch the error
+                raise fault
+            return function(first, data, *rest)
+
+        return call
+
+    for owner, name in (os, "putenv"), (socket.socket, "send"), (socket.socket, "sendall"):
+        setattr(owner, name, watched(getattr(owner, name), allows_own=owner is not os))
