@@ -6,24 +6,29 @@ The engine answers at once, so that only the rollout's own time shows. The token
 """
 
 import asyncio
-import http.client
 import json
+import os
+import socket
+import sys
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
 from statistics import median
-from typing import Any, ClassVar
-from urllib.parse import urlsplit
 
 import numpy as np
 import torch
-from openai import AsyncOpenAI
+from aiohttp import web
 from transformers import LlamaConfig, LlamaForCausalLM
 
+import envs
+from actors.rollout.agents.api import Completion
+from actors.rollout.agents.apis import chat as chat_api
 from actors.rollout.engines import Request
 from actors.rollout.loop import RolloutLoop
 from actors.rollout.policies import ModelPolicy
-from envs import Endpoint, Observation, Tool
+from benchmarks import timed_agents
+from benchmarks.timed_agents import CALLS, TOOL_SECONDS, TURNS, search
+from envs import EnvSpec, Observation, ToolCall
 from envs.own import ClassSpec
 from learner.batching import Row
 from learner.model import TrainableModel
@@ -32,17 +37,13 @@ from t2spo_ray.config import Config
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy
+from t2spo_ray.modeling.tool_calls import ParsedReply
 from t2spo_ray.types import Assignment, Episode, Reply
 
-EPISODES, CALLS, TOOL_SECONDS, TURNS = 256, 4, 0.5, 20
+EPISODES = 256
+ROUNDS = 5
+CROWD = (f"rollout.concurrency={EPISODES}", f"env.max_steps={CALLS}")
 CALL = '<tool_call>\n{"name": "search", "arguments": {"query": "the weather in Oslo"}}\n</tool_call>'
-RESULT = "It is cold and clear in Oslo, with a light wind from the north. " * 3
-
-
-def search(query: str) -> str:
-    """Search the web."""
-    time.sleep(TOOL_SECONDS)
-    return RESULT
 
 
 class SlowTool:
@@ -60,48 +61,6 @@ class SlowTool:
         return Observation("", done=True)
 
 
-class SlowAgent:
-    """An agent on the official client, whose tool waits as long."""
-
-    tasks, client = SlowTool.tasks, AsyncOpenAI(api_key="none")
-
-    async def run(self, task: str, endpoint: Endpoint) -> bool:
-        client = self.client.with_options(base_url=endpoint.base_url, api_key=endpoint.api_key)
-        messages: list[Any] = [{"role": "user", "content": f"Find {task}."}]
-        for _ in range(CALLS):
-            answer = await client.chat.completions.create(model="policy", messages=messages, tools=[SCHEMA])
-            await asyncio.sleep(TOOL_SECONDS)
-            message = answer.choices[0].message
-            messages += [message, {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": RESULT}]
-        return True
-
-
-class Stopwatch:
-    """An agent that times its calls, over bare HTTP, since a client's own work is not the endpoint's."""
-
-    tasks = SlowTool.tasks
-    seconds: ClassVar[list[float]] = []
-
-    def run(self, task: str, endpoint: Endpoint) -> bool:
-        messages = [{"role": "user", "content": f"Find {task}."}]
-        with closing(http.client.HTTPConnection(urlsplit(endpoint.base_url).netloc)) as connection:
-            for turn in range(TURNS):
-                body, began = json.dumps({"messages": messages, "tools": [SCHEMA]}).encode(), time.perf_counter()
-                connection.request(
-                    "POST", "/v1/chat/completions", body, {"Authorization": f"Bearer {endpoint.api_key}"}
-                )
-                answer = connection.getresponse().read()
-                self.seconds.append(time.perf_counter() - began)
-                messages += [
-                    json.loads(answer)["choices"][0]["message"],
-                    {"role": "tool", "content": f"{task}{turn} {RESULT}"},
-                ]
-        return True
-
-
-SCHEMA = Tool.of(search).schema
-
-
 class Instant:
     """An engine that always calls the tool."""
 
@@ -116,22 +75,74 @@ def settings(*overrides: str) -> Config:
     return load_config("agent", ["model.chat_template=hermes", "env.name=recall", "rollout.retries=0", *overrides])
 
 
-def seconds_to_play(kind: type, count: int, config: Config) -> float:
-    """The time of a second round, as environments are built once."""
+@asynccontextmanager
+async def rollout(spec: EnvSpec, config: Config, count: int) -> AsyncIterator[Callable[[], Awaitable[list[Episode]]]]:
+    """A function that plays a round of new tasks. One round has been played, as environments are built once."""
 
-    async def play() -> float:
-        with closing(
-            RolloutLoop(ModelPolicy(Instant(chat), chat, config), ClassSpec(config.env, kind, {}), config)
-        ) as loop:
-            for round in (1, 2):
-                began = time.perf_counter()
-                assignments = [Assignment(f"task {round} {n}", round, n, 0, n, 1.0) for n in range(count)]
-                episodes: list[Episode] = await loop.collect(assignments)
-            assert all(len(episode.steps) == config.env.max_steps for episode in episodes)
-            return time.perf_counter() - began
+    async def play() -> list[Episode]:
+        assignments = [Assignment(f"task {time.time()} {n}", 1, n, 0, n, 1.0) for n in range(count)]
+        episodes = await loop.collect(assignments)
+        assert all(len(episode.steps) == config.env.max_steps for episode in episodes)
+        return episodes
 
     chat = Chat.load(fetch_policy(config.model).folder, config)
-    return asyncio.run(play())
+    with closing(RolloutLoop(ModelPolicy(Instant(chat), chat, config), spec, config)) as loop:
+        await play()
+        yield play
+
+
+@asynccontextmanager
+async def bare_agents() -> AsyncIterator[Callable[[], Awaitable[None]]]:
+    """The same for `SlowAgent`s in a process of their own, and a server that has its answer ready."""
+    reply = ParsedReply("", calls=(ToolCall("search", {"query": "the weather in Oslo"}),))
+    ready = json.dumps(chat_api.answer(Completion("0", "policy", reply, "tool_calls", None, 1, 1), {}, {}))
+
+    async def answer(request: web.BaseRequest) -> web.Response:
+        await request.read()
+        return web.json_response(text=ready)
+
+    async def play() -> None:
+        assert agents.stdin and agents.stdout
+        agents.stdin.write(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1 {EPISODES}\n".encode())
+        assert await agents.stdout.readline()
+
+    events = asyncio.get_running_loop()
+    server = await events.create_server(web.Server(answer, access_log=None), "127.0.0.1", 0, backlog=socket.SOMAXCONN)
+    pipe = asyncio.subprocess.PIPE
+    agents = await asyncio.create_subprocess_exec(sys.executable, "-m", timed_agents.__name__, stdin=pipe, stdout=pipe)
+    with closing(server):
+        await play()
+        yield play
+        agents.terminate()
+        await agents.wait()
+
+
+async def seconds(play: Callable[[], Awaitable[object]]) -> float:
+    began = time.perf_counter()
+    await play()
+    return time.perf_counter() - began
+
+
+async def tool_cost() -> float:
+    """The time of episodes with a blocking tool, over that of the tool's calls in one."""
+    config = settings(*CROWD, "env.context=conversation", "env.reply=tools")
+    async with rollout(ClassSpec(config.env, SlowTool, {}), config, EPISODES) as play:
+        return await seconds(play) / (CALLS * TOOL_SECONDS)
+
+
+async def agent_costs() -> list[float]:
+    """For rounds that alternate, the time of agents on the endpoint over their time on the bare server."""
+    config = settings(*CROWD, f"env.name={timed_agents.__file__}:SlowAgent")
+    async with rollout(envs.load(config.env), config, EPISODES) as ours, bare_agents() as bare:
+        return [await seconds(ours) / await seconds(bare) for _ in range(ROUNDS)]
+
+
+async def call_seconds() -> list[float]:
+    """The time of each call in ten conversations, which are played in turn."""
+    limits = ["rollout.concurrency=1", f"env.max_steps={TURNS}", "rollout.max_prompt_tokens=4096"]
+    config = settings(*limits, f"env.name={timed_agents.__file__}:Stopwatch")
+    async with rollout(envs.load(config.env), config, 10) as play:
+        return [each for episode in await play() for each in episode.info.values()]
 
 
 def conversation_cost(packing: bool) -> float:
@@ -159,20 +170,18 @@ def conversation_cost(packing: bool) -> float:
 
 def main() -> None:
     torch.set_num_threads(1)
-    crowd, ideal = [f"rollout.concurrency={EPISODES}", f"env.max_steps={CALLS}"], CALLS * TOOL_SECONDS
-    tools = settings(*crowd, "env.context=conversation", "env.reply=tools")
+    ratios = asyncio.run(agent_costs())
+    calls = asyncio.run(call_seconds())
     found = {
-        "tool episodes over the ideal": seconds_to_play(SlowTool, EPISODES, tools) / ideal,
-        "agent episodes over the ideal": seconds_to_play(SlowAgent, EPISODES, settings(*crowd)) / ideal,
-    }
-    seconds_to_play(
-        Stopwatch, 10, settings("rollout.concurrency=1", f"env.max_steps={TURNS}", "rollout.max_prompt_tokens=4096")
-    )
-    found["milliseconds a call, median"], found["and 95th percentile"] = 1000 * np.percentile(
-        Stopwatch.seconds, [50, 95]
-    )
-    found |= {
-        f"conversation over its last row, {name}": conversation_cost(name == "packed") for name in ("packed", "padded")
+        "agents over the same on a bare server, median": median(ratios),
+        "least": min(ratios),
+        "most": max(ratios),
+        "tool episodes over the ideal": asyncio.run(tool_cost()),
+        "milliseconds a call, median": 1000 * median(calls),
+        "and 95th percentile": 1000 * np.percentile(calls, 95),
+        "conversation over its last row, packed": conversation_cost(packing=True),
+        "conversation over its last row, padded": conversation_cost(packing=False),
+        "load": os.getloadavg()[0],
     }
     print(json.dumps({key: round(value, 2) for key, value in found.items()}))
 
