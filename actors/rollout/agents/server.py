@@ -36,6 +36,7 @@ REFUSED = (
     "conversation",
     "prompt",
     "mcp_servers",
+    "compaction",
 )
 """Settings that an agent could not do without, and that training cannot honour. Unknown ones are overruled."""
 

@@ -81,6 +81,18 @@ def test_a_message_is_continued_from_its_sampled_ids(play):
     assert episode.success and goes_on_from(*episode.steps) and episode.steps[1].observation == "3\n3\nAnd?"
 
 
+def test_a_thread_keeps_its_system_prompt_its_tools_and_its_messages(play):
+    def agent(endpoint):
+        create = partial(connect(anthropic.Anthropic, endpoint).beta.messages.create, model="any", max_tokens=999)
+        answer = create(messages=HELLO, system="Be kind.", tools=ANTHROPIC_TOOLS, thread={"type": "create"})
+        for _ in range(2):
+            answer = create(messages=HELLO, thread={"type": "continue", "previous_message_id": answer.id})
+        return True
+
+    first, second, third = play(agent, [CALLS, "So."])[0].steps
+    assert goes_on_from(first, second) and goes_on_from(second, third)
+
+
 def test_streams_have_the_makers_events_and_add_up_to_the_whole_answer(play):
     def agent(endpoint):
         responses = connect(openai.OpenAI, endpoint).responses

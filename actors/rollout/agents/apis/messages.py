@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""Anthropic's Messages API. A thread, which its SDK's tool runner starts by default, lasts until its episode ends."""
 
 import json
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 
 
 def read(body: Json, stored: Stored) -> Json:
+    body = _with_thread(body, stored)
     messages = [{"role": "system", "content": body["system"]}] if body.get("system") else []
     for message in body["messages"]:
         messages += [message] if isinstance(message["content"], str) else _from_blocks(message)
@@ -30,6 +31,16 @@ def read(body: Json, stored: Stored) -> Json:
         "stop": body.get("stop_sequences") or [],
         "max_tokens": body.get("max_tokens"),
     }
+
+
+def _with_thread(body: Json, stored: Stored) -> Json:
+    """The request, with what it leaves out if it continues a thread."""
+    earlier = (body.get("thread") or {}).get("previous_message_id")
+    if not earlier:
+        return body
+    held, reply = stored[earlier]
+    messages = [*held["messages"], reply, *body["messages"]]
+    return {"system": held.get("system"), "tools": held.get("tools")} | body | {"messages": messages}
 
 
 def _from_blocks(given: Json) -> Iterator[Json]:
@@ -58,6 +69,7 @@ def answer(completion: Completion, body: Json, stored: Stored) -> Json:
         blocks.append({"type": "text", "text": reply.content})
     for id, call in completion.calls.items():
         blocks.append({"type": "tool_use", "id": id, "name": call.name, "input": call.arguments})
+    stored[f"msg_{completion.id}"] = [_with_thread(body, stored), {"role": "assistant", "content": blocks}]
     stop_string = None if reply.calls else completion.stop_string
     return Message(
         id=f"msg_{completion.id}",
