@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-OUTSIDE_STRINGS = r'"(?:[^"\\]|\\.)*+"(*SKIP)(*FAIL)|'
-"""Before a pattern, this keeps it from matching inside a JSON string."""
+OUTSIDE_STRINGS = r'"(?:[^"\\\n]|\\.)*+"?(*SKIP)(*FAIL)|'
+"""Before a pattern, this keeps it from matching inside a JSON string, also one that is unfinished."""
 LLAMA_3_CALL = r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"]*",\s*"parameters"'
 AS_JSON = {"content": "json", "content_args": {"allow_non_json": True}, "transform": {"function": "{content}"}}
 

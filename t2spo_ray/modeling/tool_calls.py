@@ -77,8 +77,10 @@ class ToolCallParser:
         """The response template's field in which a text ends."""
         parser = self._parser()
         with suppress(*UNREADABLE):
-            return parser.feed(answer + NEXT)[-1]["field"]
-        return "tool_calls"
+            for event in parser.feed(answer + NEXT)[-1:]:
+                if event.get("text", "").endswith(NEXT):
+                    return event["field"]
+        return "tool_calls"  # one that is broken, or whose opening the parser still holds back
 
     @cached_property
     def _parser(self) -> Callable[..., Any]:

@@ -25,8 +25,17 @@ TOOLS = [{"type": "function", "function": {"name": "jot", "description": "Keep a
 STOP = "Result:"
 TEXT = ["hello", " there", "\n", "é", '"', "\\", "{", "}", "</tool_call>", "<|im_start|>", " <think>"]
 THOUGHT = [*TEXT, STOP, chats.call("jot", "{}")]
-ARGUMENT = [*TEXT, STOP, "  ", "<tool_call>", "</think>", "</parameter>.", "</function>\n</tool_call>"]
-CONVERSATIONS, TURNS = 8, 3
+ARGUMENT = [
+    *TEXT,
+    STOP,
+    "  ",
+    "<tool_call>",
+    "</think>",
+    "</parameter>.",
+    "</function>\n</tool_call>",
+    f"</tool_call>{STOP}",
+]
+CONVERSATIONS, TURNS = 12, 3
 
 
 @dataclass

@@ -11,7 +11,7 @@ from t2spo_ray.modeling.chat import Chat, TemplateRefusal
 from t2spo_ray.modeling.messages import MessageEncoder, calling
 from t2spo_ray.modeling.tool_calls import ToolCallParser
 from t2spo_ray.types import ToolCall
-from tests.chats import call, chat, has, spelled
+from tests.chats import call, chat, has, real_chat, spelled
 
 CHAT = chat()
 FORGETFUL = """
@@ -117,6 +117,15 @@ def test_any_reply_is_read_as_calls_or_text_or_an_error(text):
     parsed = ToolCallParser(CHAT).parse(text, TOOLS)
     assert all(str(each).encode() and isinstance(each.arguments, dict) for each in parsed.calls)
     assert not parsed.error or (parsed.content == text and not parsed.calls)
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3_coder", "llama3_1"])
+def test_a_call_that_is_cut_off_anywhere_is_not_made_and_its_text_is_kept(name):
+    words = real_chat(name)
+    written = MessageEncoder(words).write_reply(calling(ToolCall("add", {"a": 1, "b": "</tool_call>"}))).strip()
+    for end in range(1, len(written)):
+        parsed = ToolCallParser(words).parse(written[:end], TOOLS, is_cut=True)
+        assert (parsed.calls, parsed.content.strip()) == ((), written[:end].strip())
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3"])
