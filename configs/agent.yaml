@@ -15,12 +15,8 @@ rollout:
 eval:
   every: 12
 algorithm:
-  name: t2spo-graph
   kl: 0
   entropy: 0
-estimator:
-  checkpoint: mini-pfn  # ours, not Prior Labs'
-  history_rows: 1024
 learner:
   lr: 2e-5
   microbatch_tokens: 2048

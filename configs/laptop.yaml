@@ -20,7 +20,6 @@ rollout:
 algorithm:
   kl: 0
 estimator:
-  checkpoint: mini-pfn  # ours, not Prior Labs'
   min_support: 128
 learner:
   lr: 1e-5

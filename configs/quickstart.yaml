@@ -23,11 +23,7 @@ rollout:
 eval:
   every: 5
 algorithm:
-  name: t2spo-graph
   kl: 0
-estimator:
-  checkpoint: mini-pfn  # ours, not Prior Labs'
-  history_rows: 1024
 learner:
   lr: 1e-3
   microbatch_tokens: 4096

@@ -12,7 +12,6 @@ rollout:
 eval:
   every: 6
 algorithm:
-  name: t2spo
   ppo: {critic_lr: 3e-3}
 estimator:
   min_support: 128

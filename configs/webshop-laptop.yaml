@@ -18,9 +18,6 @@ eval:
 algorithm:
   feedback: success  # on partial scores, so weak a policy first learns to buy at once
   kl: 0
-estimator:
-  checkpoint: mini-pfn  # ours, not Prior Labs'
-  history_rows: 1024
 learner:
   lr: 5e-4
   microbatch_tokens: 4096

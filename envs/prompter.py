@@ -78,8 +78,11 @@ class Prompter:
         return [action[: self.max_action_chars] for action in taken[-10:]]
 
     def identity(self, past: Sequence[Turn], now: Observation) -> str:
-        """A text that states of a task share if actions do the same in them. Graph credit merges such states."""
-        return repr((now.text, sorted(now.actions)))
+        """A text that states of a task share if actions do the same in them. Graph credit merges such states.
+
+        Empty, as by default, the state is its whole history.
+        """
+        return ""
 
     def recent(self, past: Sequence[Turn], now: Observation) -> list[Turn]:
         """The last `env.window` turns, as the prompt shows them."""
@@ -114,6 +117,6 @@ def _compile(source: str) -> Template:
 def view_state(prompter: Prompter, past: Sequence[Turn], now: Observation, fields: Sequence[str]) -> StateView:
     """What an episode records of a state. `fields` are `estimator.state_fields`."""
     texts = prompter.state(past, now) if fields else {}
-    identity = prompter.identity(past, now)
-    key = hashlib.blake2b(str(identity).encode(errors="backslashreplace"), digest_size=8).hexdigest()
+    identity = str(prompter.identity(past, now))
+    key = identity and hashlib.blake2b(identity.encode(errors="backslashreplace"), digest_size=8).hexdigest()
     return StateView(tuple(texts[field] for field in fields), tuple(now.actions), tuple(prompter.deeds(past, now)), key)

@@ -103,7 +103,7 @@ def main() -> None:
         gradient_checkpointing=False,
         report_to="none",
     )
-    algorithm = make_algorithm("t2spo-graph", ["estimator.checkpoint=mini-pfn"])
+    algorithm = make_algorithm("t2spo-gae")
     StepCreditTrainer(args.model, envs.make("recall"), config, algorithm).train()
 
 

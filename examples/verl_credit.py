@@ -22,7 +22,7 @@ from verl.trainer.ppo.v1 import PPOTrainerSync, trainer_base
 
 from t2spo_ray import Trajectory, make_algorithm
 
-ALGORITHM = "t2spo-graph"
+ALGORITHM = "t2spo-gae"
 
 
 class StepCreditTrainer(PPOTrainerSync):

@@ -39,7 +39,7 @@ class Footprint:
         full = not learner.lora.rank
         models = 1 + has_critic
         trained = 16 if full else 4  # float32 weights, gradients and AdamW's two moments
-        reference = width * (config.algorithm.kl > 0 and full)
+        reference = width * (config.keeps_reference and full)
         working = 2 * (width == 2 and learner.ranks == 1 and full)
         state = parameters * ((trained + working) * models + reference) / learner.ranks
         gradients = parameters * 4 * full * models / learner.ranks
@@ -108,12 +108,12 @@ def estimator_bytes(config: Config) -> float:
     """What the estimator needs once its history is full. TabPFN is taken to have the shape of v2."""
     estimator = config.estimator
     models = PROCESS + 0.5e9  # the weights of the encoder and the regressor, and the encoder's batches
-    if estimator.name != "tabpfn":
+    if estimator.name in ("trees", "knn"):
         return models
     columns = estimator.svd_dims + 2
     # Each member of the ensemble caches a key and a value of 32 floats, in 12 layers, for about every cell.
-    cache = (estimator.ensemble or 8) * estimator.history_rows * columns * 2 * 32 * 4 * 12
-    return models + cache + 14_000 * columns * max(estimator.history_rows, 2048)  # one member's activations
+    cache = (estimator.ensemble or 8) * estimator.capacity * columns * 2 * 32 * 4 * 12
+    return models + cache + 14_000 * columns * max(estimator.capacity, 2048)  # one member's activations
 
 
 def engine_bytes(parameters: int, shape: Any, config: Config, card: float) -> float:

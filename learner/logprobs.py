@@ -72,14 +72,24 @@ class ForwardPass:
     def outputs(self, model: nn.Module, inputs: Sequence[Tokens], places: Sequence[tuple[int, int]]) -> Tensor:
         """What the model's head gives at each place: a sequence's number and a position in it."""
         sequence, position = torch.tensor(places, dtype=torch.long, device=self.device).reshape(-1, 2).unbind(1)
+        paths, path_of, arguments = self.layout(inputs)
+        return self.run(model, paths[path_of[sequence], position], arguments)
+
+    def layout(self, inputs: Sequence[Tokens]) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        """Sequences as one batch: paths of places in its flattened tokens, each one's path, and the model's inputs."""
+        if self.packed:
+            pack = Pack.of(inputs, self.device)
+            return pack.paths, pack.path_of, pack.arguments
+        kept, path_of = np.unique(covering(inputs), return_inverse=True)
+        # Padding on the right needs no mask: neither causal attention nor a recurrent layer looks ahead.
+        ids = pad_sequence([torch.tensor(inputs[number], dtype=torch.long) for number in kept], batch_first=True)
+        paths = torch.arange(ids.numel(), device=self.device).view_as(ids)
+        return paths, torch.tensor(path_of, device=self.device), {"input_ids": ids.to(self.device)}
+
+    def run(self, model: nn.Module, places: Tensor, arguments: dict[str, Any]) -> Tensor:
+        """The head's output at these places of a `layout`."""
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            if self.packed:
-                return Pack.of(inputs, self.device).run(model, sequence, position)
-            kept, row_of = np.unique(covering(inputs), return_inverse=True)
-            # Padding on the right needs no mask: neither causal attention nor a recurrent layer looks ahead.
-            ids = pad_sequence([torch.tensor(inputs[number], dtype=torch.long) for number in kept], batch_first=True)
-            rows = torch.tensor(row_of, device=self.device)[sequence]
-            return logits_at(model, rows * ids.shape[1] + position, input_ids=ids.to(self.device))
+            return logits_at(model, places, **arguments)
 
 
 @contextmanager

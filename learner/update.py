@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from learner.agreement import require_agreement
 from learner.batching import Row, plan_minibatches, token_weights
 from learner.critic import Critic
+from learner.hidden import hidden_states
 from learner.loss import LOSSES, importance, k3, load_loss
 from learner.model import TrainableModel
 from learner.optimizer import Optimizer, rate_share
@@ -59,7 +60,7 @@ class Learner:
         self.ranks = Ranks(device)
         model = load_policy(folder, "cpu", trust=config.model.trust_remote_code)
         self.policy = TrainableModel(
-            model, config, self.ranks, keep_reference=config.algorithm.kl > 0, has_critic=critic
+            model, config, self.ranks, keep_reference=config.keeps_reference, has_critic=critic
         )
         self._optimizer = Optimizer(self.policy, config.learner, self.ranks)
         self.critic = Critic(folder, config, self.ranks) if critic else None
@@ -69,18 +70,20 @@ class Learner:
         self._steps_at_version = 0
 
     def read(self, episodes: list[Episode]) -> Readings:
-        """The reference's log-probabilities if there is a KL term, and the critic's values if there is a critic."""
+        """What is needed of these: the reference's log-probabilities and hidden states, and the critic's values."""
         steps = steps_of(episodes)
-        reference = values = bootstrap_values = None
+        reference = values = bootstrap_values = hidden = None
         if self._config.algorithm.kl:
             with self.policy.reference() as model:
                 found = self._logprobs(model, [*map(Row.of, steps)], range(len(steps)))
             reference = [each.cpu().numpy() for each in found]
+        if self._config.estimator.features == "hidden":
+            hidden = hidden_states(self.policy, self.ranks, [step.prompt for step in steps])
         if self.critic:
             prompts = [step.prompt for step in steps]
             cut_offs = [episode.cut_off.prompt for episode in episodes if episode.cut_off]
             values, bootstrap_values = np.split(self.critic.values(prompts + cut_offs), [len(prompts)])
-        return Readings(reference, values, bootstrap_values)
+        return Readings(reference, values, bootstrap_values, hidden)
 
     def update(self, scored: ScoredBatch) -> Metrics:
         """Train on a round's steps with their advantages, and return the metrics."""

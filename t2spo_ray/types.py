@@ -32,7 +32,7 @@ NOTES = {
     "cut_off": "the step limit ended the episode here",
     "no_drop": "the distance did not change",
     "tied": "no other action from this state was seen to be better or worse",
-    "gated": "the gate or the weight was 0",
+    "gated": "the gate, the weight or the trust was 0",
     "clipped": "clipped",
 }
 """Why a step's credit is 0, or that it was clipped: the stored key, and its words for a reader."""
@@ -132,7 +132,7 @@ class Step:
     deeds: tuple[str, ...] = ()
     """The earlier actions that still matter."""
     key: str = ""
-    """The state's identity among the episodes of its task. Empty: the observation and the commands identify it."""
+    """The state's identity among the episodes of its task. Empty: it is its whole history."""
     reward: float = 0.0
     """What the environment gave for the action."""
     reply_cut: bool = False
@@ -213,12 +213,14 @@ class Episode:
 
 @dataclass(frozen=True)
 class Prior:
-    """The estimator's predicted value of the states before and after each step. After an ending it is 0."""
+    """The estimator's predicted value of the states before and after each step. After an episode's last it is 0."""
 
     before: Floats
     after: Floats
     trust: float
-    """From 0 to 1: how far the estimator has shown that it knows more than the step index."""
+    """From 0 to 1: how far the estimator has predicted new episodes better than a constant."""
+    spread: float = 1.0
+    """The highest return so far less the lowest."""
 
 
 @dataclass(frozen=True)
@@ -269,6 +271,8 @@ class Readings:
     """The critic's value of each step's state."""
     bootstrap_values: Floats | None = None
     """The critic's value of the state after each truncated episode."""
+    hidden: Floats | None = None
+    """For each step, a vector of the starting policy's hidden states."""
 
 
 @dataclass(frozen=True)
@@ -305,6 +309,8 @@ class Advantages:
     """The return that the algorithm expected before each step. It is stored, and the report explains credit with it."""
     action_values: Floats | None = None
     """The return that it expected once the step's action was taken, the step's own reward included."""
+    no_credit: str = "tied"
+    """Why `credit` is 0 where it is: a key of `NOTES`."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from t2spo_ray.config import Config
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.config.rollout import PLAIN_PROMPT_TOKENS
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.modeling.policy import meta_policy, text_config
 from t2spo_ray.runs.folder import RunFolder
 
@@ -37,6 +37,7 @@ REMEDIES = {
 
 def require_gpu_memory(folder: Path, config: Config, card: float, *, critic: bool, estimator: bool) -> str:
     """A line that says what each GPU will hold. A run that cannot fit GPUs of `card` bytes is refused."""
+    config = resolved(config)
     if not estimator:
         config = config.model_copy(update={"estimator": config.estimator.model_copy(update={"gpus": 0})})
     model = meta_policy(folder, trust=config.model.trust_remote_code)

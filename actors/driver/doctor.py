@@ -23,7 +23,7 @@ from envs.mix import split_id
 from t2spo_ray.config import TINY, Config
 from t2spo_ray.errors import ConfigError, T2spoError
 from t2spo_ray.method.estimator.checkpoint import describe_estimator
-from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_encoder, fetch_policy
 from t2spo_ray.modeling.messages import MessageEncoder
@@ -122,11 +122,11 @@ def algorithm(config: Config) -> str:
 def estimator(config: Config) -> str:
     if not algorithm_needs(config).estimator:
         return "none is needed"
-    encoded = config.estimator.uses_encoder(for_prior=algorithm_needs(config).prior)
-    if encoded:
-        fetch_encoder(config.estimator)
-    features = config.estimator.encoder if encoded else "word counts"
-    found = describe_estimator(config.estimator)
+    chosen = resolved(config).estimator
+    if chosen.features == "encoder":
+        fetch_encoder(chosen)
+    features = {"encoder": chosen.encoder, "hidden": "words and hidden states", "words": "words"}[chosen.features]
+    found = describe_estimator(chosen)
     return f"{features} and {found['name']}" + (f", by {found['maker']}" if "maker" in found else "")
 
 

@@ -12,7 +12,7 @@ from envs.spec import ENV_FILE, PROMPT_FILE
 from t2spo_ray.config import GENERATED, TINY, Config, names_a_file, split_file_name
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.method.estimator.checkpoint import describe_estimator
-from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.method.registry import resolved
 from t2spo_ray.modeling.hub import fetch_encoder, fetch_policy, sha256
 from t2spo_ray.runs.folder import Manifest
 
@@ -30,7 +30,7 @@ def pin_models(config: Config, *, estimator: bool) -> tuple[Config, Manifest]:
         require_policy_fits(policy.folder, config)
         pins["model.revision"] = policy.revision
         manifest["policy"] |= {"revision": policy.revision, "sha256": policy.hashes()}
-    if estimator and config.estimator.uses_encoder(for_prior=algorithm_needs(config).prior):
+    if estimator and resolved(config).estimator.features == "encoder":
         encoder = fetch_encoder(config.estimator)
         pins["estimator.encoder_revision"] = encoder.revision
         manifest["encoder"] = {
@@ -39,7 +39,7 @@ def pin_models(config: Config, *, estimator: bool) -> tuple[Config, Manifest]:
             "sha256": encoder.hashes(),
         }
     if estimator:
-        manifest["estimator"] = describe_estimator(config.estimator)
+        manifest["estimator"] = describe_estimator(resolved(config).estimator)
     return with_settings(config, pins), manifest
 
 

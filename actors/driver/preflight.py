@@ -21,7 +21,7 @@ from envs.recorded import recorded, with_states
 from t2spo_ray.config import TINY, Config
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, ModelError
-from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Episode
@@ -74,7 +74,7 @@ def seed_episodes(config: Config, env_spec: EnvSpec, held_out: Sequence[str]) ->
             episode = replace(episode, assignment=replace(episode.assignment, round=0))
             found.append(with_states(episode, prompter, config.estimator.state_fields))
             rows += len(episode.steps)
-            if rows >= config.estimator.history_rows:
+            if rows >= resolved(config).estimator.capacity:
                 break
     if rows < config.estimator.min_support:
         raise ConfigError(

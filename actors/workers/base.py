@@ -11,7 +11,7 @@ from huggingface_hub.utils import disable_progress_bars
 import envs
 from t2spo_ray.config import Config, Resources
 from t2spo_ray.method.algorithm import Needs
-from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.runs.folder import WARMSTART, RunFolder
 from t2spo_ray.types import Episode
@@ -22,6 +22,7 @@ class Job:
     """Everything that an actor needs to know of its run."""
 
     config: Config
+    """With the estimator's `auto` keys filled in."""
     run: RunFolder
     sources: Mapping[str, bytes] | None = None
     """The `EnvSpec.sources` that the driver read."""
@@ -32,6 +33,7 @@ class Job:
     """The algorithm's. The driver finds them, so that only the memory has to load a user's algorithm."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "config", resolved(self.config))
         object.__setattr__(self, "needs", algorithm_needs(self.config))
 
 

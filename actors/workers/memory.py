@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from actors.rollout.limits import require_few_errors, require_few_faults
 from actors.workers.base import Actor
-from t2spo_ray.method.estimator.base import Arrays
+from t2spo_ray.method.estimator.base import EstimatorState
 from t2spo_ray.method.memory import Memory
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.monitoring.episode_table import Rows, sample_rows
@@ -30,7 +30,7 @@ class MemoryActor(Actor):
     """The host of the algorithm and its history. It also writes the episode files."""
 
     _memory: Memory
-    _before: tuple[int, Arrays] | None = None
+    _before: tuple[int, EstimatorState] | None = None
     """The round that was last scored, and the estimator's state before it."""
 
     def restore(self, checkpoint: str | None) -> None:

@@ -63,7 +63,7 @@ def sweep(
     recipe: Annotated[str, typer.Argument(metavar="CONFIG", help="A bundled recipe or a YAML file.")],
     overrides: Annotated[
         list[str],
-        typer.Argument(metavar="KEY=VALUE[,VALUE]...", help="Such as algorithm.name=grpo,t2spo-graph run.seed=0,1,2."),
+        typer.Argument(metavar="KEY=VALUE[,VALUE]...", help="Such as algorithm.name=grpo,t2spo-gae run.seed=0,1,2."),
     ],
     jobs: Annotated[int, typer.Option(min=1, help="Runs at a time.")] = 1,
     address: Annotated[str | None, typer.Option(help="A Ray dashboard's URL, to submit the runs as jobs.")] = None,
@@ -256,7 +256,7 @@ def rules(
         list[str] | None,
         typer.Argument(
             metavar="[ALGORITHM]... [KEY=VALUE]...",
-            help="Built-in names or FILE.py:NAME (default: grpo gigpo graph t2spo-graph), then overrides for all. "
+            help="Built-in names or FILE.py:NAME (default: grpo gigpo t2spo-graph t2spo-gae), then overrides for all. "
             "Give one its own in quotes: 'graph learner.lr=0.4'.",
             show_default=False,
         ),
@@ -268,7 +268,7 @@ def rules(
 ) -> None:
     """Screen algorithms with a log-linear ALFWorld player, in seconds a run."""
     overrides = [each for each in arguments or [] if re.match(r"[\w.]+\s*=", each)]
-    arms = [each for each in arguments or [] if each not in overrides] or ["grpo", "gigpo", "graph", "t2spo-graph"]
+    arms = [each for each in arguments or [] if each not in overrides] or ["grpo", "gigpo", "t2spo-graph", "t2spo-gae"]
     sizes = [int(size) if size.strip().isdecimal() else 0 for size in groups.split(",") if groups]
     if not all(sizes):
         raise ConfigError("give --groups as numbers above 0, such as 4,8")

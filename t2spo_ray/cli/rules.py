@@ -23,7 +23,7 @@ SETTING = [
     "rollout={tasks: 4, group_size: 4}",
     "eval.every=9",
     "learner.lr=0.8",
-    "estimator={checkpoint: mini-pfn, features: words, history_rows: 1024, min_support: 128}",
+    "estimator={features: words, min_support: 128}",
 ]
 """What differs from the config's defaults, before the user's overrides."""
 

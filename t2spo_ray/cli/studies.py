@@ -37,7 +37,7 @@ def estimator(sources: Sequence[str], overrides: Sequence[str], sizes: Sequence[
     return (
         f"{table(['regressor', *(f'M = {size} rows' for size in errors)], rows)}\n\n"
         f"Mean absolute error in steps, with 95% intervals over {seeds} splits by task of {len(successes)} successes.\n"
-        f"State: {'word counts' if config.estimator.features == 'words' else state}.\n"
+        f"State: {'words' if config.estimator.features == 'words' else state}.\n"
         f"Checkpoint by {used['maker']}, revision {used['revision'] or 'none'}, SHA-256 {used['sha256']}."
     )
 

@@ -34,7 +34,7 @@ class PpoConfig(Section):
 class AlgorithmConfig(Section):
     """The advantage and the policy loss."""
 
-    name: str = "t2spo"
+    name: str = "t2spo-gae"
     """A [built-in algorithm](method.md), or your own as `FILE.py:CLASS` or `FILE.py:FUNCTION`."""
     options: dict[str, Any] = Field({})
     """The algorithm's own settings."""

@@ -1,6 +1,6 @@
 """The `estimator` section."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,8 +12,9 @@ StateField = Literal["task", "deeds", "window", "observation"]
 class EstimatorConfig(Resources):
     """The in-context estimator: its features, its history and its regressor."""
 
-    name: Literal["tabpfn", "knn"] = "tabpfn"
-    """The regressor: a frozen TabPFN, or the mean label of the nearest rows."""
+    name: Literal["auto", "trees", "tabpfn", "knn"] = "auto"
+    """The regressor: extra trees, a frozen TabPFN, or the mean label of the nearest rows. `auto`: `trees` for
+    `t2spo-gae` and `t2spo-graph`, unless `checkpoint` is set; else `tabpfn`."""
     neighbours: int = Field(16, ge=1)
     """k, for `knn`."""
     checkpoint: str = "mini-pfn"
@@ -23,32 +24,44 @@ class EstimatorConfig(Resources):
     """The checkpoint's hash. Required with `hf://`; the two named checkpoints have theirs built in."""
     ensemble: int | None = Field(None, ge=1)
     """TabPFN's `n_estimators`. Unset: the checkpoint's own."""
-    features: Literal["auto", "encoder", "words"] = "auto"
-    """Embeddings of `state_fields`, or counts of the task's words. `auto`: words only for `t2spo-graph`."""
+    features: Literal["auto", "hidden", "words", "encoder"] = "auto"
+    """[A state's row](method.md#features): its words and the policy's hidden states, its words alone, or embeddings
+    of `state_fields`. `auto`: `hidden` for `t2spo-gae` and `t2spo-graph`; else `encoder`."""
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The frozen sentence-transformers model, by name or folder."""
     encoder_revision: str | None = None
     """A branch, tag or commit of the encoder."""
     state_fields: tuple[StateField, ...] = Field(("task", "deeds", "observation"), min_length=1)
     """The texts that describe a state, each encoded on its own."""
-    history_rows: int = Field(4096, ge=2)
-    """The bound on the history."""
+    history_rows: int | None = Field(None, ge=2)
+    """The bound on the history. Unset: 16,384 for `trees`, and else 4,096."""
     min_support: int = Field(256, ge=2)
     """Labelled states that the history needs before the estimator predicts."""
     seed_episodes: str | None = None
     """A run folder, or a file of recorded episodes, whose training successes start the history."""
     svd_dims: int = Field(32, ge=1)
-    """Components kept."""
+    """Components kept of the encoder's embeddings."""
 
-    def uses_encoder(self, *, for_prior: bool) -> bool:
-        """Whether the features are the encoder's: `features`, with `auto` resolved."""
-        return not for_prior if self.features == "auto" else self.features == "encoder"
+    @property
+    def capacity(self) -> int:
+        """`history_rows`, or its default. An episode's steps share its luck, so values need many rows."""
+        return self.history_rows or (16384 if self.name == "trees" else 4096)
+
+    def resolved(self, *, for_values: bool) -> Self:
+        """These settings without `auto`: for an estimator of state values, or for T2SPO's of distances."""
+        chosen = {"name": "trees", "features": "hidden"} if for_values else {"name": "tabpfn", "features": "encoder"}
+        return self.model_copy(update={key: each for key, each in chosen.items() if getattr(self, key) == "auto"})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_checkpoint_asks_for_tabpfn(cls, given: Any) -> Any:
+        return {"name": "tabpfn"} | given if isinstance(given, dict) and "checkpoint" in given else given
 
     @model_validator(mode="after")
     def _support_is_reachable(self) -> Self:
-        if self.min_support > self.history_rows:
+        if self.min_support > self.capacity:
             raise ValueError(
-                f"estimator.min_support ({self.min_support}) is above estimator.history_rows ({self.history_rows}), "
+                f"estimator.min_support ({self.min_support}) is above estimator.history_rows ({self.capacity}), "
                 "so credit would never start; lower the first or raise the second"
             )
         return self

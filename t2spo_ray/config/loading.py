@@ -20,6 +20,7 @@ DEFAULT_RECIPE = "quickstart"
 MAX_BYTES = 1 << 18
 FREE_FORM = ("env.options.", "env.mix.", "env.template_args.", "algorithm.options.")
 REMOVED = (
+    "algorithm.options.prior_gamma",
     "credit.eps",
     "credit.noise_floor",
     "estimator.counters",

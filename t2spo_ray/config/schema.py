@@ -106,6 +106,11 @@ class Config(Section):
             raise ValueError("rollout.staleness plays during the update, which needs Ray and no run.shared_gpu")
         return self
 
+    @property
+    def keeps_reference(self) -> bool:
+        """Whether the learner needs the starting policy: for the KL term, or for its hidden states."""
+        return self.algorithm.kl > 0 or self.estimator.features == "hidden"
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         if self.model.name == TINY and not (self.warmstart.steps or self.warmstart.data):
@@ -116,8 +121,8 @@ class Config(Section):
             raise ValueError("vLLM takes no temperature above 2; lower rollout.temperature or eval.temperature")
         if self.rollout.constrained and any(env.reply == "tools" or env.reward for env in self.env.members().values()):
             raise ValueError("env.reply=tools and env.reward need free text; set rollout.constrained=false")
-        if self.credit.gate_by == "spread" and self.estimator.name != "tabpfn":
-            raise ValueError("credit.gate_by=spread is TabPFN's predictive spread; with kNN use skill or constant")
+        if self.credit.gate_by == "spread" and self.estimator.name in ("trees", "knn"):
+            raise ValueError("credit.gate_by=spread needs TabPFN; with another regressor use skill or constant")
         if self.eval.every and self.held_out_split == self.env.split:
             raise ValueError(f"eval.split and env.split are both {self.env.split!r}; evaluate on a held-out split")
         return self

@@ -2,14 +2,17 @@
 
 import numpy as np
 from pydantic import Field
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 from t2spo_ray.method.algorithm import Algorithm, Needs
-from t2spo_ray.method.outcome import outcome_advantage, step_rewards
+from t2spo_ray.method.discounting import Discounted
+from t2spo_ray.method.gae import trusted
+from t2spo_ray.method.outcome import differ, outcome_advantage
 from t2spo_ray.method.transitions import Transitions, mean_among
-from t2spo_ray.types import Advantages, Batch, Floats, Prior
+from t2spo_ray.types import Advantages, Batch, Floats
 
 ROUNDING = 1e-9
-STEEP_GAMMA = 0.9
 
 
 class Graph(Algorithm):
@@ -18,36 +21,37 @@ class Graph(Algorithm):
     class Options(Algorithm.Options):
         weight: float = Field(5.0, ge=0)
         """The weight of the step credit."""
-        gamma: float = Field(0.98, ge=0, lt=1)
-        """The discount from one step to the next."""
+        gamma: float | None = Field(None, ge=0, le=1)
+        """A fixed discount. Unset: one that fades as fewer episodes run out of steps."""
         floor: float = Field(0.1, gt=0)
-        """The least deviation that values are divided by, where a success is worth 1."""
+        """The least deviation that values are divided by, as a share of the spread of the batch's returns."""
 
     options: Options
 
     def advantages(self, batch: Batch) -> Advantages:
         graph = Transitions.of(batch.episodes)
-        credit, values, action_values = self._credit(graph, step_rewards(batch.episodes, self.config), batch)
-        credit = self.options.weight * np.where(np.abs(credit) < ROUNDING, 0.0, credit)
+        steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
+        credit, values, actions = self._credit(batch, graph, steps)
+        credit = self.options.weight * credit
         actions_tried = np.bincount(graph.source, 1 / np.bincount(graph.edge)[graph.edge])[graph.source]
         return Advantages(
             outcome_advantage(batch.episodes, self.config) + credit,
-            {"compared_share": float(np.mean(actions_tried > 1.5))},
+            {"compared_share": float(np.mean(actions_tried > 1.5)), "gamma": steps.gamma},
             credit=credit,
             state_values=values,
-            action_values=action_values,
+            action_values=actions,
         )
 
-    def _credit(self, graph: Transitions, reward: Floats, batch: Batch) -> tuple[Floats, Floats, Floats]:
+    def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> tuple[Floats, Floats, Floats]:
         """For each step: its credit before the weight, its state's value, and its action's."""
-        gamma = self.options.gamma
-        action_values = graph.action_values(reward, gamma, graph.values(reward, gamma))
-        values = mean_among(action_values, graph.source)
-        return self._scaled(action_values - values, graph), values, action_values
-
-    def _scaled(self, gain: Floats, graph: Transitions) -> Floats:
-        """The gains over their root mean square in each state."""
-        return gain / np.sqrt(mean_among(gain**2, graph.source)).clip(min=self.options.floor)
+        actions = action_values(graph, steps)
+        values = mean_among(actions, graph.source)
+        if not differ(steps.returns):
+            return np.zeros(len(values)), values, actions
+        spread = np.ptp(steps.returns)
+        gain = np.where(np.abs(actions - values) < ROUNDING * spread, 0.0, actions - values)
+        deviation = np.sqrt(mean_among(gain**2, graph.source))
+        return gain / deviation.clip(min=self.options.floor * spread), values, actions
 
 
 class T2SPOGraph(Graph):
@@ -60,42 +64,41 @@ class T2SPOGraph(Graph):
     needs = Needs(estimator=True, prior=True)
 
     class Options(Graph.Options):
-        strength: float = Field(1.0, gt=0)
+        weight: float = Field(3.0, ge=0)
+        """The weight of the step credit."""
+        strength: float = Field(0.25, gt=0)
         """How many visits to a state its predicted value is worth."""
-        prior_gamma: float | None = Field(None, ge=0, lt=1)
-        """The discount of the values that have a prior. Unset: 0.9, or `gamma` with `algorithm.feedback=score`."""
 
     options: Options
 
-    @property
-    def prior_gamma(self) -> float:
-        """The discount in use. A steep one sharpens credit, but prefers a partial score now to the full one later."""
-        if self.options.prior_gamma is not None:
-            return self.options.prior_gamma
-        return self.options.gamma if self.config.feedback == "score" else STEEP_GAMMA
-
     def history_labels(self, batch: Batch) -> Floats:
+        steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
         graph = Transitions.of(batch.episodes)
-        prior = batch.estimates.prior
-        trusted = prior if prior and prior.trust else None
-        return self._values(graph, step_rewards(batch.episodes, self.config), trusted)[graph.source]
+        if prior := batch.estimates.prior:
+            return action_values(graph, steps, prior.before, self.options.strength)
+        return action_values(graph, steps)
 
-    def _credit(self, graph: Transitions, reward: Floats, batch: Batch) -> tuple[Floats, Floats, Floats]:
-        plain = super()._credit(graph, reward, batch)
+    def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> tuple[Floats, Floats, Floats]:
+        plain = super()._credit(batch, graph, steps)
         prior = batch.estimates.prior
         if not (prior and prior.trust):
             return plain
-        values = self._values(graph, reward, prior)
-        action_values = graph.action_values(reward, self.prior_gamma, values)
-        # The baseline has the prior in it, so a step from a state that was seen once is compared with the prediction.
-        with_prior = self._scaled(action_values - values[graph.source], graph)
-        return (1 - prior.trust) * plain[0] + prior.trust * with_prior, values[graph.source], action_values
+        predicted = mean_among(prior.before, graph.source)
+        actions = action_values(graph, steps, predicted, self.options.strength)
+        return (1 - prior.trust) * plain[0] + trusted(actions - predicted, prior), predicted, actions
 
-    def _values(self, graph: Transitions, reward: Floats, prior: Prior | None) -> Floats:
-        if not prior:
-            return graph.values(reward, self.prior_gamma)
-        # Episodes can reach one state with different deeds, and so with different predictions.
-        states = np.r_[graph.source, graph.target]
-        predictions = np.r_[prior.before, prior.after]
-        predicted = np.bincount(states, predictions) / np.bincount(states).clip(min=1)
-        return graph.values(reward, self.prior_gamma, predicted, self.options.strength)
+
+def action_values(graph: Transitions, steps: Discounted, prior: Floats | float = 0.0, strength: float = 0.0) -> Floats:
+    """For each step, the mean of `r + gamma * V(s')` over the tries of its action there, so that luck earns nothing.
+
+        V(s) = (sum of r + gamma * V(s') over the steps from s  +  strength * prior(s)) / (visits(s) + strength)
+
+    `prior` is by step. Every path reaches an ending, so there is one solution even with no discount.
+    """
+    count = graph.states
+    visits = np.bincount(graph.source, minlength=count)
+    discounts = steps.gamma * steps.goes_on
+    moves = sparse.csc_array((discounts, (graph.source, graph.target)), (count, count))
+    known = np.bincount(graph.source, steps.rewards + strength * prior / visits[graph.source], count)
+    values = spsolve(sparse.diags_array(np.where(visits, visits + strength, 1.0), format="csc") - moves, known)
+    return mean_among(steps.rewards + discounts * values[graph.target], graph.edge)

@@ -1,6 +1,7 @@
 """An algorithm together with its state: the stage of a round that gives credit."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.algorithm import Algorithm, one_for_each_step
 from t2spo_ray.method.estimator.base import Estimator
+from t2spo_ray.method.estimator.values import ValueEstimator
 from t2spo_ray.method.registry import algorithm_needs, load_algorithm
 from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.types import Advantages, Batch, Episode, Estimates, Metrics, Readings, ScoredBatch
@@ -24,18 +26,17 @@ class Memory:
         self.estimator: Estimator | None = None
         needs = algorithm_needs(config)
         if needs.prior:
-            from t2spo_ray.method.estimator.prior import PriorEstimator
-
-            self.estimator = PriorEstimator(config.estimator, self.algorithm, device)
+            estimator = config.estimator.resolved(for_values=True)
+            self.estimator = ValueEstimator(estimator, self.algorithm.history_labels, device)
         elif needs.estimator:
             self.estimator = DistanceEstimator(config.estimator, config.credit, self.algorithm.history_labels, device)
 
     def credit(self, episodes: list[Episode], readings: Readings) -> tuple[ScoredBatch, Metrics]:
         """A round's episodes with their advantages, and the metrics. They enter the history once they are scored."""
-        estimates = self.estimator.score(episodes) if self.estimator else Estimates.none(episodes)
+        estimates = self.estimator.score(episodes, readings.hidden) if self.estimator else Estimates.none(episodes)
         advantages = _checked(self.algorithm, Batch(episodes, estimates, readings.values, readings.bootstrap_values))
         if advantages.credit is not None:
-            note = np.where(advantages.credit == 0, "tied", "")
+            note = np.where(advantages.credit == 0, advantages.no_credit, "")
             estimates = replace(estimates, credit=advantages.credit, mask=advantages.credit != 0, note=note)
         metrics = {f"algorithm/{key}": value for key, value in advantages.metrics.items() if np.isfinite(value)}
         if self.estimator:
@@ -62,5 +63,7 @@ def _checked(algorithm: Algorithm, batch: Batch) -> Advantages:
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{name} gave a metric that is no number: {error}") from error
     given = [field for field in BY_STEP if field == "per_step" or getattr(result, field) is not None]
-    arrays = {field: one_for_each_step(getattr(result, field), batch, f"{name}'s {field}") for field in given}
+    arrays: dict[str, Any] = {
+        field: one_for_each_step(getattr(result, field), batch, f"{name}'s {field}") for field in given
+    }
     return replace(result, metrics=metrics, **arrays)

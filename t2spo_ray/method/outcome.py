@@ -79,6 +79,11 @@ def small_unit(rewards: Floats) -> float:
     return float(largest) if ROUNDING < largest < 1 else 1.0
 
 
+def differ(values: Floats) -> bool:
+    """Whether the values differ by more than rounding."""
+    return bool(np.ptp(values) > 1e-9 * np.abs(values).max())
+
+
 def standardized(values: Floats, sample: Floats) -> Floats:
     """The values less the sample's mean, over its standard deviation. A sample with no deviation only shifts them."""
     return (values - sample.mean()) / _deviation(sample) if np.ptp(sample) else values - sample[0]

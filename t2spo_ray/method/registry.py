@@ -12,6 +12,7 @@ from t2spo_ray.packages import load_attribute
 from t2spo_ray.types import Advantages, Batch, Episode, Floats
 
 ALGORITHMS = {
+    "t2spo-gae": "t2spo_ray.method.gae:T2SPOGAE",
     "t2spo": "t2spo_ray.method.t2spo:T2SPO",
     "t2spo-gigpo": "t2spo_ray.method.t2spo:T2SPOGiGPO",
     "t2spo-ppo": "t2spo_ray.method.t2spo:T2SPOPPO",
@@ -56,6 +57,17 @@ def algorithm_needs(config: Config) -> Needs:
     if config.estimator.seed_episodes and not needs.estimator:
         raise ConfigError(f"estimator.seed_episodes is set, but {config.algorithm.name} has no history here; unset it")
     return needs
+
+
+def resolved(config: Config) -> Config:
+    """The config with the estimator's `auto` keys filled in for its algorithm. With no estimator, no model is read."""
+    needs = algorithm_needs(config)
+    estimator = config.estimator.resolved(for_values=needs.prior)
+    if not needs.estimator:
+        estimator = estimator.model_copy(update={"features": "words"})
+    if needs.critic and estimator.features == "hidden":
+        raise ConfigError(f"{config.algorithm.name} cannot use estimator.features=hidden. Use encoder or words")
+    return config.model_copy(update={"estimator": estimator})
 
 
 def _from_file(name: str) -> Any:

@@ -6,16 +6,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from t2spo_ray.config import Config, CreditConfig, EnvConfig, EstimatorConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.method.estimator.history import steps_to_success
 from t2spo_ray.method.memory import Memory, refuse_critic
+from t2spo_ray.method.registry import resolved
 from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.method.trajectory import Trajectory, as_episodes
 from t2spo_ray.types import Episode, Floats, Metrics, Readings, by_episode
 
-FORMAT = 1
+FORMAT = 2
 STATE = "algorithm.json"
 TRAINER_ONLY = {
     "estimator": ("cpus", "threads", "resources", "seed_episodes"),
@@ -60,14 +63,16 @@ class StandaloneAlgorithm:
         self.metrics: Metrics = {}
         """Those of the last batch, under `algorithm/` and `estimator/`."""
         self._memory = Memory(config, _device(config.estimator))
+        self._estimator_config = resolved(config).estimator
         self._rounds = _Rounds(config.estimator, config.env.window)
 
     def advantages(self, batch: Sequence[Trajectory]) -> list[Floats]:
         """Each step's advantage, as an array for each trajectory. Call it once a round, with all its episodes."""
+        batch = [*batch]
         episodes = self._rounds.next(batch)
         if not episodes:
             return []
-        scored, self.metrics = self._memory.credit(episodes, Readings())
+        scored, self.metrics = self._memory.credit(episodes, Readings(hidden=self._features(batch)))
         return by_episode(scored.advantages.per_step, episodes)
 
     def seed(self, batch: Sequence[Trajectory]) -> None:
@@ -75,7 +80,7 @@ class StandaloneAlgorithm:
         if not self._memory.estimator:
             raise ConfigError(f"{self.config.algorithm.name} has no history to seed")
         if episodes := self._rounds.episodes(batch):
-            self._memory.estimator.seed(episodes)
+            self._memory.estimator.seed(episodes, self._features(batch))
 
     def save(self, folder: str | Path) -> None:
         """Write all that later calls depend on into a folder, beside your trainer's checkpoint."""
@@ -98,8 +103,8 @@ class StandaloneAlgorithm:
         """Go on from what `save` wrote. The algorithm and the features must be the same."""
         try:
             state = json.loads(Path(folder, STATE).read_bytes())
-            if state["format"] != FORMAT:
-                raise DataError(f"{folder} has format {state['format']}, and this release reads {FORMAT}")
+            if state["format"] not in range(1, FORMAT + 1):
+                raise DataError(f"{folder} has format {state['format']}, and this release reads up to {FORMAT}")
             saved = state["settings"]
             round = state["round"]
             texts = state["texts"]
@@ -111,6 +116,17 @@ class StandaloneAlgorithm:
             self._memory.estimator.restore(Path(folder))
         self._rounds.round = round
         self._rounds.texts = texts
+
+    def _features(self, batch: Sequence[Trajectory]) -> Floats | None:
+        """The trajectories' features as one array, if they have any and an estimator reads them."""
+        given = [np.asarray(each.features, np.float32) for each in batch if each.features is not None]
+        if not self._memory.estimator or not (given or self.config.estimator.features == "hidden"):
+            return None
+        if self._estimator_config.features != "hidden":
+            raise ConfigError("Trajectory.features is read only with estimator.features=hidden. Set that")
+        if len(given) != len(batch) or len({each.shape[1] for each in given}) > 1:
+            raise ValueError("all trajectories of a batch must have features, of one width")
+        return np.concatenate(given)
 
     def _settings(self) -> dict[str, object]:
         """The settings that give the history its meaning."""

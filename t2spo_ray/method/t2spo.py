@@ -10,7 +10,7 @@ The terms of the formula are the keys of `credit`.
 """
 
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -19,10 +19,9 @@ from numpy.typing import ArrayLike
 from t2spo_ray.config import CreditConfig, EstimatorConfig
 from t2spo_ray.method.algorithm import Algorithm, Needs
 from t2spo_ray.method.estimator.audit import Audit
-from t2spo_ray.method.estimator.base import Arrays, Estimator, Labeller
-from t2spo_ray.method.estimator.features import cut_off_states, indistinct_share, pre_action_states
-from t2spo_ray.method.estimator.history import History
-from t2spo_ray.method.estimator.snapshot import Snapshot
+from t2spo_ray.method.estimator.base import Estimator, Labeller
+from t2spo_ray.method.estimator.features import cut_off_states, indistinct_share
+from t2spo_ray.method.estimator.snapshot import MAX_DISTANCE, Snapshot
 from t2spo_ray.method.gigpo import GiGPO
 from t2spo_ray.method.outcome import next_values, outcome_advantage
 from t2spo_ray.method.ppo import PPO
@@ -63,11 +62,11 @@ class DistanceEstimator(Estimator):
     """Steps 2 to 5, across rounds. It fills `Batch.estimates` for any algorithm that has `Needs(estimator=True)`."""
 
     def __init__(self, config: EstimatorConfig, credit: CreditConfig, labeller: Labeller, device: str = "cpu") -> None:
-        super().__init__(config, labeller, device, for_prior=False)
+        super().__init__(config.resolved(for_values=False), labeller, device)
         self._credit = credit
 
-    def score(self, episodes: list[Episode]) -> Estimates:
-        rows = self._rows(episodes)
+    def score(self, episodes: list[Episode], hidden: Floats | None = None) -> Estimates:
+        rows = self._rows(episodes, hidden)
         self.metrics = indistinct_share(episodes, rows)
         estimates = Estimates.none(episodes)
         snapshot = self.snapshot()
@@ -76,35 +75,16 @@ class DistanceEstimator(Estimator):
         labels = self._labels(episodes, estimates)
         if snapshot:
             known = ~np.isnan(labels)
-            self.metrics |= self._audit.record(self.history, rows[known], estimates.distance[known], labels[known])
+            audit = Audit(self.record.get("errors"))
+            self.metrics |= audit.record(self.history, rows[known], estimates.distance[known], labels[known])
+            self.record = {"errors": audit.errors}
             estimates = self._with_credit(snapshot, episodes, rows, estimates.distance)
+            estimates = replace(estimates, evidence=snapshot.evidence(rows))
         self._admit(episodes, rows, labels)
         return estimates
 
-    def seed(self, episodes: list[Episode]) -> None:
-        self._admit(episodes, self._rows(episodes), self._labels(episodes, Estimates.none(episodes)))
-
-    def snapshot(self) -> Snapshot | None:
-        if not self._snapshot and len(self.history) >= self._config.min_support:
-            self._snapshot = Snapshot(self.history, self._regressor, self._config)
-        return self._snapshot
-
-    def state(self) -> Arrays:
-        return {"features": self.history.features, "labels": self.history.labels, "errors": self._audit.errors}
-
-    def load_state(self, arrays: Arrays | None) -> None:
-        self.history = History(self._config.history_rows)
-        self._audit = Audit()
-        self._snapshot = None
-        if arrays:
-            self.history.features = arrays["features"][-self._config.history_rows :]
-            self.history.labels = arrays["labels"][-self._config.history_rows :]
-            self._audit.errors = arrays["errors"]
-
-    def _rows(self, episodes: list[Episode]) -> Floats:
-        """A row of features for each step. A group is one call, since its episodes share many texts."""
-        groups = groupby(episodes, lambda episode: episode.assignment.group)
-        return np.concatenate([self._features.rows(pre_action_states([*group])) for _, group in groups])
+    def _bounds(self) -> tuple[float, float]:
+        return 0, max(MAX_DISTANCE, self.history.labels.max())
 
     def _with_credit(self, snapshot: Snapshot, episodes: list[Episode], rows: Floats, distance: Floats) -> Estimates:
         """The estimates with their credit. Episodes have a `cut_off` only under PPO, whose rule reads that state."""
@@ -112,7 +92,7 @@ class DistanceEstimator(Estimator):
         cut_off_rows = self._features.rows(cut_offs) if cut_offs else None
         gate: Floats | float = 1.0
         if self._credit.gate_by == "skill":
-            gate = max(0.0, self._audit.skill)
+            gate = max(0.0, Audit(self.record["errors"]).skill)
         elif self._credit.gate_by == "spread":
             here = snapshot.confidence(rows)
             at_cut_offs = 1.0 if cut_off_rows is None else snapshot.confidence(cut_off_rows)
@@ -121,15 +101,6 @@ class DistanceEstimator(Estimator):
         self.metrics["gate"] = self._credit.gate * float(np.mean(gate))
         cut_off_distance = None if cut_off_rows is None else snapshot.predict(cut_off_rows)
         return score_episodes(episodes, distance, self._credit, gate=gate, cut_off_distance=cut_off_distance)
-
-    def _admit(self, episodes: list[Episode], rows: Floats, labels: Floats) -> None:
-        if self.history.admit(episodes, rows, labels):
-            self._snapshot = None
-        self.metrics["history_rows"] = len(self.history)
-        if self.encoder:
-            self.metrics["texts_encoded"] = self.encoder.encoded
-        if len(self.history):
-            self.metrics["history_age"] = float(episodes[0].assignment.round - self.history.features[:, -1].mean())
 
 
 def step_credit(

@@ -4,10 +4,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from t2spo_ray.types import NO_REPLY, Assignment, Ending, Episode, StateView, Step
 
 DEEDS = 10
+MAX_FEATURES = 1024
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,13 @@ class Trajectory:
     deeds: Sequence[Sequence[str]] | None = None
     """The earlier actions that still matter. Unset: the last ten."""
     keys: Sequence[Hashable] | None = None
-    """Equal for equal states. Unset: the observation and the commands identify a state."""
+    """Equal for equal states. Unset: a state is its whole history."""
     rewards: Sequence[float] | None = None
-    """The reward of each action, where a success is worth about 1. Unset: 1 for a success, at its last step."""
+    """The reward of each action. Unset: 1 for a success, at its last step."""
     states: Sequence[Sequence[str]] | None = None
     """Texts that describe the state before each action to the encoder, in place of `estimator.state_fields`."""
+    features: ArrayLike | None = None
+    """A vector for the state before each action, such as hidden states, from a model that does not change."""
 
     def __post_init__(self) -> None:
         steps = len(self.actions)
@@ -57,6 +61,10 @@ class Trajectory:
             np.shape(self.rewards) != (steps,) or not np.isfinite(np.array(self.rewards, float)).all()
         ):
             raise ValueError(f"rewards must have a finite number for each of the {steps} actions")
+        if self.features is not None:
+            shape = np.shape(self.features)
+            if len(shape) != 2 or shape[0] != steps or shape[1] > MAX_FEATURES or not np.isfinite(self.features).all():
+                raise ValueError(f"features must have up to {MAX_FEATURES} finite numbers for each of {steps} actions")
 
 
 def as_episodes(batch: Sequence[Trajectory], round: int, fields: Sequence[str], window: int) -> list[Episode]:

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.linalg import spsolve
 
 from t2spo_ray.types import Episode, Floats, StateView, Step
 
 Numbers = NDArray[np.int64]
 
 END = 0
-"""The state after a success or a failure. Its value is 0."""
+"""The state after a success or a failure."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +24,28 @@ class Transitions:
 
     @classmethod
     def of(cls, episodes: list[Episode]) -> "Transitions":
-        """The transitions of these episodes. A cut-off ends in a real state, which other episodes may have left."""
+        """The transitions of these episodes.
+
+        States are one if they are in one group and have the same declared identity. A state with none is its whole
+        history, since states that only read the same may differ in all that matters.
+        """
         states: dict[Hashable, int] = {None: END}
         source: list[int] = []
         target: list[int] = []
+        histories: dict[Hashable, int] = {}
         for episode in episodes:
-            keys = [_identity(episode, step.observation, step) for step in episode.steps]
-            cut = episode.ending == "truncated"
-            keys.append(_identity(episode, episode.final_observation, episode.final) if cut else None)
+            views: list[tuple[str, Step | StateView, str]] = [
+                (step.observation, step, step.action) for step in episode.steps
+            ]
+            views.append((episode.final_observation, episode.final, ""))
+            keys: list[Hashable] = []
+            before: Hashable = None
+            for observation, view, action in views:
+                history = histories.setdefault((before, observation, view.actions), len(histories))
+                keys.append((episode.assignment.group, episode.assignment.task, view.key or history))
+                before = (history, action)
+            if episode.ending != "truncated":
+                keys[-1] = None
             path = [states.setdefault(key, len(states)) for key in keys]
             source += path[:-1]
             target += path[1:]
@@ -45,23 +57,6 @@ class Transitions:
         """The number of states, `END` included."""
         return 1 + int(max(self.source.max(initial=0), self.target.max(initial=0)))
 
-    def values(self, reward: Floats, gamma: float, prior: Floats | None = None, strength: float = 0.0) -> Floats:
-        """Each state's expected discounted return, if play goes on from it as it did in the batch.
-
-            V(s) = (sum of r + gamma * V(s') over the steps from s  +  strength * prior(s)) / (visits(s) + strength)
-
-        A state that no step left has its prior, or 0 without one.
-        """
-        visits = np.bincount(self.source, minlength=self.states)
-        weight = np.where(visits > 0, strength, 1.0)
-        known = np.bincount(self.source, reward, self.states) + (0 if prior is None else weight * prior)
-        moves = sparse.csc_array((np.ones(len(reward)), (self.source, self.target)), (self.states, self.states))
-        return spsolve(sparse.diags_array(visits + weight, format="csc") - gamma * moves, known)
-
-    def action_values(self, reward: Floats, gamma: float, values: Floats) -> Floats:
-        """For each step, the mean of `r + gamma * V(s')` over the tries of its action there, so luck earns nothing."""
-        return mean_among(reward + gamma * values[self.target], self.edge)
-
 
 def numbered(keys: Iterable[Hashable]) -> Numbers:
     """A number for each key, counting up from 0, which equal keys share."""
@@ -72,7 +67,3 @@ def numbered(keys: Iterable[Hashable]) -> Numbers:
 def mean_among(values: Floats, sets: Numbers) -> Floats:
     """For each value, the mean of those with the same number in `sets`."""
     return np.bincount(sets, values)[sets] / np.bincount(sets)[sets]
-
-
-def _identity(episode: Episode, observation: str, state: Step | StateView) -> Hashable:
-    return episode.assignment.group, episode.assignment.task, state.key or (observation, frozenset(state.actions))

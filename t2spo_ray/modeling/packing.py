@@ -118,17 +118,19 @@ class Pack:
             for own, length in zip(*self.spans[:2], strict=True)
         ]
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The model's inputs."""
+        return {
+            "input_ids": self.tokens,
+            "position_ids": self.positions,
+            "attention_mask": self.tokens.new_ones((1, 1, 1, 1), dtype=torch.bool),  # or transformers would build one
+            "pack": self,
+        }
+
     def run(self, model: nn.Module, sequence: Tensor, position: Tensor, cache: Cache | None = None) -> Tensor:
         """The head's output at these places. A cache gets every sequence's keys and values, padded on the right."""
-        return logits_at(
-            model,
-            self.paths[self.path_of[sequence], position],
-            input_ids=self.tokens,
-            position_ids=self.positions,
-            attention_mask=self.tokens.new_ones((1, 1, 1, 1), dtype=torch.bool),  # or transformers would build one
-            pack=self,
-            pack_cache=cache,
-        )
+        return logits_at(model, self.paths[self.path_of[sequence], position], **self.arguments, pack_cache=cache)
 
 
 # Compiled code sees one row of tokens, whose strides are the same in every pack. Those of gathered paths are not, and

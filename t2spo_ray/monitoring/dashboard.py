@@ -31,7 +31,7 @@ LAYOUT: dict[str, dict[str, list[str] | str]] = {
             "estimator/error_constant",
         ],
         "Skill and gate": ["estimator/skill", "estimator/gate"],
-        "The prior's correlation and trust": ["estimator/correlation", "estimator/trust"],
+        "Predicted values: correlation and trust": ["estimator/correlation", "estimator/trust"],
         "Steps that left the features unchanged": ["estimator/indistinct"],
         "History rows": ["estimator/history_rows"],
         "History age, in rounds": ["estimator/history_age"],

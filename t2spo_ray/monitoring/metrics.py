@@ -10,7 +10,6 @@ from t2spo_ray.types import NOTES, Episode, Estimates, Metrics, steps_of
 MAX_INADMISSIBLE = 0.5
 MAX_REPLY_CUT = 0.25
 MIN_SKILL_LABELS = 100
-MIN_CORRELATION_GROUPS = 32
 MAX_INDISTINCT = 0.95
 
 
@@ -124,11 +123,6 @@ def warnings(metrics: Metrics) -> dict[str, str]:
         found["estimator/skill"] = (
             "the estimator predicts recent successes no better than the step index does (estimator/skill), so its "
             "credit may be noise. credit.gate_by=skill holds it back; `t2spo study estimator` compares other features"
-        )
-    if metrics.get("estimator/correlation_groups", 0) >= MIN_CORRELATION_GROUPS and not metrics["estimator/trust"]:
-        found["estimator/trust"] = (
-            "the estimator has shown no skill (estimator/trust is 0), so the advantages are those of "
-            "algorithm.name=graph. The other estimator.features may suit this environment better"
         )
     share = metrics.get("estimator/indistinct", 0)
     if share > MAX_INDISTINCT:

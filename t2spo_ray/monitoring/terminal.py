@@ -7,14 +7,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from t2spo_ray.config import Config
-from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.text import loggable
 from t2spo_ray.types import Metrics
 
 COLUMNS = {
     "train/success": "success {:4.0%}",
     "credit/mean_abs": "|credit| {:.2f}",
-    "estimator/history_rows": "history {:4d}",
+    "estimator/history_rows": "history {:5d}",
     "estimator/trust": "trust {:.2f}",
     "policy/sampler_gap": "gap {:.0e}",
     "time/round": "{:5.1f} s",
@@ -46,18 +46,17 @@ class Terminal:
 
     def describe(self, config: Config, env: Mapping[str, object], tasks: int, held_out: int, wandb_mode: str) -> None:
         """Print what the run trains, on what, and how."""
-        estimator = algorithm_needs(config).estimator
+        estimator = resolved(config).estimator
         workers = " to ".join(map(str, dict.fromkeys(config.rollout.worker_range)))
         self.say(f"policy: {config.model.name}, on {workers} x {config.rollout.engine} engine")
         self.say(f"learner: {config.learner.ranks} x rank, sending weights by {config.transfer}")
         self.say(f"environment: {config.env.name} ({', '.join(f'{key}: {value}' for key, value in env.items())})")
         self.say(f"tasks: {tasks} to train on and {held_out} held out")
         self.say(f"algorithm: {config.algorithm.name}")
-        if estimator and config.estimator.name == "knn":
-            self.say(f"estimator: the {config.estimator.neighbours} nearest neighbours")
-        elif estimator:
-            ours = " (ours, not Prior Labs')" if config.estimator.checkpoint == "mini-pfn" else ""
-            self.say(f"estimator: {config.estimator.checkpoint}{ours}")
+        if algorithm_needs(config).estimator:
+            ours = " (ours, not Prior Labs')" if estimator.checkpoint == "mini-pfn" else ""
+            names = {"trees": "extra trees", "knn": f"the {estimator.neighbours} nearest neighbours"}
+            self.say(f"estimator: {names.get(estimator.name, estimator.checkpoint + ours)}")
         self.say(f"wandb: {wandb_mode}")
 
     def resuming(self, round: int, changes: Mapping[str, tuple[object, object]]) -> None:

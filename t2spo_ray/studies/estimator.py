@@ -8,14 +8,14 @@ import numpy as np
 from sklearn.linear_model import RidgeCV
 
 from t2spo_ray.config import EstimatorConfig
-from t2spo_ray.errors import DataError
+from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.method.estimator.audit import baselines
 from t2spo_ray.method.estimator.encoder import Encoder
 from t2spo_ray.method.estimator.features import pre_action_states
 from t2spo_ray.method.estimator.history import History, steps_to_success
-from t2spo_ray.method.estimator.regressors import Neighbours, Predictor, Regressor, load_regressor
+from t2spo_ray.method.estimator.regressors import Neighbours, Predictor, Regressor, Trees, load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
-from t2spo_ray.method.estimator.words import WordCounts
+from t2spo_ray.method.estimator.words import WordFeatures
 from t2spo_ray.modeling.hub import fetch_encoder
 from t2spo_ray.types import Episode, Floats
 
@@ -54,7 +54,10 @@ def study(successes: list[Episode], config: EstimatorConfig, sizes: Sequence[int
             "were asked for. Lower --sizes, or give more episodes"
         )
     device = "cuda" if config.gpus else "cpu"
-    features = WordCounts() if config.features == "words" else Encoder(fetch_encoder(config).folder, device)
+    config = config.resolved(for_values=False)
+    if config.features == "hidden":
+        raise ConfigError("this study has no policy to read hidden states from. Use estimator.features=words")
+    features = WordFeatures() if config.features == "words" else Encoder(fetch_encoder(config).folder, device)
     tabpfn = load_regressor(config.model_copy(update={"name": "tabpfn"}), device)
     errors: Errors = {size: defaultdict(list) for size in sizes}
     for support, queries in splits:
@@ -63,8 +66,7 @@ def study(successes: list[Episode], config: EstimatorConfig, sizes: Sequence[int
         known, asked = (features.rows(pre_action_states(episodes)) for episodes in (support, queries))
         labels = steps_to_success(queries)
         for size in sizes:
-            history = History(size)
-            history.admit(support, known)
+            history = History(size).admit(support, known)
             predictions = dict(zip(("constant", "step only"), baselines(history, asked), strict=True))
             for name, regressor in _regressors(size, tabpfn, config).items():
                 predictions[name] = Snapshot(history, regressor, config).predict(asked)
@@ -76,7 +78,7 @@ def study(successes: list[Episode], config: EstimatorConfig, sizes: Sequence[int
 def _regressors(rows: int, tabpfn: Regressor, config: EstimatorConfig) -> dict[str, Regressor]:
     ks = {"8": 8, "16": 16, "M/4": rows // 4, "M/2": rows // 2, "M": rows}
     nearest: dict[str, Regressor] = {f"kNN, k = {name}": Neighbours(max(1, k)) for name, k in ks.items()}
-    return nearest | {"ridge": Ridge(), config.checkpoint: tabpfn}
+    return nearest | {"ridge": Ridge(), "extra trees": Trees(), config.checkpoint: tabpfn}
 
 
 def _first(episodes: list[Episode], rows: int) -> list[Episode]:

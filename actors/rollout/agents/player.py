@@ -6,7 +6,7 @@ from dataclasses import replace
 from actors.rollout.agents.host import NeedsOwnProcess
 from actors.rollout.agents.hosted import HostedAgent, Hosts
 from actors.rollout.agents.server import ChatServer
-from actors.rollout.agents.session import Call, Session, state_key
+from actors.rollout.agents.session import Call, Session
 from actors.rollout.env_calls import EnvCrash, EnvHang, EnvThread
 from actors.rollout.episode import Situation
 from actors.rollout.policies import ModelPolicy
@@ -89,13 +89,13 @@ class AgentPlayer:
         for call, following in zip(calls, [*(call.observation for call in calls[1:]), ""], strict=True):
             step = situation.step(call.decision)
             reward = outcome.reward if call is calls[-1] else 0.0
-            step = replace(step, key=state_key(step.prompt), admissible=not step.malformed, reward=reward)
+            step = replace(step, admissible=not step.malformed, reward=reward)
             steps.append(step.after(steps[-RECENT_STEPS:]))
             situation = situation.after(call.decision, Observation(following))
         episode = Episode(assignment, steps, ending, "", outcome.reward, goal=situation.goal(), info={**outcome.info})
         if ending != "truncated":
             return episode
-        final = replace(situation.view(), key=f"{steps[-1].key} {assignment.member}")
+        final = situation.view()
         return replace(
             episode, final=final, cut_off=CutOff(final.state, steps[-1].prompt) if self._has_critic else None
         )

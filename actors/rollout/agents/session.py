@@ -142,7 +142,7 @@ class Session:
         self.faults = {asked: error for asked, error in self.faults.items() if asked and question not in asked}
         self.refused_at.clear()
         # By prompt and not by order of arrival, so that calls in parallel get the same replies in every run.
-        key = state_key(prompt)
+        key = hashlib.blake2b(prompt.tobytes(), digest_size=8).hexdigest()
         self._asked[key] += 1
         seed = derive_seed(self._assignment.seed, key, self._asked[key])
         stop = self._stopper(request.stop, tools)
@@ -215,8 +215,3 @@ class Session:
         while not text.startswith(kept := chat.decode(ids[:end])):
             end -= 1
         return np.array([*ids[:end], *chat.encode_text(text.removeprefix(kept))], np.int32)
-
-
-def state_key(prompt: Tokens) -> str:
-    """The identity of the state that a prompt shows. Nothing else is known of an agent's world."""
-    return hashlib.blake2b(prompt.tobytes(), digest_size=8).hexdigest()

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from t2spo_ray.method.estimator.features import COUNTERS
+from t2spo_ray.method.estimator.features import STEP
 from t2spo_ray.method.estimator.history import History
 from t2spo_ray.types import Floats
 
-STEP = -COUNTERS
 WINDOW = 512
 """Skill is measured on this many of the latest labels, since a round may have few."""
 PREDICTORS = ("error", "error_constant", "error_step_only")
@@ -27,8 +26,8 @@ def baselines(history: History, features: Floats) -> tuple[Floats, Floats]:
 class Audit:
     """The latest absolute errors of the estimator and of the baselines."""
 
-    def __init__(self) -> None:
-        self.errors = np.empty((0, len(PREDICTORS)))
+    def __init__(self, errors: Floats | None = None) -> None:
+        self.errors = np.empty((0, len(PREDICTORS))) if errors is None else errors
 
     def record(self, history: History, features: Floats, predicted: Floats, labels: Floats) -> dict[str, float]:
         """Note the errors on rows that the history does not hold yet, and return their means and the skill."""

@@ -74,8 +74,8 @@ def fetch_checkpoint(config: EstimatorConfig) -> Checkpoint:
 
 def describe_estimator(config: EstimatorConfig) -> dict[str, str | None]:
     """The regressor's name, and TabPFN's maker, revision and hash: what to record with a result."""
-    if config.name == "knn":
-        return {"name": "knn"}
+    if config.name in ("trees", "knn"):
+        return {"name": config.name}
     found = fetch_checkpoint(config)
     return {"name": config.checkpoint, "maker": found.maker, "revision": found.revision, "sha256": found.sha256}
 

@@ -10,6 +10,7 @@ from t2spo_ray.types import Episode, Floats, StateView, Step
 
 COUNTERS = 2
 """How many columns at the end of a row are counters: the step index, then the round."""
+STEP = -COUNTERS
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class State:
     goal: str = ""
     observation: str = ""
     commands: tuple[str, ...] = ()
-    deeds: tuple[str, ...] = ()
+    taken: tuple[str, ...] = ()
+    """The episode's earlier actions."""
 
 
 class Features(Protocol):
@@ -36,12 +38,6 @@ class Features(Protocol):
 def pre_action_states(episodes: list[Episode]) -> list[State]:
     """The state before each step of the episodes."""
     return [_state(each, at, step.observation, step) for each in episodes for at, step in enumerate(each.steps)]
-
-
-def final_states(episodes: list[Episode]) -> list[State]:
-    """The state after each truncated episode."""
-    cut = [each for each in episodes if each.ending == "truncated"]
-    return [_state(each, len(each.steps), each.final_observation, each.final) for each in cut]
 
 
 def cut_off_states(episodes: list[Episode]) -> list[State]:
@@ -67,4 +63,5 @@ def indistinct_share(episodes: list[Episode], rows: Floats) -> dict[str, float]:
 
 
 def _state(episode: Episode, at: int, observation: str, view: Step | StateView) -> State:
-    return State(view.state, at, episode.assignment.round, episode.goal, observation, view.actions, view.deeds)
+    taken = tuple(step.action for step in episode.steps[:at])
+    return State(view.state, at, episode.assignment.round, episode.goal, observation, view.actions, taken)

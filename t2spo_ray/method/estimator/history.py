@@ -1,8 +1,14 @@
 """The history: the labelled states that the estimator is prompted with."""
 
+from dataclasses import dataclass, field, replace
+
 import numpy as np
 
-from t2spo_ray.types import Episode, Floats, episode_lengths
+from t2spo_ray.method.estimator.features import COUNTERS
+from t2spo_ray.method.transitions import Numbers, numbered
+from t2spo_ray.types import Episode, Evidence, Floats, episode_lengths
+
+CITED_CHARACTERS = 160
 
 
 def steps_to_success(episodes: list[Episode]) -> Floats:
@@ -12,19 +18,23 @@ def steps_to_success(episodes: list[Episode]) -> Floats:
     )
 
 
+@dataclass(frozen=True)
 class History:
     """Rows of features with their labels: first in, first out, and at most `capacity` of them."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self.features: Floats = np.empty((0, 0))
-        self.labels: Floats = np.empty(0)
+    capacity: int
+    features: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    labels: Floats = field(default_factory=lambda: np.empty(0))
+    groups: Numbers = field(default_factory=lambda: np.empty(0, np.int64))
+    """The number of each row's group of episodes, counted over all rounds."""
+    sources: tuple[Evidence, ...] = ()
+    """Where the last rows came from. Those that earlier releases stored have no source."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def admit(self, episodes: list[Episode], features: Floats, labels: Floats | None = None) -> int:
-        """Add the steps whose label is not NaN, and return their number. The default labels are `steps_to_success`."""
+    def admit(self, episodes: list[Episode], features: Floats, labels: Floats | None = None) -> "History":
+        """The history with the steps whose label is not NaN. The default labels are `steps_to_success`."""
         steps = sum(episode_lengths(episodes))
         if len(features) != steps:
             raise ValueError(f"{len(features)} rows of features for {steps} steps")
@@ -34,9 +44,39 @@ class History:
         labelled = ~np.isnan(labels)
         rows = features[labelled]
         if not len(rows):
-            return 0
+            return self
         if not (np.isfinite(rows).all() and np.isfinite(labels[labelled]).all()):
             raise ValueError("features or labels that are not finite may not enter the history")
-        self.features = np.concatenate([self.features, rows] if len(self) else [rows])[-self._capacity :]
-        self.labels = np.concatenate([self.labels, labels[labelled]])[-self._capacity :]
-        return len(rows)
+        groups = numbered((each.assignment.round, each.assignment.group) for each in episodes for _ in each.steps)
+        return History(
+            self.capacity,
+            np.concatenate([self.features, rows], dtype=rows.dtype) if len(self) else rows,
+            np.concatenate([self.labels, labels[labelled]]),
+            np.concatenate([self.groups, groups[labelled] + self.groups.max(initial=-1) + 1]),
+            self.sources + _sources(episodes, labels),
+        ).trimmed()
+
+    def trimmed(self) -> "History":
+        """The history without its oldest rows past the capacity."""
+        kept = slice(-self.capacity, None)
+        return History(self.capacity, self.features[kept], self.labels[kept], self.groups[kept], self.sources[kept])
+
+    def widened(self, width: int) -> "History":
+        """The history with columns of zeros before the counters, up to this width."""
+        places = [-COUNTERS] * (width - self.features.shape[1])
+        return replace(self, features=np.insert(self.features, places, 0, axis=1))
+
+
+def _sources(episodes: list[Episode], labels: Floats) -> tuple[Evidence, ...]:
+    steps = ((episode, step) for episode in episodes for step in episode.steps)
+    return tuple(
+        Evidence(
+            task=(episode.goal or episode.assignment.task)[:CITED_CHARACTERS],
+            round=episode.assignment.round,
+            observation=step.observation[:CITED_CHARACTERS],
+            ending=episode.ending,
+            label=label,
+        )
+        for (episode, step), label in zip(steps, labels.tolist(), strict=True)
+        if not np.isnan(label)
+    )

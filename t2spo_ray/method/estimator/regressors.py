@@ -1,4 +1,4 @@
-"""The regressor's interface, and the simple regressors that TabPFN is compared with."""
+"""The regressor's interface, and the regressors other than TabPFN."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -7,6 +7,7 @@ from t2spo_ray.config import EstimatorConfig
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.estimator.checkpoint import fetch_checkpoint
 from t2spo_ray.method.estimator.features import COUNTERS
+from t2spo_ray.method.estimator.reductions import standardized
 from t2spo_ray.types import Floats
 
 
@@ -36,16 +37,49 @@ class Neighbours:
         return KNeighborsRegressor(min(self.k, len(labels))).fit(features, labels)
 
 
+class Trees:
+    """Extra trees, each of which draws a part of the rows."""
+
+    def condition(self, features: Floats, labels: Floats) -> Predictor:
+        from sklearn.ensemble import ExtraTreesRegressor
+
+        trees = ExtraTreesRegressor(
+            n_estimators=16,
+            min_samples_leaf=5,
+            max_features=0.5,
+            bootstrap=True,
+            max_samples=min(4096, len(labels)),
+            random_state=0,
+        )
+        return _Rescaled(trees.fit(features, standardized(labels)), labels.mean(), labels.std())
+
+
+@dataclass(frozen=True)
+class _Rescaled:
+    """A predictor of standardized labels, in the labels' own scale."""
+
+    inner: Predictor
+    mean: float
+    deviation: float
+
+    def predict(self, features: Floats, /, **options: Any) -> Floats:
+        return self.mean + self.deviation * self.inner.predict(features)
+
+
 def load_regressor(config: EstimatorConfig, device: str = "cpu") -> Regressor:
     """The regressor that `estimator.name` selects."""
+    if config.name == "trees":
+        return Trees()
     if config.name == "knn":
         return Neighbours(config.neighbours)
     from t2spo_ray.method.estimator.tabpfn_regressor import TabPFN
 
     tabpfn = TabPFN(fetch_checkpoint(config).path, config.ensemble, device)
-    for key, most in {"history_rows": tabpfn.max_rows, "svd_dims": tabpfn.max_columns - COUNTERS}.items():
-        if getattr(config, key) > most:
-            raise ConfigError(
-                f"estimator.{key} is {getattr(config, key)}, and {config.checkpoint} is made for at most {most}"
-            )
+    limits = {
+        "history_rows": (config.capacity, tabpfn.max_rows),
+        "svd_dims": (config.svd_dims, tabpfn.max_columns - COUNTERS),
+    }
+    for key, (asked, most) in limits.items():
+        if asked > most:
+            raise ConfigError(f"estimator.{key} is {asked}, and {config.checkpoint} is made for at most {most}")
     return tabpfn

@@ -1,64 +1,38 @@
 """A frozen copy of the history that predicts its labels for new states."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
 from t2spo_ray.config import EstimatorConfig
+from t2spo_ray.method.estimator.history import History
+from t2spo_ray.method.estimator.reductions import Probes, Projection
 from t2spo_ray.method.estimator.regressors import Regressor
-from t2spo_ray.types import Floats
+from t2spo_ray.types import Evidence, Floats
 
 MAX_DISTANCE = 100.0
-MIN_SCALE = 1e-8
-DECIMALS = 5
 QUERIES_AT_ONCE = 2048
 SPREAD = [0.1, 0.9]
-
-
-class Support(Protocol):
-    """Rows with their labels."""
-
-    features: Floats
-    labels: Floats
-
-
-class Projection:
-    """Standardization and SVD, fitted on the support alone."""
-
-    def __init__(self, support: Floats, components: int) -> None:
-        from sklearn.utils.extmath import randomized_svd
-
-        scale = support.std(axis=0)
-        self._mean = support.mean(axis=0)
-        self._scale = np.where(scale < MIN_SCALE, 1.0, scale)
-        standard = (support - self._mean) / self._scale
-        _, strength, axes = randomized_svd(standard, min(components, *standard.shape), random_state=0)
-        # Past the support's rank an axis holds only rounding errors, which TabPFN would scale up.
-        self._axes = axes[strength > 1e-6].T
-
-    def __call__(self, features: Floats) -> Floats:
-        # The product's last bits vary with the batch. States recur, and TabPFN v2's quantile transform
-        # jumps at a repeated value, so equal states must give exactly equal rows.
-        return ((features - self._mean) / self._scale @ self._axes).round(DECIMALS)
+CITED = 3
 
 
 class Snapshot:
-    """A regressor prompted with the history as it is now. Later changes to the history do not reach it.
-
-    Predictions are clipped to `bounds`, by default those of a distance.
-    """
+    """A regressor prompted with the history as it is now. Predictions are clipped to `bounds`."""
 
     def __init__(
-        self, history: Support, regressor: Regressor, config: EstimatorConfig, bounds: tuple[float, float] | None = None
+        self,
+        history: History,
+        regressor: Regressor,
+        config: EstimatorConfig,
+        bounds: tuple[float, float] = (0, MAX_DISTANCE),
     ) -> None:
-        self.rows = len(history.labels)
-        self._bounds = bounds or (0, max(MAX_DISTANCE, history.labels.max()))
-        # Counts are few, and each means something by itself.
-        self._project = np.asarray if config.features == "words" else Projection(history.features, config.svd_dims)
+        self._bounds = bounds
+        self._sources = history.sources
+        is_encoded = config.features == "encoder"
+        self._project = Projection(history.features, config.svd_dims) if is_encoded else Probes(history)
         self._mean_label = history.labels.mean()
         self._label_spread = np.ptp(np.quantile(history.labels, SPREAD))
-        support = self._project(history.features)
+        support = self._project.support
         # tabpfn rejects a table whose rows are all the same; the best prediction from one is its mean label.
         self._model = regressor.condition(support, history.labels.copy()) if np.ptp(support, axis=0).any() else None
 
@@ -76,6 +50,18 @@ class Snapshot:
             features, lambda rows: np.ptp(model.predict(rows, output_type="quantiles", quantiles=SPREAD), 0)
         )
         return np.nan_to_num(1 - width / self._label_spread).clip(0, 1)
+
+    def evidence(self, features: Floats) -> list[list[Evidence]] | None:
+        """For each row, the history's states that are nearest in the columns that the regressor reads."""
+        from sklearn.neighbors import KDTree
+
+        if not (self._sources and self._model):
+            return None
+        support = self._project.support[-len(self._sources) :]
+        scale = np.where(np.ptp(support, axis=0), support.std(axis=0), 1)
+        asked = np.nan_to_num(self._project(features) / scale, posinf=0, neginf=0)
+        nearest = KDTree(support / scale).query(asked, min(CITED, len(support)), return_distance=False)
+        return [[self._sources[index] for index in row] for row in nearest]
 
     def _ask(self, features: Floats, question: Callable[[Floats], Floats]) -> Floats:
         """The answer for each row. States recur within a group, so each distinct row is asked about once."""

@@ -1,60 +1,79 @@
-"""Features that count the task's words in a state. They need no model, and mean the same from one task to the next."""
+"""Features from a state's words, in any language. They need no model, and mean the same from one task to the next."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from t2spo_ray.method.estimator.features import State
+from t2spo_ray.method.estimator.features import COUNTERS, State
 from t2spo_ray.types import Floats
 
-NO_DEED = -1
+Words = frozenset[str]
+
+BAG_WIDTH = 256
+COUNTS = slice(0, 9)
+BAG = slice(COUNTS.stop, COUNTS.stop + BAG_WIDTH)
+HIDDEN = slice(BAG.stop, -COUNTERS)
+"""Where a model's hidden states go in a row."""
+
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+"""Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces, so each of their characters counts as a word."""
+WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
+NO_ACTION = -1
 
 
-class WordCounts:
-    """How much of the task a state shows, offers and has done."""
+class WordFeatures:
+    """Counts of how much of the task a state shows, offers and has done, and a hashed bag of its words."""
 
     def rows(self, states: Sequence[State]) -> Floats:
-        """For each state, the counts of its task, observation, commands and deeds, and then the counters."""
-        return np.array([_row(state) for state in states], float)
+        """For each state: the counts, the bag and the counters."""
+        return np.array([_row(state) for state in states], np.float32)
 
 
-def _row(state: State) -> list[int]:
-    goal = _words(state.goal)
-    shown = goal & _words(state.observation.replace(state.goal, ""))  # some environments repeat the task
-    return [
-        len(goal),
-        len(shown),
-        *_offered(state.goal, state.commands),
-        *_done(state.goal, state.deeds),
-        state.step,
-        state.round,
+def _row(state: State) -> Floats:
+    task = _words(state.goal)
+    shown = _words(state.observation.replace(state.goal, ""))  # some environments repeat the task
+    taken = [_words(action) for action in state.taken]
+    done: Words = frozenset().union(*taken)
+    last = taken[-1] if taken else frozenset()
+    in_last, in_last_but_one, *_ = [len(task & words) for words in taken[:-3:-1]] + [NO_ACTION, NO_ACTION]
+    counts = [
+        len(task),
+        len(task & shown),
+        *_offered(task, state.commands),
+        len(task - done),
+        in_last,
+        in_last_but_one,
+        _verbs(task, state.taken),
     ]
+    fields = {"task": task, "shown": shown, "last": last, "done": done}
+    bag = np.sum([_hashed(field, words, task) for field, words in fields.items()], axis=0)
+    return np.concatenate([counts, bag, [state.step, state.round]])
 
 
 @lru_cache(maxsize=1 << 12)
-def _offered(task: str, commands: tuple[str, ...]) -> tuple[int, ...]:
+def _offered(task: Words, commands: tuple[str, ...]) -> tuple[int, int, int]:
     """The most of the task's words in one command, their number in all commands, and the verbs that go with them."""
-    shared = [_words(task) & _words(command) for command in commands]
-    return max(map(len, shared), default=0), len(frozenset().union(*shared)), _verbs(commands, shared)
+    shared = [task & _words(command) for command in commands]
+    return max(map(len, shared), default=0), len(frozenset().union(*shared)), _verbs(task, commands)
+
+
+def _verbs(task: Words, commands: tuple[str, ...]) -> int:
+    """The number of distinct first words, among the commands that share a word with the task."""
+    return len({WORD.findall(command.casefold())[0] for command in commands if task & _words(command)})
 
 
 @lru_cache(maxsize=1 << 12)
-def _done(task: str, deeds: tuple[str, ...]) -> tuple[int, ...]:
-    """The task's words that no deed has, its words in each of the last two deeds, and the verbs that go with them."""
-    shared = [_words(task) & _words(deed) for deed in deeds]
-    last, before_last, *_ = [*map(len, reversed(shared)), NO_DEED, NO_DEED]
-    return len(_words(task).difference(*shared)), last, before_last, _verbs(deeds, shared)
+def _hashed(field: str, words: Words, task: Words) -> Floats:
+    """Each word adds 1 or -1 to a column. It gets another column if the task has it, since it then means more."""
+    # Not `hash`, which differs from one process to the next.
+    codes = np.array([zlib.crc32(f"{field} {word} {word in task}".encode()) for word in words], np.int64)
+    signs = np.where(codes // BAG_WIDTH % 2, 1, -1)
+    return np.bincount(codes % BAG_WIDTH, signs, BAG_WIDTH).astype(float)
 
 
-def _verbs(commands: tuple[str, ...], shared: list[frozenset[str]]) -> int:
-    """The number of distinct first words, among the commands that share a word with the task."""
-    return len({command.split()[0] for command, words in zip(commands, shared, strict=True) if words})
-
-
-@lru_cache(maxsize=1 << 15)
-def _words(text: str) -> frozenset[str]:
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-    return frozenset(re.findall(r"\w+", text.casefold())) - ENGLISH_STOP_WORDS
+@lru_cache(maxsize=1 << 12)
+def _words(text: str) -> Words:
+    return frozenset(WORD.findall(text.casefold()))

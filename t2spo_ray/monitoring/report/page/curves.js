@@ -12,7 +12,7 @@ const CURVES = [
   { title: "Training score, mean", key: "train/score", unless: "train/success" },
   { title: "Episode length, in steps", key: "train/episode_steps" },
   { title: "Steps with credit", key: "credit/share", format: percent, optional: true },
-  { title: "Trust in the prior, 0 to 1", key: "estimator/trust" },
+  { title: "Trust in the predicted values, 0 to 1", key: "estimator/trust" },
   { title: "Gate on credit, 0 to 1", key: "estimator/gate" },
   {
     title: "Estimator error, in steps",

@@ -109,7 +109,7 @@ function graphKey({ steps, measure, hasIdentities }) {
   const content = steps.before ? `its mean ${MEASURES[measure]}` : "the number of steps that left it";
   return [
     `A box is a state, with ${content}. An arrow is an action, in its steps' colour. Click either to go to the step.`,
-    !hasIdentities && " The file has no state identities, so states are merged by observation and commands.",
+    !hasIdentities && " The file has no state identities, so each state is its whole history.",
   ];
 }
 

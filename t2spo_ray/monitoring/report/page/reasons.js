@@ -54,6 +54,9 @@ function caveats(group) {
 function briefReason(step) {
   const { group } = step;
   if (group.round.rule === "graph") return hasValues(group) ? briefGraphReason(step) : "";
+  if (group.round.rule === "value") {
+    return step.credit ? "" : `no credit: ${priorCause(group) || "all went as the estimator expected"}`;
+  }
   if (step.note === "tied") return "no credit: the algorithm gave 0";
   return hasEstimator(group) ? briefDistanceReason(step) : "";
 }
@@ -67,6 +70,7 @@ function fullReason(step) {
   return [
     known(step.outcomePart) && outcomeReason(step),
     rule === "graph" && hasValues(group) && graphReasons(step),
+    rule === "value" && step.credit !== 0 && valueReason(step),
     rule === "gigpo" && known(step.stepPart) && gigpoReason(step),
     rule === "own" && known(step.stepPart) && `Step part ${signed(step.stepPart)}: what ${algorithm} added to GRPO's.`,
     rule === "critic" && "The advantage is GAE over the critic's values.",
@@ -141,21 +145,24 @@ function distanceReason(step) {
   );
 }
 
-// Graph credit
+// Credit from predicted values
 
-/** Why a `t2spo-graph` group's credit owes nothing to the prior, if so. */
+/** Why a group's credit owes nothing to the estimator's values, if so. */
 function priorCause(group) {
   if (!hasEstimator(group) || roundMetric(group, "estimator/trust")) return "";
-  if (!group.steps.prior) {
-    const rows = historyRows(group);
-    const had = known(rows) ? `, and has ${counted(rows, "distinct row")}` : "";
-    return `no prior, from too little history: it needs ${group.round.minSupport} states, not all of one value${had}`;
-  }
-  const correlation = roundMetric(group, "estimator/correlation");
-  const groups = counted(roundMetric(group, "estimator/correlation_groups"), "group");
-  if (!known(correlation)) return "the trust in the prior is 0, as no group has tested it";
-  return `the trust in the prior is 0, as a correlation of ${number(correlation)} over ${groups} may be chance`;
+  if (group.steps.prior) return "the estimator has not yet predicted new episodes better than a constant";
+  return `the estimator predicts once it has seen ${group.round.minSupport} states, with returns that differ`;
 }
+
+function valueReason({ group, credit }) {
+  const trust = number(roundMetric(group, "estimator/trust"));
+  return (
+    `Step part ${signed(credit)}: this step's change in expected reward, plus a fading share of the later steps' ` +
+    `changes. It is scaled by the batch's rms, and by the trust in the estimator, which was ${trust}.`
+  );
+}
+
+// Graph credit
 
 function briefGraphReason(step) {
   const { group } = step;
@@ -174,7 +181,7 @@ function graphReasons({ group, credit, before, after, prior }) {
   const cause = priorCause(group);
   return [
     `Step part ${signed(credit)}: the expected return was ${number(before, 4)} before this action, and ` +
-      `${number(after, 4)} with it. The difference is scaled by its size among the steps from this state.`,
+      `${number(after, 4)} with it. The difference is scaled by its usual size.`,
     known(prior) && `The estimator's prior for this state was ${number(prior)}.`,
     cause && `${cause[0].toUpperCase()}${cause.slice(1)}.`,
   ];

@@ -1,0 +1,70 @@
+"""`t2spo-gae`: the estimator in the place of PPO's critic, with nothing to train.
+
+    delta_t = r_t + gamma * V(s_{t+1}) - V(s_t)
+    gae_t   = delta_t + gamma * lam * gae_{t+1}
+    A_t     = A_outcome + weight * trust * clip(gae_t / rms, -5, 5)
+
+`V` is the frozen snapshot's prediction. Only after the batch is scored does `V(s_t) + gae_t` enter the history.
+"""
+
+import numpy as np
+from pydantic import Field
+
+from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.method.discounting import Discounted
+from t2spo_ray.method.outcome import discounted_sums, outcome_advantage
+from t2spo_ray.types import Advantages, Batch, Floats, Prior
+
+BOUND = 5.0
+"""A tight bound would prefer the usual outcome to the better mean."""
+MIN_RMS = 0.06
+"""As a share of the widest spread of returns. Where all episodes end alike, errors must not grow to full size."""
+
+
+class T2SPOGAE(Algorithm):
+    """GRPO's advantage, plus GAE on the values that the estimator predicts. No states are merged."""
+
+    needs = Needs(estimator=True, prior=True)
+
+    class Options(Algorithm.Options):
+        weight: float = Field(3.0, ge=0)
+        """The credit's root mean square at full trust."""
+        lam: float = Field(0.8, ge=0, le=1)
+        """GAE's lambda."""
+        gamma: float | None = Field(None, ge=0, le=1)
+        """A fixed discount. Unset: one that fades as fewer episodes run out of steps."""
+
+    options: Options
+
+    def advantages(self, batch: Batch) -> Advantages:
+        outcome = outcome_advantage(batch.episodes, self.config)
+        prior = batch.estimates.prior
+        if not prior:
+            return Advantages(outcome, credit=np.zeros(len(outcome)), no_credit="no_prediction")
+        steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
+        credit = self.options.weight * trusted(self._gae(batch, steps, prior), prior)
+        return Advantages(
+            outcome + credit,
+            {"gamma": steps.gamma},
+            credit=credit,
+            no_credit="tied" if prior.trust else "gated",
+            state_values=prior.before,
+            action_values=steps.rewards + steps.gamma * prior.after,
+        )
+
+    def history_labels(self, batch: Batch) -> Floats:
+        """The lambda-returns, or without predictions the plain ones."""
+        steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
+        if prior := batch.estimates.prior:
+            return prior.before + self._gae(batch, steps, prior)
+        return discounted_sums(steps.rewards, batch.episodes, steps.gamma)
+
+    def _gae(self, batch: Batch, steps: Discounted, prior: Prior) -> Floats:
+        delta = steps.rewards + steps.gamma * prior.after - prior.before
+        return discounted_sums(delta, batch.episodes, steps.gamma * self.options.lam)
+
+
+def trusted(gain: Floats, prior: Prior) -> Floats:
+    """Gains over the predicted values as credit: scaled by the batch's root mean square, bounded, and times trust."""
+    unit = max(np.sqrt(np.mean(gain**2)), MIN_RMS * prior.spread)
+    return np.asarray(prior.trust * np.clip(gain / unit, -BOUND, BOUND))
