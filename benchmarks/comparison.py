@@ -54,12 +54,18 @@ SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wan
 SHOP += "rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler algorithm.entropy=0 "
 SHOP += "estimator.min_support=64 warmstart.mistakes=0.15 algorithm.feedback=score eval.every=8"
 TESTBEDS = {
-    "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", 10, PLAYER_ARMS | HOOKED),
+    "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", 5, PLAYER_ARMS | HOOKED),
     "rooms": Testbed("benchmarks/roles-hard.yaml", "", 8, ARMS | HOOKED),
     "webshop": Testbed("webshop-laptop", SHOP, 3),
     "orders": Testbed("benchmarks/orders.yaml", "", 3),
+    "staleness": Testbed(
+        "benchmarks/roles.yaml",
+        "run.rounds=16",
+        5,
+        {"on-policy": "t2spo-gae", "staleness 4": "t2spo-gae rollout.staleness=4"},
+    ),
 }
-PLAYER_TUNING = Testbed(None, "env.data={alfworld} eval.split=valid_unseen eval.every=18", 3, PLAYER_ARMS | HOOKED)
+PLAYER_TUNING = Testbed(None, "env.data={alfworld} eval.split=valid_unseen eval.every=18", 2, PLAYER_ARMS | HOOKED)
 PLAYER_RATES = (0.1, 0.2, 0.4)
 
 
@@ -135,12 +141,16 @@ def tuned_player(pool: ProcessPoolExecutor, args: argparse.Namespace) -> Testbed
 
 
 def credit_cost(args: argparse.Namespace, name: str, bed: Testbed) -> str:
-    """What `t2spo-gae` spends on hidden states and credit, as a sentence."""
-    runs = [run for run in runs_of(args, name, bed, range(bed.seeds)) if run.arm == ARMS["t2spo-gae"]]
-    lines = [line for run in runs for line in RunFolder(run.place).metrics()[1:]]
-    credit = sum(line["time/read"] + line["time/credit"] for line in lines)
-    whole = sum(line["time/round"] - line.get("time/eval", 0) - line.get("time/checkpoint", 0) for line in lines)
-    return f"Hidden states, credit and the episode file take {credit / whole:.0%} of a `t2spo-gae` round."
+    """What `t2spo-gae` spends on hidden states and credit, as a sentence. GRPO's share is that of the episode file."""
+
+    def share(label: str) -> float:
+        runs = [run for run in runs_of(args, name, bed, range(bed.seeds)) if run.arm == bed.arms[label]]
+        lines = [line for run in runs for line in RunFolder(run.place).metrics()[1:]]
+        credit = sum(line["time/read"] + line["time/credit"] for line in lines)
+        rest = sum(line["time/rollout"] + line["time/update"] + line["time/broadcast"] for line in lines)
+        return credit / (credit + rest)
+
+    return f"Hidden states and credit take {share('t2spo-gae') - share('grpo'):.0%} of a `t2spo-gae` round."
 
 
 def fill(name: str, content: str) -> None:
@@ -160,8 +170,9 @@ def main() -> None:
         for name in args.testbeds:
             bed = tuned_player(pool, args) if name == "player" else TESTBEDS[name]
             found = train(pool, args, name, bed)
-            plot(found, PAGE.with_name(f"results-{name}.svg"))
-            cost = f"\n\n{credit_cost(args, name, bed)}" if bed.recipe else ""
+            if "grpo" in bed.arms:
+                plot(found, PAGE.with_name(f"results-{name}.svg"))
+            cost = f"\n\n{credit_cost(args, name, bed)}" if bed.recipe and "grpo" in bed.arms else ""
             fill(name, summary(found) + cost)
 
 

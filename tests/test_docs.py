@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from t2spo_ray.cli.commands import app
 from t2spo_ray.config.loading import load_config
 from tests.chats import play
-from tests.commands import ROOT
+from tests.commands import ROOT, command, metrics
 from tests.helpers import SMALL
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -49,15 +49,36 @@ def commands(*pages):
 
 
 NEEDS_MORE = {"data", "dashboard", "scale", "webshop", "webshop-laptop", "laptop", "agent", "chat"}
+NEEDS_MORE |= {"examples/notes.yaml", "runs/notes"}
 """Commands and recipes that need a download, an account or a running job."""
 SHRUNK = [*SMALL[:-2], "run.ray=false", "run.rounds=2", "wandb.mode=disabled", "estimator.name=knn", "rollout.tasks=6"]
 
 
 @pytest.mark.parametrize("arguments", [each for each in commands(*PAGES) if each[0] == "train"], ids=" ".join)
-def test_every_training_command_is_a_valid_config(arguments):
+def test_every_training_command_is_a_valid_config(arguments, monkeypatch):
+    monkeypatch.chdir(ROOT)
     assert load_config(arguments[1], arguments[2:]).run.rounds
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("way", commands(ROOT / "README.md"), ids=lambda way: way[2])
+def test_each_way_in_is_under_ten_lines_and_trains(way, policy, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    file = ROOT / re.search("=(.*py)", way[2])[1]
+    assert len([line for line in file.read_text().splitlines() if line]) < 10
+    brief = ["run.rounds=1", "eval.every=0", "rollout.tasks=2", "rollout.group_size=2", "wandb.mode=disabled"]
+    command(*way, *brief, f"model.name={policy}", "model.chat_template=hermes", f"run.dir={tmp_path}/run")
+    (last,) = metrics(tmp_path / "run")[-1:]
+    assert (last["train/episodes"], last["train/errors"], last["policy/version"]) == (4, 0, 1)
+
+
+def test_the_first_page_shows_the_files_that_it_runs():
+    page = (ROOT / "docs/tasks.md").read_text()
+    assert re.findall(r"```python\n(.*?)```", page, re.S) == [(ROOT / "examples/notes_reward.py").read_text()]
+    assert re.findall(r"```yaml\n(.*?)```", page, re.S)[0] in (ROOT / "examples/notes.yaml").read_text()
+
+
+@pytest.mark.slow
 def test_every_command_that_needs_no_download_runs(tmp_path, monkeypatch):
     """Each is made smaller by arguments after its own. The first run's page goes first, since others read that run."""
     monkeypatch.chdir(tmp_path)

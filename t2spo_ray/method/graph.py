@@ -1,15 +1,15 @@
 """Step credit from values that are solved on a group's merged transitions, without and with the estimator's prior."""
 
+from dataclasses import replace
+
 import numpy as np
 from pydantic import Field
-from scipy import sparse
-from scipy.sparse.linalg import spsolve
 
 from t2spo_ray.method.algorithm import Algorithm, Needs
 from t2spo_ray.method.discounting import Discounted
 from t2spo_ray.method.gae import trusted
 from t2spo_ray.method.outcome import differ, outcome_advantage
-from t2spo_ray.method.transitions import Transitions, mean_among
+from t2spo_ray.method.transitions import END, Transitions, mean_among
 from t2spo_ray.types import Advantages, Batch, Floats
 
 ROUNDING = 1e-9
@@ -89,16 +89,8 @@ class T2SPOGraph(Graph):
 
 
 def action_values(graph: Transitions, steps: Discounted, prior: Floats | float = 0.0, strength: float = 0.0) -> Floats:
-    """For each step, the mean of `r + gamma * V(s')` over the tries of its action there, so that luck earns nothing.
-
-        V(s) = (sum of r + gamma * V(s') over the steps from s  +  strength * prior(s)) / (visits(s) + strength)
-
-    `prior` is by step. Every path reaches an ending, so there is one solution even with no discount.
-    """
-    count = graph.states
-    visits = np.bincount(graph.source, minlength=count)
-    discounts = steps.gamma * steps.goes_on
-    moves = sparse.csc_array((discounts, (graph.source, graph.target)), (count, count))
-    known = np.bincount(graph.source, steps.rewards + strength * prior / visits[graph.source], count)
-    values = spsolve(sparse.diags_array(np.where(visits, visits + strength, 1.0), format="csc") - moves, known)
-    return mean_among(steps.rewards + discounts * values[graph.target], graph.edge)
+    """Each step's action value, with a `prior` by step. Every path reaches `END`, so no discount is needed."""
+    ended = replace(graph, target=np.where(steps.goes_on, graph.target, END))
+    by_state = np.bincount(graph.source, prior / np.bincount(graph.source)[graph.source], ended.states)
+    values = ended.values(steps.rewards, steps.gamma, by_state, strength)
+    return ended.action_values(steps.rewards, steps.gamma, values)

@@ -81,7 +81,7 @@ def small_unit(rewards: Floats) -> float:
 
 def differ(values: Floats) -> bool:
     """Whether the values differ by more than rounding."""
-    return bool(np.ptp(values) > 1e-9 * np.abs(values).max())
+    return bool(np.ptp(values) > ROUNDING * max(1, 10 * np.abs(values).max()))
 
 
 def standardized(values: Floats, sample: Floats) -> Floats:

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 from t2spo_ray.types import Episode, Floats, StateView, Step
 
 Numbers = NDArray[np.int64]
 
 END = 0
-"""The state after a success or a failure."""
+"""The state after a success or a failure. Its value is 0."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,23 @@ class Transitions:
     def states(self) -> int:
         """The number of states, `END` included."""
         return 1 + int(max(self.source.max(initial=0), self.target.max(initial=0)))
+
+    def values(self, reward: Floats, gamma: float, prior: Floats | None = None, strength: float = 0.0) -> Floats:
+        """Each state's expected discounted return, if play goes on from it as it did in the batch.
+
+            V(s) = (sum of r + gamma * V(s') over the steps from s  +  strength * prior(s)) / (visits(s) + strength)
+
+        A state that no step left has its prior, or 0 without one.
+        """
+        visits = np.bincount(self.source, minlength=self.states)
+        weight = np.where(visits > 0, strength, 1.0)
+        known = np.bincount(self.source, reward, self.states) + (0 if prior is None else weight * prior)
+        moves = sparse.csc_array((np.ones(len(reward)), (self.source, self.target)), (self.states, self.states))
+        return spsolve(sparse.diags_array(visits + weight, format="csc") - gamma * moves, known)
+
+    def action_values(self, reward: Floats, gamma: float, values: Floats) -> Floats:
+        """For each step, the mean of `r + gamma * V(s')` over the tries of its action there, so luck earns nothing."""
+        return mean_among(reward + gamma * values[self.target], self.edge)
 
 
 def numbered(keys: Iterable[Hashable]) -> Numbers:

@@ -67,7 +67,7 @@ def main(folder):
     with initialize_config_dir(str(files("verl.trainer.config")), version_base=None):
         config = compose("ppo_trainer", ["algorithm.adv_estimator=grpo", f"trainer.default_local_dir={folder}"])
     config.transfer_queue.backend.SimpleStorage.num_data_storage_units = 1
-    ray.init(num_cpus=4, include_dashboard=False)
+    ray.init("local", num_cpus=4, include_dashboard=False)
     tq.init(config.transfer_queue)
     keys = [*rows][::-1]
     tags = [{"status": "success", "is_padding": key.startswith("pad")} for key in keys]

@@ -35,8 +35,8 @@ class WordFeatures:
 def _row(state: State) -> Floats:
     task = _words(state.goal)
     shown = _words(state.observation.replace(state.goal, ""))  # some environments repeat the task
-    taken = [_words(action) for action in state.taken]
-    done: Words = frozenset().union(*taken)
+    taken = [*map(_words, state.taken)]
+    done: Words = frozenset().union(*{*taken})
     last = taken[-1] if taken else frozenset()
     in_last, in_last_but_one, *_ = [len(task & words) for words in taken[:-3:-1]] + [NO_ACTION, NO_ACTION]
     counts = [
@@ -49,7 +49,7 @@ def _row(state: State) -> Floats:
         _verbs(task, state.taken),
     ]
     fields = {"task": task, "shown": shown, "last": last, "done": done}
-    bag = np.sum([_hashed(field, words, task) for field, words in fields.items()], axis=0)
+    bag = sum(_hashed(field, words, task) for field, words in fields.items())
     return np.concatenate([counts, bag, [state.step, state.round]])
 
 
@@ -62,7 +62,12 @@ def _offered(task: Words, commands: tuple[str, ...]) -> tuple[int, int, int]:
 
 def _verbs(task: Words, commands: tuple[str, ...]) -> int:
     """The number of distinct first words, among the commands that share a word with the task."""
-    return len({WORD.findall(command.casefold())[0] for command in commands if task & _words(command)})
+    return len({_verb(command) for command in {*commands} if not task.isdisjoint(_words(command))})
+
+
+@lru_cache(maxsize=1 << 12)
+def _verb(command: str) -> str:
+    return str(WORD.findall(command.casefold())[0])
 
 
 @lru_cache(maxsize=1 << 12)

@@ -11,7 +11,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, Qwen2Config, Qwen2ForCausa
 
 import envs
 from actors.rollout.engines import Request, make_engine
-from actors.rollout.loop import EnvCrash
+from actors.rollout.env_calls import EnvCrash
 from envs import Observation, Turn
 from t2spo_ray.config import CreditConfig
 from t2spo_ray.errors import ConfigError

@@ -127,7 +127,7 @@ def test_a_users_broken_algorithm_is_named(tmp_path, source, message):
 
 @pytest.mark.parametrize("name", ["t2po", "auto", "mine.py"])
 def test_an_unknown_name_is_refused_with_the_known_ones(name):
-    with pytest.raises(ConfigError, match=r"use one of t2spo, .*FILE\.py:FUNCTION"):
+    with pytest.raises(ConfigError, match=r"use one of t2spo-gae, t2spo, .*FILE\.py:FUNCTION"):
         load_algorithm(AlgorithmConfig(name=name))
 
 

@@ -126,8 +126,13 @@ def test_a_loop_earns_credit_under_the_papers_formula_and_none_under_graph_credi
     looping, direct = episode(6, seen=[*"abcdeaz"]), episode(1, seen=[*"az"])
     assert score_episodes([looping], distance, CreditConfig()).credit[:5].sum() > 0.8
     batch = [
-        replace(each, steps=[replace(step, action=after) for step, after in zip(each.steps, path, strict=True)])
+        replace(
+            each,
+            steps=[
+                replace(step, action=after, key=step.observation) for step, after in zip(each.steps, path, strict=True)
+            ],
+        )
         for each, path in ((looping, "bcdeaz"), (direct, "z"))
     ]
-    graph = load_algorithm(AlgorithmConfig(name="graph"))
+    graph = load_algorithm(AlgorithmConfig(name="graph", options={"gamma": 0.98}))
     assert graph.advantages(Batch(batch, Estimates.none(batch))).credit[:5].sum() < 0

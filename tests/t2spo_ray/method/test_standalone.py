@@ -10,7 +10,9 @@ import torch
 
 from t2spo_ray import Creditor, make_algorithm
 from t2spo_ray.errors import ConfigError, DataError
-from tests.t2spo_ray.method.test_graph import SETTINGS, errands, path
+from tests.t2spo_ray.method.test_graph import errands, path
+
+SETTINGS = ["estimator.checkpoint=mini-pfn", "estimator.min_support=16"]
 
 
 @pytest.mark.parametrize("name", ["grpo", "rloo", "gigpo", "graph", "t2spo", "t2spo-gigpo", "t2spo-graph"])
@@ -58,7 +60,7 @@ def test_a_seeded_history_predicts_in_the_first_round():
         ("ppo", [], "needs a critic"),
         ("grpah", [], "use one of"),
         ("graph", "algorithm.options.gamma=0.9", "must be a list"),
-        ("graph", ["algorithm.options.gamma=1"], "less than 1"),
+        ("graph", ["algorithm.options.gamma=2"], "less than or equal to 1"),
         ("graph", ["learner.lr=1"], "learner.lr=1 is a setting of `t2spo train`"),
         ("graph", ["algorithm.kl=0"], "algorithm.kl is a setting"),
         ("t2spo", ["estimator.seed_episodes=run"], r"\.seed"),

@@ -26,7 +26,9 @@ DOORS = [episode(length) for length in (3, 5, 8, 9) * 4]
 def test_the_audit_by_hand():
     """Labels 3 2 1, 3 2 1 and 1: the median is 2, and by step 3, 2 and 1. Step 7 is nearest to step 2."""
     support, audit = History(99), Audit()
-    support.admit([episode(3), episode(3), episode(1)], np.array([[step, 1.0] for step in (0, 1, 2, 0, 1, 2, 0)]))
+    support = support.admit(
+        [episode(3), episode(3), episode(1)], np.array([[step, 1.0] for step in (0, 1, 2, 0, 1, 2, 0)])
+    )
     report = audit.record(support, np.array([[0, 2], [7, 2], [1, 2]]), np.array([4, 1, np.nan]), np.array([5, 1, 9]))
     assert report == {"error": 0.5, "error_constant": 2, "error_step_only": 1, "skill": 0.5, "skill_labels": 2}
     assert audit.record(support, np.zeros((0, 2)), np.zeros(0), np.zeros(0)) == {"skill": 0.5, "skill_labels": 2}
@@ -52,7 +54,7 @@ def test_the_skill_gate_scales_credit_and_shuts_when_the_estimator_misleads(tmp_
 def test_tabpfn_is_surer_where_the_features_tell_the_distance():
     support, queries, regressor = history([3, 5, 8, 10] * 12), table([9], seed=1)[1], load_regressor(settings())
     informed = Snapshot(support, regressor, settings()).confidence(queries)
-    support.labels = np.random.default_rng(0).permutation(support.labels)
+    support.labels[:] = np.random.default_rng(0).permutation(support.labels)
     assert informed.mean() > Snapshot(support, regressor, settings()).confidence(queries).mean() + 0.2
     assert 0 <= informed.min() <= informed.max() <= 1
 

@@ -1,19 +1,16 @@
-"""What the estimator can see of a state, and the history of values."""
+"""What the estimator can see of a state."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from envs import Observation, Prompter, Turn
 from t2spo_ray import make_algorithm
 from t2spo_ray.config import EstimatorConfig
 from t2spo_ray.method.estimator.encoder import Encoder
 from t2spo_ray.method.estimator.features import State
-from t2spo_ray.method.estimator.value_history import ValueHistory
-from t2spo_ray.method.estimator.words import WordCounts
+from t2spo_ray.method.estimator.words import BAG, WordFeatures
 from t2spo_ray.modeling.hub import fetch_encoder
 from t2spo_ray.monitoring.metrics import warnings
 from tests.t2spo_ray.method.test_graph import path
@@ -42,9 +39,9 @@ def test_word_counts_by_hand_and_alike_for_another_task():
     def row(thing):
         goal, deeds = f"Put a clean {thing} on the shelf.", (f"take {thing} 1", "take pen 1", f"Clean {thing} 1")
         state = State((), 7, 3, goal, f"{goal} You see a shelf.", ("look", f"move {thing} 1 to shelf 1"), deeds)
-        return WordCounts().rows([state])[0].tolist()
+        return np.delete(WordFeatures().rows([state])[0], BAG).tolist()
 
-    assert row("mug") == row("pan") == [3, 1, 2, 2, 1, 1, 2, 0, 2, 7, 3]
+    assert row("mug") == row("pan") == [7, 2, 2, 2, 1, 5, 2, 0, 2, 7, 3]
 
 
 def test_deeds_are_the_actions_where_none_are_listed_and_else_the_admissible_ones():
@@ -59,24 +56,5 @@ def test_features_that_cannot_tell_states_apart_raise_a_warning():
         algorithm.advantages([trajectory])
         return "estimator/indistinct" in warnings(algorithm.metrics)
 
-    assert warned("t2spo-graph", path("abcd", deeds=[[]] * 4))
     assert warned("t2spo", replace(path("abcd"), states=[["same"]] * 3))
     assert not warned("t2spo", path("abcd"))
-
-
-def test_the_value_history_by_hand():
-    history = ValueHistory()
-    history.admit(np.array([[1.0], [2], [1], [3]]), np.array([1, 0.5, 0, 0.2]), capacity=9)
-    history.admit(np.array([[1.0], [4], [2]]), np.array([1.0, 0, 0.5]), capacity=3)
-    assert history.features.ravel().tolist() == [1, 2, 4]
-    assert history.labels == pytest.approx([(0.8 + 1) / 2.6, 0.5, 0])
-
-
-@given(st.lists(st.lists(st.tuples(st.integers(0, 9), st.floats(-5, 5)), min_size=1), min_size=1), st.integers(1, 12))
-def test_the_value_history_is_bounded_distinct_and_within_its_labels(rounds, capacity):
-    history = ValueHistory()
-    for rows in map(np.array, rounds):
-        history.admit(rows[:, :1], rows[:, 1], capacity)
-    seen = np.concatenate(rounds)
-    assert len({*history.features.ravel()}) == len(history.labels) == min(capacity, len({*seen[:, 0]}))
-    assert seen[:, 1].min() - 1e-9 <= history.labels.min() <= history.labels.max() <= seen[:, 1].max() + 1e-9

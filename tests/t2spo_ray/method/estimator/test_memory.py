@@ -15,7 +15,8 @@ from t2spo_ray.method.estimator.checkpoint import NAMED, fetch_checkpoint
 from t2spo_ray.method.estimator.encoder import Encoder
 from t2spo_ray.method.estimator.features import pre_action_states
 from t2spo_ray.method.estimator.history import History
-from t2spo_ray.method.estimator.snapshot import MAX_DISTANCE, Projection, Snapshot
+from t2spo_ray.method.estimator.reductions import Projection
+from t2spo_ray.method.estimator.snapshot import MAX_DISTANCE, Snapshot
 from t2spo_ray.method.estimator.tabpfn_regressor import TabPFN
 from t2spo_ray.method.t2spo import NOISE_FLOOR
 from t2spo_ray.modeling.hub import fetch_encoder
@@ -23,7 +24,7 @@ from tests.helpers import distances, episode
 
 
 def settings(**changes):
-    return EstimatorConfig(**{"checkpoint": "mini-pfn", "min_support": 8} | changes)
+    return EstimatorConfig(**{"checkpoint": "mini-pfn", "min_support": 8, "features": "encoder"} | changes)
 
 
 @pytest.fixture(scope="module")
@@ -41,14 +42,12 @@ def table(lengths, seed, round=1):
 
 
 def history(lengths, seed=0):
-    filled = History(4096)
-    filled.admit(*table(lengths, seed)[:2])
-    return filled
+    return History(4096).admit(*table(lengths, seed)[:2])
 
 
 def test_the_defaults_are_the_reproductions():
     config = Config()
-    assert (config.estimator.history_rows, config.estimator.svd_dims, MAX_DISTANCE) == (4096, 32, 100)
+    assert (config.estimator.capacity, config.estimator.svd_dims, MAX_DISTANCE) == (4096, 32, 100)
     assert CreditConfig().model_dump() == {
         "gamma": 1,
         "weight": 1,
@@ -71,7 +70,7 @@ def test_history_keeps_the_latest_rows_of_successes_labelled_with_steps_left(bat
         for length, ending in batch:
             expected += [(count + t, length - t) for t in range(length) if ending == "success"]
             count += length
-        kept.admit([episode(*item) for item in batch], np.arange(first, count, dtype=float)[:, None])
+        kept = kept.admit([episode(*item) for item in batch], np.arange(first, count, dtype=float)[:, None])
     assert list(zip(kept.features.ravel(), kept.labels, strict=True)) == expected[-capacity:]
 
 
@@ -80,10 +79,8 @@ def test_history_keeps_the_latest_rows_of_successes_labelled_with_steps_left(bat
     [(episode(1), np.nan, "not finite"), (episode(1), np.inf, "not finite"), (episode(1, held_out=True), 0, "evalu")],
 )
 def test_history_refuses_a_bad_batch_whole(item, value, cause):
-    kept = History(10)
     with pytest.raises(ValueError, match=cause):
-        kept.admit([episode(1), item], np.array([[0.0], [value]]))
-    assert len(kept) == 0
+        History(10).admit([episode(1), item], np.array([[0.0], [value]]))
 
 
 def test_a_snapshot_learns_the_steps_left(regressor):
@@ -99,7 +96,7 @@ def test_a_snapshot_is_frozen(regressor):
     snapshot = Snapshot(support, regressor, settings())
     before = snapshot.predict(queries)
     support.features[:], support.labels[:] = support.features[::-1] + 1, support.labels + 5
-    support.admit(*table([20] * 3, seed=2)[:2])
+    support = support.admit(*table([20] * 3, seed=2)[:2])
     later = Snapshot(support, regressor, settings())
     assert np.abs(later.predict(queries) - before).max() > 1
     assert snapshot.predict(queries).tolist() == before.tolist()
@@ -117,7 +114,7 @@ def test_a_prediction_does_not_depend_on_its_batch(regressor):
 def test_a_later_round_is_a_number_and_no_unknown_category(regressor):
     support = History(4096)
     for round in (1, 2):
-        support.admit(*table([5] * 20, seed=round, round=round)[:2])
+        support = support.admit(*table([5] * 20, seed=round, round=round)[:2])
     model = regressor.condition(support.features[:, -4:], support.labels)
     assert {feature.modality.name for feature in model.inferred_feature_schema_.features} == {"NUMERICAL"}
 

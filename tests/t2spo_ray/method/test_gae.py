@@ -1,0 +1,167 @@
+"""`t2spo-gae`, and the estimator of values behind it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from t2spo_ray import Trajectory, make_algorithm
+from t2spo_ray.config import AlgorithmConfig
+from t2spo_ray.config.loading import load_config
+from t2spo_ray.errors import ConfigError, DataError
+from t2spo_ray.method.discounting import Discounted
+from t2spo_ray.method.registry import load_algorithm, resolved
+from t2spo_ray.types import Batch, Estimates, Prior, Readings
+from tests.t2spo_ray.method.test_graph import episodes, errands, path
+
+SMALL = ["estimator.min_support=16"]
+
+
+def trained(rounds, *settings, name="t2spo-gae", change=lambda each: each, **options):
+    """The algorithm after some rounds of errands, and its last advantages."""
+    algorithm, rng = make_algorithm(name, [*SMALL, *settings]), np.random.default_rng(0)
+    for _ in range(rounds):
+        advantages = algorithm.advantages([*map(change, errands(rng, **options))])
+    return algorithm, np.concatenate(advantages)
+
+
+def test_gae_and_its_labels_by_hand():
+    played = episodes(path("abc"), path("ad", "failure"))
+    prior = Prior(np.array([0.5, 0.75, 0.5]), np.array([0.75, 0, 0]), trust=0.5)
+    batch = Batch(played, replace(Estimates.none(played), prior=prior))
+    algorithm = load_algorithm(AlgorithmConfig(options={"lam": 0.5, "weight": 2}))
+    gae = np.array([0.25 + 0.5 * 0.25, 0.25, -0.5])
+    found = algorithm.advantages(batch)
+    assert found.credit == pytest.approx(gae / np.sqrt(np.mean(gae**2)))
+    assert found.per_step - found.credit == pytest.approx(np.array([1, 1, -1]) / 2**0.5)
+    assert found.action_values.tolist() == [0.75, 1, 0]
+    assert algorithm.history_labels(batch) == pytest.approx(prior.before + gae)
+    assert algorithm.history_labels(Batch(played, Estimates.none(played))).tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize(("cut", "gamma"), [(0, 1), (1, 0.975), (4, 0.9)])
+def test_the_discount_fades_as_fewer_episodes_run_out_of_steps(cut, gamma):
+    played = episodes(*[path("abc", "truncated")] * cut, *[path("abc")] * (4 - cut))
+    assert Discounted.of(played, AlgorithmConfig()).gamma == pytest.approx(gamma)
+
+
+@pytest.mark.parametrize("name", ["t2spo-gae", "t2spo-graph", "graph"])
+@pytest.mark.parametrize(("scale", "offset"), [(1e-4, 0), (100, -5), (1e6, 3)])
+def test_credit_ignores_the_scale_and_the_offset_of_rewards(name, scale, offset):
+    def credit(scale, offset):
+        rng, memory = np.random.default_rng(0), make_algorithm(name, SMALL)._memory
+        for _ in range(2):
+            batch = [replace(each, keys=[0, 1, each.actions[1], 2]) for each in errands(rng)]
+            batch = [
+                replace(each, ending="truncated", rewards=[0, 0, scale * ((each.ending == "success") + offset)])
+                for each in batch
+            ]
+            found = memory.credit(episodes(*batch), Readings())[0].advantages.credit
+        return found
+
+    plain = credit(1, 0)
+    assert plain.any()
+    assert credit(scale, offset) == pytest.approx(plain, abs=1e-3)
+
+
+@pytest.mark.parametrize("regressor", ["trees", "tabpfn", "knn"])
+@pytest.mark.parametrize("name", ["t2spo-gae", "t2spo-graph"])
+def test_what_other_tasks_showed_ranks_the_steps_of_a_group_that_all_failed(name, regressor):
+    algorithm, _ = trained(4, f"estimator.name={regressor}", name=name)
+    assert algorithm.metrics["estimator/trust"] == 1
+    failed = [
+        Trajectory("Bring the cup.", ["Start.", "Hall.", "Yard.", "End."], ["walk", action, "hand over"], "failure")
+        for action in ["fetch cup", "rest"]
+    ]
+    fetched, rested = algorithm.advantages(failed)
+    assert rested[2] > fetched[2]  # to fail with the thing in hand is the larger surprise
+    assert fetched[1] - fetched[2] > 0.5 + rested[1] - rested[2]
+
+
+def test_an_estimator_that_knows_nothing_gets_little_trust():
+    assert trained(12, blind=True)[0].metrics["estimator/trust"] < 0.2
+
+
+def test_it_learns_in_a_language_without_spaces():
+    def in_chinese(each):
+        actions = ["走路", "去拿杯子" if "fetch" in each.actions[1] else "休息一下", "交出"]
+        return replace(each, task="请把杯子带来。", observations=["房间里很安静。"] * 4, actions=actions)
+
+    assert trained(4, change=in_chinese)[0].metrics["estimator/correlation"] > 0.3
+
+
+def with_features(each, width=3):
+    """The text no longer shows whether the thing was fetched, and a feature does."""
+    features = np.zeros((3, width))
+    features[2, 0] = "fetch" in each.actions[1]
+    return replace(each, actions=["walk", "act", "hand over"], features=features)
+
+
+def test_a_trainers_features_are_read():
+    without = trained(6, change=lambda each: replace(with_features(each), features=None))[0]
+    assert trained(6, change=with_features)[0].metrics["estimator/correlation"] > 0.3
+    assert without.metrics["estimator/correlation"] < 0.15
+
+
+def test_features_that_do_not_fit_are_refused():
+    algorithm, batch = trained(1, change=with_features)[0], errands(np.random.default_rng(1))
+    with pytest.raises(DataError, match="Give the same features"):
+        algorithm.advantages([with_features(each, 4) for each in batch])
+    with pytest.raises(ValueError, match="all trajectories"):
+        algorithm.advantages([with_features(batch[0]), batch[1]])
+    with pytest.raises(ConfigError, match=r"estimator\.features=hidden"):
+        trained(1, "estimator.features=words", change=with_features)
+    for features in (np.zeros((2, 3)), np.zeros((3, 1025)), np.full((3, 1), np.nan)):
+        with pytest.raises(ValueError, match="features must have"):
+            replace(batch[0], features=features)
+
+
+def test_its_state_is_bounded_and_resumes_bit_for_bit(tmp_path):
+    settings = [*SMALL, "estimator.history_rows=100"]
+    algorithm, restored = trained(3, *settings, change=with_features)[0], make_algorithm("t2spo-gae", settings)
+    algorithm.save(tmp_path)
+    restored.restore(tmp_path)
+    for seed in (1, 2):
+        batch = [*map(with_features, errands(np.random.default_rng(seed)))]
+        np.testing.assert_array_equal(algorithm.advantages(batch), restored.advantages(batch))
+    history = restored._memory.estimator.history
+    assert history.sources == algorithm._memory.estimator.history.sources
+    assert {len(each) for each in (history.features, history.labels, history.groups, history.sources)} == {100}
+
+
+def test_a_batch_is_scored_before_it_is_admitted():
+    memory = [make_algorithm("t2spo-gae", SMALL)._memory.estimator for _ in range(2)]
+    first, second = (errands(np.random.default_rng(seed)) for seed in (0, 1))
+    opposite = [replace(each, ending="failure" if each.ending == "success" else "success") for each in second]
+    assert [each.score(episodes(*first)).prior for each in memory] == [None, None]
+    one, other = (each.score(episodes(*batch)).prior for each, batch in zip(memory, (second, opposite), strict=True))
+    assert one.before.tolist() == other.before.tolist()
+    assert memory[0].history.labels.tolist() != memory[1].history.labels.tolist()
+    with pytest.raises(ValueError, match="evaluation episodes"):
+        memory[0].score(
+            [replace(each, assignment=replace(each.assignment, held_out=True)) for each in episodes(*first)]
+        )
+
+
+def test_the_evidence_is_past_states_like_this_one_with_their_endings():
+    estimator = make_algorithm("t2spo-gae", ["estimator.min_support=2"])._memory.estimator
+    won = Trajectory("Bring the cup.", ["Start.", "You hold the cup.", ""], ["take cup", "go"], "success")
+    lost = Trajectory("Bring the cup.", ["Start.", "It rains.", ""], ["wait", "go"], "failure")
+    estimator.score(episodes(*[won, lost] * 3))
+    cited = estimator.score(episodes(won, lost)).evidence
+    assert {(each.observation, each.ending, each.label) for each in cited[1]} == {("You hold the cup.", "success", 1)}
+    assert {(each.observation, each.ending, each.label) for each in cited[3]} == {("It rains.", "failure", 0)}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings", "expected"),
+    [
+        *[(each, [], ("t2spo-gae", "trees", "hidden")) for each in (None, "quickstart", "agent", "chat", "agent-1.5b")],
+        ("quickstart", ["estimator.checkpoint=mini-pfn"], ("t2spo-gae", "tabpfn", "hidden")),
+        ("quickstart", ["algorithm.name=t2spo"], ("t2spo", "tabpfn", "encoder")),
+        *[(each, [], ("t2spo", "tabpfn", "encoder")) for each in ("alfworld-1.5b", "webshop-7b")],
+    ],
+)
+def test_the_defaults(recipe, settings, expected):
+    config = resolved(load_config(recipe, settings))
+    assert (config.algorithm.name, config.estimator.name, config.estimator.features) == expected
