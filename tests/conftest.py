@@ -69,6 +69,8 @@ def pytest_collection_modifyitems(items):
             "test_wandb.py",
         )
         item.add_marker(pytest.mark.xdist_group("runs" if starts_ray else "parts"))
+        if starts_ray:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

@@ -14,7 +14,7 @@ from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.registry import load_algorithm
 from t2spo_ray.monitoring.report import write_report
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.types import Batch, CutOff, Readings, steps_of
+from t2spo_ray.types import Batch, CutOff, Readings, StateView, steps_of
 from tests.helpers import episode
 
 WORDS = ["red", "green", "blue", "amber", "violet"]
@@ -36,15 +36,16 @@ def walk(rng, limit=9):
 
 
 def acting(actions, ending, seen, **options):
-    """A made-up episode that took these actions."""
+    """A made-up episode that took these actions. Its observations identify its states."""
     made = episode(len(actions), ending, seen=[*seen], **options)
     steps = [
-        replace(step, action=action, text=f"<action>{action}</action>")
+        replace(step, action=action, text=f"<action>{action}</action>", key=step.observation)
         for step, action in zip(made.steps, actions, strict=True)
     ]
     cut_off = CutOff(steps[-1].state, steps[-1].prompt) if ending == "truncated" else None
+    final = StateView(key=made.final_observation if cut_off else "")
     goal = f"find {' '.join(WORDS)}"
-    return replace(made, steps=steps, score=float(ending == "success"), goal=goal, cut_off=cut_off)
+    return replace(made, steps=steps, score=float(ending == "success"), goal=goal, cut_off=cut_off, final=final)
 
 
 def walks(rounds, groups=4, members=4, seed=0):

@@ -35,6 +35,7 @@ def test_the_worked_algorithm_is_the_example_that_the_tests_train():
     assert shown in (ROOT / "examples/step_cost.py").read_text()
 
 
+@pytest.mark.slow
 def test_the_manuals_agent_is_ten_lines_and_plays(tmp_path):
     (shown,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-agent.md").read_text(), re.S)
     (tmp_path / "agent.py").write_text(shown)
@@ -51,7 +52,8 @@ def commands(*pages):
 NEEDS_MORE = {"data", "dashboard", "scale", "webshop", "webshop-laptop", "laptop", "agent", "chat"}
 NEEDS_MORE |= {"examples/notes.yaml", "runs/notes"}
 """Commands and recipes that need a download, an account or a running job."""
-SHRUNK = [*SMALL[:-2], "run.ray=false", "run.rounds=2", "wandb.mode=disabled", "estimator.name=knn", "rollout.tasks=6"]
+SHRUNK = [each for each in SMALL if not each.startswith(("algorithm.", "credit."))]
+SHRUNK += ["run.ray=false", "run.rounds=2", "wandb.mode=disabled", "rollout.tasks=6"]
 
 
 @pytest.mark.parametrize("arguments", [each for each in commands(*PAGES) if each[0] == "train"], ids=" ".join)

@@ -8,7 +8,7 @@ from pydantic import Field
 from t2spo_ray.method.algorithm import Algorithm, Needs
 from t2spo_ray.method.discounting import Discounted
 from t2spo_ray.method.gae import trusted
-from t2spo_ray.method.outcome import differ, outcome_advantage
+from t2spo_ray.method.outcome import MIN_DEVIATION, differ, outcome_advantage, small_unit
 from t2spo_ray.method.transitions import END, Transitions, mean_among
 from t2spo_ray.types import Advantages, Batch, Floats
 
@@ -46,12 +46,14 @@ class Graph(Algorithm):
         """For each step: its credit before the weight, its state's value, and its action's."""
         actions = action_values(graph, steps)
         values = mean_among(actions, graph.source)
-        if not differ(steps.returns):
+        every = np.concatenate([steps.returns, actions])
+        if not differ(every):
             return np.zeros(len(values)), values, actions
-        spread = np.ptp(steps.returns)
+        spread = np.ptp(every)
         gain = np.where(np.abs(actions - values) < ROUNDING * spread, 0.0, actions - values)
         deviation = np.sqrt(mean_among(gain**2, graph.source))
-        return gain / deviation.clip(min=self.options.floor * spread), values, actions
+        least = max(self.options.floor * spread, MIN_DEVIATION * small_unit(steps.returns))
+        return gain / deviation.clip(min=least), values, actions
 
 
 class T2SPOGraph(Graph):

@@ -117,6 +117,7 @@ def test_the_kv_cache_of_a_sequence_is_what_transformers_holds(tmp_path, family)
     assert sequence_bytes(model.config, small("rollout={max_prompt_tokens: 20, max_reply_tokens: 10}")) == held
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("critic", [False, True])
 @pytest.mark.parametrize(
     ("family", "rank"), [("Qwen2.5", 0), ("Mixtral", 0), ("Gemma 3 from 4B", 0), ("Qwen3-MoE", 64)]

@@ -55,6 +55,7 @@ def openenv(tmp_path_factory):
         yield f"openenv:http://127.0.0.1:{port}"
 
 
+@pytest.mark.slow
 def test_episodes_take_turns_on_an_openenv_server_with_one_session(openenv):
     def reply(prompt):
         return "x7" if "No." in prompt else "wrong"
@@ -67,6 +68,7 @@ def test_episodes_take_turns_on_an_openenv_server_with_one_session(openenv):
     assert [episode.ending for episode in cut] == ["truncated"] * 3
 
 
+@pytest.mark.slow
 def test_an_openenv_session_outlives_a_reply_that_takes_longer_than_the_server_waits_for_a_pong(openenv):
     (episode,), _ = play(f"{openenv}/parrot", ["word7"], *TEXT, task="7", seconds=3)
     assert episode.success

@@ -140,6 +140,7 @@ def test_constrained_replies_need_listed_actions(policy, tmp_path):
         play(policy, saved(tmp_path, LEAST.replace(', ["Yes", "No"]', "")))
 
 
+@pytest.mark.slow
 def test_play_takes_commands_and_numbers(tmp_path):
     result = command("play", EXAMPLE, "--task", "0-1-2", cwd=tmp_path, typed="right\n#3\r\ndance\n#2\nunlock\n")
     assert "The key is with you. The door is 1 to the right." in result.stdout
@@ -158,6 +159,7 @@ def test_a_working_folder_may_have_its_own_envs_and_configs(tmp_path):
     assert "success after" in command("play", "configs/a.yaml", cwd=tmp_path, typed="Yes\n").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", [True, False])
 @pytest.mark.parametrize("marker", ["__init__.py", "notes.txt"], ids=["packages", "plain folders"])
 def test_an_environment_imports_from_its_project_whatever_the_folders_are_called(tmp_path, marker, module):

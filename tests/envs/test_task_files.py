@@ -184,6 +184,7 @@ class Own:
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OWN)
 def test_each_episode_of_a_class_gets_its_own_copy_of_the_row(tmp_path, kind):
     (tmp_path / "own.py").write_text(OWN[kind])

@@ -27,6 +27,7 @@ class Coins:
         )
 
 
+@pytest.mark.slow
 def test_trl_trains_each_reply_on_its_steps_advantage(tmp_path):
     from examples.trl_credit import StepCreditTrainer
 

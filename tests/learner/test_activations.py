@@ -69,6 +69,7 @@ def test_recomputing_gates_drops_two_wide_tensors_a_block_and_repeats_no_matrix_
 WIDER = {"hidden_size": 256, "intermediate_size": 768, "num_attention_heads": 4, "head_dim": 64}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "shape", "rank"),
     [

@@ -32,6 +32,7 @@ def learners(policy, device, *options):
     return [Learner(policy, small("algorithm.kl=0.1", f"learner.compile={on}", *options), device) for on in (0, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpus(1))])
 def test_the_first_packs_kernels_serve_all_shapes_and_give_the_plain_gradient(policy, played, monkeypatch, device):
     compile, graphs, counts = torch.compile, [], []
@@ -71,6 +72,7 @@ def as_rank(rank, folder, device):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpus(2))])
 def test_two_ranks_in_bfloat16_compile_a_deep_model_and_get_the_plain_gradient(tmp_path, device):
     """It has more blocks than torch allows variants, so they must share their graphs."""

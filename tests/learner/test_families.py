@@ -120,6 +120,7 @@ def test_a_blank_engine_gets_the_weights_and_follows_the_learner_through_an_upda
     assert table_row(family)[engine] == ("yes" if rounding == ROUNDING else "in bfloat16")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 2], ids=["full", "lora"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_learner_computes_what_transformers_does_and_so_do_its_checkpoint_and_export(tmp_path, family, rank):

@@ -50,6 +50,7 @@ def test_a_pack_holds_each_prefix_once_and_every_sequence(sequences):
         assert pack.positions[0, path[: len(each)]].tolist() == [*range(len(each))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 @settings(max_examples=8)
 @given(SEQUENCES)
@@ -136,6 +137,7 @@ def test_rows_without_gradient_cost_nothing_and_change_nothing(policy, played):
     torch.testing.assert_close(found[0][1], found[1][1], atol=1e-6, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("old", ["learner", "sampler"])
 def test_a_whole_update_equals_the_baselines_three_passes(tmp_path, old):
     shape = SIZES["cpu"].shape | {"num_hidden_layers": 1, "intermediate_size": 32}
@@ -187,6 +189,7 @@ def test_the_turns_of_a_conversation_stay_in_one_minibatch():
         assert all(len({step // 4 for step in part}) == 2 for part in plan) == together
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packed", [True, False])
 def test_several_threads_give_the_same_gradient_every_time(packed):
     rng, threads, found = np.random.default_rng(0), torch.get_num_threads(), set()
@@ -215,6 +218,7 @@ def test_steps_too_small_for_bfloat16_add_up_in_the_master_weights_and_are_saved
     assert torch.equal(flat(restored), flat(learner)) and torch.equal(flat(learner), saved.bfloat16())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("error", "like"), [(0.01, "sampler"), (0.04, "learner")])
 def test_auto_trusts_the_sampler_only_while_its_gap_is_small(policy, played, error, like):
     def off(step):

@@ -10,6 +10,7 @@ from t2spo_ray.types import steps_of
 from tests.helpers import small
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [[], ["model.packing=false"], ["learner.lora.rank=2"], ["algorithm.kl=0.1"]], ids=str
 )

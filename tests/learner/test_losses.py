@@ -29,6 +29,7 @@ def padded(arrays, side="right"):
     return pad_sequence([torch.as_tensor(each) for each in arrays], batch_first=True, padding_side=side)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine_gap", [0, 0.5])
 @pytest.mark.parametrize("options", IN_TRL)
 def test_a_loss_and_its_gradient_are_trls(policy, tmp_path, options, engine_gap):

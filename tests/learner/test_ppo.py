@@ -65,6 +65,7 @@ def test_only_a_cut_off_keeps_the_state_after_it(episodes):
     assert all(each.cut_off.state[-1] == each.final_observation for each in episodes if each.cut_off)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["learner.lora.rank=4"], ["model.packing=false"]], ids=str)
 def test_the_critic_learns_and_is_restored(policy, episodes, tmp_path, options):
     steady, restored = (Learner(policy, small(*PPO, *options)) for _ in range(2))

@@ -94,6 +94,7 @@ def both(request, policy, played, tmp_path_factory):
     return one, torch.load(folder / "rank-0.pt"), folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("chosen", CHOSEN)
 def test_two_ranks_give_one_ranks_gradient(both, kind, chosen):

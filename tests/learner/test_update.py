@@ -70,6 +70,7 @@ def test_k3_by_hand():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["rollout.constrained=false"], ["learner.recompute=true"]], ids=str)
 def test_the_gradient_equals_the_objective_written_token_by_token(policy, options):
     """Only generated tokens are in the loss and in its mean: no prompt and no padding (trl#6369)."""
@@ -101,6 +102,7 @@ def test_the_gradient_equals_the_objective_written_token_by_token(policy, option
     torch.testing.assert_close(fast, gradient(learner.policy.parameters), atol=2e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(budget=st.integers(1, 1500))
 def test_any_split_into_microbatches_gives_one_gradient(policy, played, budget):
@@ -122,6 +124,7 @@ def test_an_empty_batch_changes_nothing(policy):
     assert torch.equal(flat(learner), before)
 
 
+@pytest.mark.slow
 def test_with_no_weight_on_credit_or_no_support_the_update_is_plain_grpo(policy, played):
     def trained(*options):
         config = small(*options)
@@ -191,6 +194,7 @@ def test_buckets_are_bounded_and_lose_nothing(sizes, limit):
     torch.testing.assert_close({name: each for bucket in buckets for name, each in bucket.items()}, dict(tensors))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["learner.lora.rank=4"], ["learner.lora.rank=4", "learner.recompute=true"]])
 def test_the_reference_stays_the_starting_policy(policy, played, options):
     learner, credit = Learner(policy, small("algorithm.kl=0.01", "learner.lr=3e-3", *options)), noise(len(rows(played)))

@@ -33,6 +33,7 @@ def losing(monkeypatch, is_lost):
     monkeypatch.setattr(TransformersEngine, "load", load)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["", "layers.1.mlp.down_proj"], ids=["all", "one tensor"])
 def test_a_transfer_that_changes_nothing_is_found_before_the_first_round(policy, tmp_path, monkeypatch, lost):
     losing(monkeypatch, lambda _, name: lost in name)
@@ -41,6 +42,7 @@ def test_a_transfer_that_changes_nothing_is_found_before_the_first_round(policy,
     assert not RunFolder(tmp_path).played("train")
 
 
+@pytest.mark.slow
 def test_a_gap_that_opens_later_saves_the_last_round_and_stops(policy, tmp_path, monkeypatch):
     losing(monkeypatch, lambda transfer, _: transfer > 0)
     with pytest.raises(ModelError, match=r"in round 2, .* nats from the learner's"):

@@ -21,8 +21,11 @@ from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.registry import ALGORITHMS
 from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.types import by_episode
 from tests.commands import ROOT, command, metrics, results, t2spo
 from tests.helpers import SMALL, Learner, gap, small
+
+pytestmark = pytest.mark.slow
 
 OWN = f"{ROOT}/examples/centred_credit.py:advantage"
 
@@ -62,8 +65,12 @@ def test_a_seeded_history_gives_credit_in_round_one_and_ppo_resumes_exactly(poli
     assert results(train(policy, tmp_path / "cut", *options, "run.resume=true")) == results(steady)
 
 
-def test_t2spo_graph_resumes_exactly_and_stores_the_advantages_that_any_trainer_would_get(policy, tmp_path):
-    options = ["algorithm.name=t2spo-graph", "eval.every=0", "run.rounds=5", "rollout.tasks=8"]
+@pytest.mark.parametrize(("name", "features"), [("t2spo-graph", "words"), ("t2spo-gae", "auto")])
+def test_predicted_values_resume_exactly_and_give_the_advantages_that_any_trainer_would_get(
+    policy, tmp_path, name, features
+):
+    options = [f"algorithm.name={name}", f"estimator.features={features}", "eval.every=0", "run.rounds=5"]
+    options += ["rollout.tasks=8"]
     steady = train(policy, tmp_path / "steady", *options, "run.checkpoint_every=3")
     assert steady[-1]["estimator/trust"] > 0
     assert steady[-1]["estimator/correlation"] > 0
@@ -81,11 +88,15 @@ def test_t2spo_graph_resumes_exactly_and_stores_the_advantages_that_any_trainer_
             episode.assignment.group,
             *([getattr(state, field) for state in states] for field in ("actions", "deeds", "key")),
             [step.reward for step in steps],
+            features=next(hidden, None),
         )
 
-    outside = make_algorithm("t2spo-graph", ["estimator={checkpoint: mini-pfn, min_support: 8, history_rows: 1024}"])
+    outside = make_algorithm(name, ["estimator.min_support=8"])
+    reader = Learner(policy, small("estimator.features=hidden"))
     for file in sorted((tmp_path / "steady").glob("episodes/train-*")):
-        found = np.concatenate(outside.advantages([*map(trajectory, read_episodes(file)[0])]))
+        episodes, _ = read_episodes(file)
+        hidden = iter(by_episode(reader.read(episodes).hidden, episodes) if features == "auto" else ())
+        found = np.concatenate(outside.advantages([*map(trajectory, episodes)]))
         assert read_steps(file)["advantage"].to_numpy() == pytest.approx(found, abs=1e-6)
 
 

@@ -19,6 +19,8 @@ from tests.commands import ROOT, command, environment, metrics, results, started
 from tests.helpers import SMALL, lessons, small, steps
 from tests.servers import until
 
+pytestmark = pytest.mark.slow
+
 ENV = """
 import enum, os, sys, time
 from pathlib import Path

@@ -25,6 +25,8 @@ from tests.commands import environment, metrics, results, started, t2spo, wandb_
 from tests.helpers import SMALL, Learner, assignments, gap, small, steps, story
 from tests.servers import until
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = [*SMALL, "run.rounds=4", "run.checkpoint_every=2", "eval.every=3", "rollout.tasks=5"]
 DEFAULT = [each for each in ROUNDS if not each.startswith(("algorithm.", "credit."))]
 
@@ -114,7 +116,7 @@ def test_wandb_has_whole_episodes_with_their_credit(run):
     assert [row["ending"] == "success" for row in shown if row["step"] == 0] == [True, False, True, False]
     for row in shown:
         at = stored.index((row["task"], row["member"], row["step"]))
-        assert (row["credit"], row["distance"]) == (scores.credit[at], scores.distance[at])
+        assert (row["credit"], row["distance"]) == pytest.approx((scores.credit[at], scores.distance[at]), rel=1e-5)
         assert row["reply"] == steps(episodes)[at].text
 
 

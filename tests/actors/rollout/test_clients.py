@@ -48,6 +48,7 @@ def solve(prompt):
     return "3" if "<tools>" in prompt and "add_args" not in prompt else '{"total": 3}'
 
 
+@pytest.mark.slow
 def test_each_client_solves_its_task_and_has_its_own_calls_in_every_episode_of_a_group():
     config = load_config(
         "agent", [AGENT, "rollout.retries=0", "rollout.max_prompt_tokens=20000", "rollout.concurrency=1"]
@@ -62,6 +63,7 @@ def test_each_client_solves_its_task_and_has_its_own_calls_in_every_episode_of_a
             assert second.prompt.tolist()[: len(seen)] == seen
 
 
+@pytest.mark.slow
 def test_a_round_trains_through_every_client(tmp_path):
     prompts = Path(find_spec("smolagents").origin).with_name("prompts").glob("*.yaml")
     tokenizer = tiny_tokenizer(file.read_text() for file in sorted(prompts))

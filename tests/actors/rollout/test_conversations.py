@@ -148,6 +148,7 @@ def test_async_environments_share_one_loop_and_may_exit(tmp_path):
     assert all(episode.success for episode in play(saved(tmp_path, more), ["hi"], count=32)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", ["window", "conversation"])
 def test_a_prompt_file_words_a_built_in_environment_however_it_was_saved(tmp_path, context):
     (file := tmp_path / "mine.jinja").write_bytes(

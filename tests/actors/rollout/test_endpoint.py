@@ -101,6 +101,7 @@ def test_a_rewritten_history_is_encoded_as_the_agent_wrote_it(play):
     assert has(episode.steps[2].prompt, spelled(engine.chat, "hello there"))
 
 
+@pytest.mark.slow
 def test_calls_in_parallel_are_steps_and_a_clients_retry_is_none(play):
     async def agent(endpoint):
         async with client(endpoint, openai.AsyncOpenAI) as asking:
@@ -178,6 +179,7 @@ def test_a_limit_of_ours_cuts_the_episode_off_and_is_no_fault(play):
         play(agent, ["hi"], "rollout.max_prompt_tokens=2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "fault"),
     [
@@ -271,6 +273,7 @@ def test_a_conversation_takes_linear_space_also_when_sub_agents_take_turns(play)
     assert sum(len(step.shared_prompt.added) for step in episode.steps) <= 2 * len(episode.steps[-1].prompt)
 
 
+@pytest.mark.slow
 def test_a_slow_policy_is_no_hang_and_its_error_is_not_the_agents(play):
     def broken(prompt):
         raise MemoryError

@@ -20,6 +20,8 @@ from t2spo_ray.modeling.grammar import GrammarCompiler, calls_format, json_forma
 from t2spo_ray.runs.episode_file import encode_episodes, read_episodes
 from tests.helpers import Learner, assignments, buckets, episode, gap, rollout, small, steps, story
 
+pytestmark = pytest.mark.slow
+
 ROUNDING = 2e-4
 
 

@@ -13,6 +13,8 @@ from tests.chats import play
 from tests.commands import ROOT
 from tests.servers import until
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
 import asyncio, json, os, pathlib, re, resource, subprocess, time, urllib.request
 from envs import Outcome

@@ -11,7 +11,6 @@ from transformers import GPT2Config, GPT2LMHeadModel, Qwen2Config, Qwen2ForCausa
 
 import envs
 from actors.rollout.engines import Request, make_engine
-from actors.rollout.env_calls import EnvCrash
 from envs import Observation, Turn
 from t2spo_ray.config import CreditConfig
 from t2spo_ray.errors import ConfigError
@@ -173,9 +172,10 @@ def test_an_episode_whose_environment_crashed_is_played_again(policy):
     assert len(calls) > 21
 
 
-def test_an_environment_that_always_crashes_is_reported_with_its_task(policy):
-    with pytest.raises(EnvCrash, match=r"crashed 4 times on train/.*ZeroDivisionError"):
-        play(policy, small(), lambda: Meddling(lambda *_: 1 / 0))
+def test_an_environment_that_always_raises_on_an_action_gives_failures_with_its_traceback(policy):
+    for episode in play(policy, small(), lambda: Meddling(lambda *_: 1 / 0)):
+        assert (episode.ending, len(episode.steps)) == ("failure", 1)
+        assert "ZeroDivisionError" in episode.error
 
 
 def test_an_ending_without_success_is_a_failure_even_at_the_step_limit(policy):

@@ -96,6 +96,7 @@ def check_answer(made, choice):
     assert sampled.count("jot") >= len(calls) and (calls or sampled.strip()[-1:] in "".join(got[:2]) + ">")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_nothing_is_lost_or_added_between_policy_agent_and_learner(tmp_path, template):
     words = chats.chat() if template == "hermes" else chats.real_chat(template)

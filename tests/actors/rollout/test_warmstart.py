@@ -13,6 +13,7 @@ from t2spo_ray.runs.folder import RunFolder
 from tests.helpers import lessons, play, small, warm
 
 
+@pytest.mark.slow
 def test_a_warm_start_turns_a_policy_that_loses_into_one_that_wins(policy, tmp_path):
     warm(small("warmstart.steps=1", "warmstart.lr=1e-9"), tmp_path / "cold")
     config = small("rollout.tasks=16")
@@ -88,6 +89,7 @@ def from_a_file(folder, *more):
     return load_config("agent", [*settings, "eval.temperature=0", "algorithm.name=grpo", "wandb.mode=disabled", *more])
 
 
+@pytest.mark.slow
 def test_an_agent_gets_a_warm_start_from_conversations_with_tools(tmp_path):
     run = RunFolder(launch.train(from_a_file(tmp_path)))
     assert run.config().warmstart.steps == 80
@@ -101,6 +103,7 @@ def test_only_the_assistants_messages_are_learned(tmp_path):
     assert second.reply["content"] == "It is two."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resume", [False, True])
 def test_a_failed_warm_start_does_not_block_the_next_try(tmp_path, resume):
     with pytest.raises(T2spoError, match="not finite"):

@@ -1,6 +1,7 @@
 import random
 from itertools import pairwise
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -41,6 +42,7 @@ def test_the_distance_is_that_of_a_search_over_all_commands(task, seed, length):
     assert distances(game, actions)[-1] == breadth_first(episode)
 
 
+@pytest.mark.slow
 def test_in_real_games_no_step_gains_more_than_one_and_a_win_ends_at_zero(data):
     env = AlfWorld(data)
     for task in env.tasks("train")[::4]:

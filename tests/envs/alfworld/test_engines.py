@@ -13,6 +13,8 @@ from envs.alfworld.expert import Expert
 from envs.alfworld.tasks import FOLDERS
 from t2spo_ray.config import GeneratorConfig
 
+pytestmark = pytest.mark.slow
+
 
 def assert_engines_agree(data, task, generator=None):
     native, real = AlfWorld(data, generator=generator), AlfWorld(data, "textworld", generator)

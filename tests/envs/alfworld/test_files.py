@@ -37,6 +37,7 @@ def test_ids_are_sorted_whatever_the_directory_order(document, install, tmp_path
     assert list(AlfWorld(tmp_path).tasks("train")) == sorted(tasks)
 
 
+@pytest.mark.slow
 def test_a_byte_order_mark_and_crlf_change_nothing(engine, document, install, tmp_path):
     install(document, "train/plain/trial")
     document["pddl_problem"] = document["pddl_problem"].replace("\n", "\r\n")
@@ -105,6 +106,7 @@ def test_the_native_engine_refuses_what_it_does_not_know(document, install, tmp_
     assert str(path) in str(raised.value)
 
 
+@pytest.mark.slow
 def test_the_real_package_plays_a_reworded_game(package, document, install, tmp_path):
     install(document | {"grammar": document["grammar"].replace("You are not carrying anything", "Empty hands")})
     env = AlfWorld(tmp_path, "textworld")

@@ -20,6 +20,8 @@ from envs.protocol import Observation
 from t2spo_ray.config import GeneratorConfig
 from t2spo_ray.errors import DataError
 
+pytestmark = pytest.mark.slow
+
 
 def generated(**options):
     return AlfWorld("generated", generator=GeneratorConfig(**options))

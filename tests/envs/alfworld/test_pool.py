@@ -13,6 +13,8 @@ from envs.alfworld.pool import Pool, WorkerError, shared_pool, stop_pools
 from t2spo_ray.config import GeneratorConfig
 from t2spo_ray.errors import DataError, T2spoError
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).resolve().parents[3]
 TASK = "train/pick_and_place_simple-000000/trial_0"
 

@@ -4,6 +4,8 @@ import pytest
 
 from envs.alfworld import AlfWorld
 
+pytestmark = pytest.mark.slow
+
 RECEPTACLES = {  # id: (type, location)
     **{f"Cabinet_bar_{letter}": ("Cabinet", "wall") for letter in "abcdefghij"},
     "Desk_bar_a": ("Desk", "corner"),

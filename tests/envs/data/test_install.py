@@ -46,12 +46,14 @@ def test_alfworld_is_downloaded_to_where_runs_look(server, rooms, home):
     assert visible(home) == ["game.tw-pddl"] * 2
 
 
+@pytest.mark.slow
 def test_an_existing_alfworld_data_is_used_and_nothing_is_downloaded(server, rooms, tmp_path, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", str(write(tmp_path / "mine", rooms)))
     assert t2spo("data", "alfworld", "--mirror", server.url).stdout == f"Found 2 games: env.data={tmp_path}/mine\n"
     assert (server.requests, envs.load(EnvConfig()).config.data) == (0, str(tmp_path / "mine"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["alfworld", "webshop"])
 def test_the_command_checks_what_a_mirror_sends(server, home, name):
     message = (
@@ -115,6 +117,7 @@ def test_webshop_from_files_that_the_user_has(tmp_path, files):
     assert visible(given) == sorted(name.rpartition("/")[2] for name in files)
 
 
+@pytest.mark.slow
 def test_the_command_never_overwrites(tmp_path):
     command = ["data", "webshop", "--from", write(tmp_path / "given", SHOP), "--to"]
     assert "Prepared 2 products with 2 synthetic and 0 human goals" in t2spo(*command, tmp_path / "out").stdout
@@ -178,6 +181,7 @@ def test_streaming_equals_loading_wherever_the_chunks_end(tmp_path_factory, name
         assert [product.title for product in source.read_products(path, {})] == names
 
 
+@pytest.mark.slow
 @needs_spacy
 def test_webshop_is_downloaded_and_its_titles_are_tagged(server, home):
     files = shop_files([item(name="A very soft blanket for the sofa")])
@@ -187,6 +191,7 @@ def test_webshop_is_downloaded_and_its_titles_are_tagged(server, home):
     assert not visible(home / "downloads")
 
 
+@pytest.mark.slow
 @needs_spacy
 def test_a_process_that_plays_never_imports_spacy(tmp_path):
     given = write(tmp_path / "given", {name: content for name, content in SHOP.items() if name.startswith("items")})

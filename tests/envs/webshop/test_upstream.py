@@ -92,6 +92,7 @@ def test_the_fixed_splits_share_only_a_goal_that_the_catalogue_lists_twice(env):
     assert any(len({*values}) < len(values) for values in env.catalogue.product(product).options.values())
 
 
+@pytest.mark.slow
 def test_verl_agents_shuffles_leak():
     env = envs.make("webshop", data=sample(), shuffle="verl-agent")
     train, test = env.tasks("train"), env.tasks("test")

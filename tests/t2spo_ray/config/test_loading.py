@@ -68,6 +68,7 @@ def test_overrides_are_typed_by_their_field_and_the_last_wins():
     assert config.env.generator.receptacles == load_config().env.generator.receptacles
 
 
+@pytest.mark.slow
 @given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1).map("runs/{}".format))
 def test_text_stays_text(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "text.yaml"

@@ -15,6 +15,7 @@ def both_ways(tmp_path, key, text):
     return [lambda: load_config("chat", [f"{key}={text}"]), lambda: load_config(tmp_path / "mine.yaml")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("section", FREE)
 @pytest.mark.parametrize(
     ("text", "value"),

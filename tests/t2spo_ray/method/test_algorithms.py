@@ -157,6 +157,7 @@ def test_nearly_equal_scores_do_not_multiply_a_penalty(scores):
     assert abs(found).max() < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("over", ["episodes", "steps"])
 @pytest.mark.parametrize("name", ALGORITHMS)
 @given(

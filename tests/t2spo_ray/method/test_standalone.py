@@ -15,6 +15,7 @@ from tests.t2spo_ray.method.test_graph import errands, path
 SETTINGS = ["estimator.checkpoint=mini-pfn", "estimator.min_support=16"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["grpo", "rloo", "gigpo", "graph", "t2spo", "t2spo-gigpo", "t2spo-graph"])
 def test_a_restored_algorithm_goes_on_as_the_saved_one(name, tmp_path):
     settings = [*SETTINGS, "credit.gate_by=constant"]
@@ -100,6 +101,7 @@ def test_creditor_honours_or_refuses_each_option():
             Creditor(name="knn", **option)
 
 
+@pytest.mark.slow
 def test_it_imports_neither_ray_nor_an_encoder():
     code = "import sys, t2spo_ray; t2spo_ray.make_algorithm('t2spo-graph', ['estimator.checkpoint=mini-pfn'])"
     check = "assert not {'ray', 'sentence_transformers'} & sys.modules.keys()"

@@ -9,6 +9,7 @@ ASK = "from t2spo_ray.config import WandbConfig; "
 ASK += "from t2spo_ray.monitoring.wandb_log import wandb_mode as mode; print(mode(WandbConfig()))"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "said"), [("a" * 40 + "\n", "online"), ("no key!", "ConfigError: wandb refuses the key")]
 )

@@ -24,6 +24,8 @@ from tests.commands import ROOT
 from tests.reports import WORDS, acting, configured, record, walks
 from tests.shops import item, shop_files, write
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "</script><script>document.title='run'</script><!--<script><img src=x onerror=alert(1)> {{ 1 }} &amp; \u2028"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 WON = acting(["on", "on"], "success", "abc")
@@ -336,11 +338,25 @@ def test_the_graph_has_trainings_values_and_leads_to_the_step(page, opened, tmp_
     expect(page.locator(".step.chosen")).to_have_attribute("data-step", "0.0")
 
 
+def test_the_default_algorithm_says_what_it_expected_and_cites_past_states(page, opened, tmp_path):
+    batch, trained = record(tmp_path, configured("t2spo-gae"), walks(6, groups=3) + walks(1, groups=1, seed=1))[-1]
+    opened(tmp_path)
+    said = page.locator(".sentence").all_inner_texts()
+    assert numbers(said, "The estimator expected a reward of") == pytest.approx(trained.state_values, abs=6e-3)
+    assert numbers(said, "this step, and of") == pytest.approx(trained.action_values, abs=6e-3)
+    assert shown(page, "step") == to_three_digits(trained.credit)
+    assert "by the trust in the estimator, which was 1" in why(page, "0.0")
+    cited = page.locator(".evidence li")
+    expect(cited).to_contain_text([f"in round {each.round}" for each in batch.estimates.evidence[0]])
+    opened(tmp_path, at="group=1.0")
+    expect(page.locator(".reason").first).to_contain_text("the estimator predicts once it has seen 8 states")
+
+
 def test_a_step_without_graph_credit_gives_the_cause(page, opened, tmp_path):
     played = [[[WON, WON, acting(["on", "back"], "failure", "abd")], [LOST, CUT]], [[WON, LOST]]]
     record(tmp_path, configured("t2spo-graph", "estimator.min_support=3"), played)
     opened(tmp_path, at="group=1.0")
-    reasons, young = page.locator(".reason"), "no prior, from too little history: it needs 3 states"
+    reasons, young = page.locator(".reason"), "the estimator predicts once it has seen 3 states"
     expect(reasons.first).to_contain_text(f"no credit: all 3 steps from this state took this action; {young}")
     choose(page, group="1.1")
     expect(reasons.first).to_contain_text("no credit: the group earned no reward")
@@ -349,7 +365,9 @@ def test_a_step_without_graph_credit_gives_the_cause(page, opened, tmp_path):
 def test_an_untrusted_prior_is_shown_and_is_said_to_be_unused(page, opened, tmp_path):
     record(tmp_path, configured("t2spo-graph"), [*walks(1), [[WON, LOST]]])
     opened(tmp_path)
-    expect(page.locator(".reason")).to_contain_text("no other step left this state; the trust in the prior is 0")
+    expect(page.locator(".reason")).to_contain_text(
+        "no other step left this state; the estimator has not yet predicted"
+    )
     assert "prior for this state" in why(page, "0.0")
 
 
@@ -472,7 +490,7 @@ def test_the_worst_habit_is_the_one_that_loses_and_its_example_opens(page, opene
     page.get_by_text("Worst habits").click()
     expect(page.locator(".habit > .reply")).to_have_text(["jump #", "wait"])
     choose(page, type="heat")
-    expect(page.locator(".habit > p")).to_have_text("Lost in 6 of 6 tries, with a mean change of \u22120.327.")
+    expect(page.locator(".habit > p")).to_have_text("Lost in 6 of 6 tries, with a mean change of \u22120.333.")
     page.get_by_text("Examples").click()
     page.locator(".habit button").first.click()
     expect(page.locator(".step.chosen .reply")).to_contain_text("jump 1")

@@ -30,7 +30,8 @@ def column(round, name):
     return np.array([value for group in round["groups"] for value in group["steps"][name]])
 
 
-@pytest.mark.parametrize("name", ["grpo", "rloo", "gigpo", "t2spo", "t2spo-gigpo", "graph", "t2spo-graph"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["grpo", "rloo", "gigpo", "t2spo", "t2spo-gigpo", "graph", "t2spo-graph", "t2spo-gae"])
 def test_the_parts_add_up_to_the_advantage_that_was_trained_with(name, tmp_path):
     config, played = configured(name, "credit.gate_by=constant"), walks(3)
     played[-1][0][0] = acting(["on", "on"], "success", "abc", malformed=[1])
@@ -43,10 +44,14 @@ def test_the_parts_add_up_to_the_advantage_that_was_trained_with(name, tmp_path)
     assert column(last, "stepPart").any() == (name not in ("grpo", "rloo"))
 
 
-@pytest.mark.parametrize("name", ["graph", "t2spo-graph", "ppo"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["graph", "t2spo-graph", "t2spo-gae", "ppo"])
 def test_the_values_are_those_of_training(name, tmp_path):
     trained = record(tmp_path, configured(name), walks(8, groups=2))
     for (_, advantages), round in zip(trained, page_data(tmp_path)[0]["rounds"][::-1], strict=True):
+        if advantages.state_values is None:
+            assert "before" not in round["groups"][0]["steps"]
+            continue
         assert column(round, "before") == close(advantages.state_values)
         assert column(round, "after") == close(advantages.action_values)
     assert (advantages.action_values != advantages.state_values).any()

@@ -13,6 +13,8 @@ from selenium.webdriver.common.actions.pointer_input import PointerInput
 from t2spo_ray.monitoring.report import write_report
 from tests.reports import acting, configured, record, walks
 
+pytestmark = pytest.mark.slow
+
 FIREFOX = Path(sys.prefix, "firefox/bin")
 """Where .ci/run puts Firefox and geckodriver."""
 FAULTS = """

@@ -84,6 +84,7 @@ def test_a_newer_or_damaged_checkpoint_is_named(run):
             run.latest()
 
 
+@pytest.mark.slow
 def test_two_jobs_cannot_hold_one_folder_but_a_killed_one_lets_go(run):
     script = f"""
 import t2spo_ray.runs.folder as folders

@@ -102,6 +102,7 @@ def test_an_endpoint_without_a_scheme_is_named(store, monkeypatch):
         store.names()
 
 
+@pytest.mark.slow
 def test_a_checkpoints_optimizer_never_touches_the_local_disk(store, policy, played, monkeypatch):
     config = small(f"model.name={policy}", "warmstart.steps=0", "algorithm.name=grpo", f"run.dir={store.location}")
     job = Job(config, RunFolder(store.location))

@@ -22,6 +22,7 @@ def test_seeds_vary_slowest_and_only_top_level_commas_split():
     assert {(p.config.estimator.state_fields, p.config.env.system) for p in points} == {(("task", "deeds"), "Be, well")}
 
 
+@pytest.mark.slow
 @given(st.sets(st.text("a/.é-:", min_size=1, max_size=200), min_size=2, max_size=4))
 def test_any_values_give_distinct_plain_folder_names(values):
     names = [point.name for point in grid("quickstart", [f"env.system={','.join(values)}"])]

@@ -29,6 +29,7 @@ def study(*arguments):
     return CliRunner().invoke(app, ["study", "rules", *SMALL, *map(str, arguments)], catch_exceptions=False).stdout
 
 
+@pytest.mark.slow
 def test_it_tells_a_good_rule_from_a_users_bad_one_at_each_group_size(tmp_path):
     (file := tmp_path / "my rule.py").write_text(BACKWARDS)
     out = study(
@@ -41,6 +42,7 @@ def test_it_tells_a_good_rule_from_a_users_bad_one_at_each_group_size(tmp_path):
     assert "graph, groups of 6" in (tmp_path / "a.svg").read_text()
 
 
+@pytest.mark.slow
 def test_a_seed_gives_one_curve_however_many_jobs_run():
     config = arm_config("gigpo", [*SMALL, "run.rounds=3", "eval.every=1"])
     alone, together = (run_arm("", config, 2, jobs).success.tolist() for jobs in (1, 2))

@@ -69,6 +69,7 @@ def test_a_comparison_by_hand(tmp_path):
         arms([RunFolder(tmp_path / "nothing")])
 
 
+@pytest.mark.slow
 def test_separation_by_hand():
     """Two steps shorten, with credit 3 and 1, and two do not, with 2 and 0."""
     batch = [episode(2), episode(2, "truncated", member=1)]
@@ -90,9 +91,9 @@ def test_the_estimator_study_splits_by_task_and_names_its_checkpoint(tmp_path):
     assert not {each.assignment.task for each in support} & {each.assignment.task for each in queries}
     text = studies.estimator([source := lines(tmp_path / "walks.jsonl")], [], [64], 2)
     error = {
-        cells[1].strip(): float(cells[2].split()[0]) for line in text.splitlines()[2:11] if (cells := line.split("|"))
+        cells[1].strip(): float(cells[2].split()[0]) for line in text.splitlines()[2:12] if (cells := line.split("|"))
     }
-    assert max(error["mini-pfn"], error["kNN, k = 8"], error["ridge"]) < 0.7 * error["constant"]
+    assert max(error["mini-pfn"], error["kNN, k = 8"], error["ridge"], error["extra trees"]) < 0.7 * error["constant"]
     assert "SHA-256 138ecef9" in text
     with pytest.raises(DataError, match="Lower --sizes"):
         studies.estimator([source], [], [4096], 2)

@@ -89,6 +89,7 @@ def test_a_users_own_episodes_get_credit():
         creditor.score([replace(walk(1, 0), states=[["one"]])])
 
 
+@pytest.mark.slow
 def test_the_method_imports_no_ray():
     code = "import sys; import t2spo_ray.method.estimator.tabpfn_regressor; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -205,6 +205,7 @@ def test_a_checkpoint_loads_through_a_link_as_in_the_hubs_cache(tmp_path):
     assert Snapshot(history([4] * 5), TabPFN(link), settings()).predict(table([3], seed=1)[1]).min() > 0
 
 
+@pytest.mark.slow
 def test_tabpfn_v2s_format_and_preprocessing_keep_rounding_small(tmp_path):
     """v2's architecture with random weights: it says nothing of accuracy, but takes the official file's path."""
     shape = {"emsize": 32, "nlayers": 2, "nhead": 2, "max_num_classes": 0, "num_buckets": 64}
