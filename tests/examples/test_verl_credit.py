@@ -11,7 +11,6 @@ VERL = Path(sys.prefix, "verl")
 """Where scripts/test puts it, since it asks for other versions of some of our dependencies."""
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not VERL.is_dir(), reason="verl is not installed; scripts/test does that")
 def test_each_reply_in_verls_batch_gets_its_steps_advantage(tmp_path):
     done = subprocess.run(

@@ -51,7 +51,9 @@ def main(folder):
     ]
     rows = {"pad_0_0": row("hello", ["add"], 0.0) | {"uid": "pad"}}
     expected = {"pad_0_0": [0.0] * len(WORDS.encode_text("add"))}
-    by_step = make_algorithm(ALGORITHM).advantages(trajectories)
+    algorithm = make_algorithm(ALGORITHM)
+    algorithm.seed(trajectories * 40)
+    by_step = algorithm.advantages(trajectories)
     for member, ((texts, reward, apart), advantages) in enumerate(zip(EPISODES, by_step, strict=True)):
         tokens = [
             [0 if at % 2 else advantages[at // 2]] * len(WORDS.encode_text(text)) for at, text in enumerate(texts)
@@ -73,6 +75,7 @@ def main(folder):
     tags = [{"status": "success", "is_padding": key.startswith("pad")} for key in keys]
     tq.kv_batch_put(keys, "train", list_of_dict_to_tensordict([rows[key] for key in keys]), tags)
     trainer = StepCreditTrainer(config)
+    trainer.algorithm.seed(trajectories * 40)
     trainer.tokenizer = WORDS.tokenizer
     batch = trainer._compute_advantage(KVBatchMeta(keys=keys, tags=tags, partition_id="train"), {})
     found = tq.kv_batch_get(keys=batch.keys, partition_id="train", select_fields=["advantages"])["advantages"]

@@ -17,8 +17,6 @@ from t2spo_ray.errors import ModelError, T2spoError
 from t2spo_ray.types import Assignment
 from tests.helpers import small
 
-pytestmark = pytest.mark.slow
-
 WORK = [Assignment(f"task {index // 2}", 1, index // 2, index % 2, index, 1.0) for index in range(24)]
 
 

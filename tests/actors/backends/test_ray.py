@@ -20,8 +20,6 @@ from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.runs.folder import RunFolder
 from tests.helpers import assignments, small, steps, story
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

@@ -41,7 +41,6 @@ class Both(calculator.Calculator):
     return folder / "run/warmstart"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["transformers", "vllm"])
 @pytest.mark.parametrize("example", ["environment", "agent"])
 def test_the_example_trains_on_what_was_sampled(caller, tmp_path, example, engine):
@@ -62,7 +61,6 @@ def test_the_example_trains_on_what_was_sampled(caller, tmp_path, example, engin
     assert any(read_steps(file)["advantage"].to_pylist())
 
 
-@pytest.mark.slow
 def test_a_prompt_file_is_kept_with_the_run_and_an_edit_to_it_is_noticed(policy, tmp_path):
     (file := tmp_path / "mine.jinja").write_text("{{ task }} {{ observation }}")
     run = ["train", "agent", "env.data=generated", "env.generator.train_games=8", f"env.prompt={file}", "eval.every=0"]

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import pytest
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID as HEAD
 from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider as Local
 
@@ -15,7 +14,6 @@ from tests.helpers import SMALL
 from tests.servers import free_ports, until
 
 
-@pytest.mark.slow
 def test_a_run_waits_for_the_autoscaler_to_add_its_first_rollout_node(policy, tmp_path):
     gcs, api, agent = free_ports(3)
     worker = {

@@ -53,7 +53,6 @@ def rollout_workers(node):
     return sum("ray::RolloutActor" in "".join(child.cmdline()) for child in node.children(recursive=True))
 
 
-@pytest.mark.slow
 def test_a_job_is_scaled_loses_a_node_is_stopped_and_resumed_and_nothing_changes(cluster, s3, hallway, tmp_path):
     url, closed = f"{s3}/{secrets.token_hex(4)}", tmp_path / "closed"
     (tmp_path / "data").mkdir()
@@ -128,7 +127,6 @@ def test_a_job_is_scaled_loses_a_node_is_stopped_and_resumed_and_nothing_changes
             assert not [path for path in written if cluster.env[secret].encode() in path.read_bytes()]
 
 
-@pytest.mark.slow
 def test_a_sweep_runs_as_ray_jobs_and_shares_its_warm_start_through_s3(cluster, s3, tmp_path):
     url, address = f"{s3}/{secrets.token_hex(4)}", cluster.env["RAY_API_SERVER_ADDRESS"]
     sweep = ["sweep", "quickstart", *SMALL, "run.rounds=1", f"run.dir={url}", "algorithm.name=grpo,graph"]

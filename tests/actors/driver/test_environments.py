@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from t2spo_ray.runs.episode_file import read_episodes
 from tests.commands import ROOT, metrics, t2spo
 from tests.shops import sample
@@ -16,7 +14,6 @@ def test_the_example_trains(hallway):
     assert (hallway / "env.py").read_bytes().endswith((ROOT / "examples/hallway.py").read_bytes())
 
 
-@pytest.mark.slow
 def test_webshop_trains_on_the_real_catalogue_and_remembers_only_full_scores(tmp_path):
     options = ["run.rounds=2", "eval.every=0", "rollout.workers=1", "warmstart.steps=150", "warmstart.mistakes=0"]
     options += ["warmstart.episodes=200", "estimator.min_support=4", f"env.data={sample()}"]

@@ -1,7 +1,6 @@
 import signal
 import sys
 
-import pytest
 from typer.testing import CliRunner
 
 from t2spo_ray.cli.commands import app
@@ -18,7 +17,6 @@ SMALL += [
 ]
 
 
-@pytest.mark.slow
 def test_a_sweep_shares_its_warm_start_goes_on_after_ctrl_c_and_ends_with_the_comparison(tmp_path):
     sweep = ["sweep", "quickstart", *SMALL, "run.rounds=60", "eval.every=30", f"run.dir={tmp_path}/sweep", "--jobs=2"]
     first, second = (tmp_path / f"sweep/algorithm.name-{name}" for name in ("grpo", "graph"))

@@ -25,8 +25,6 @@ from tests.commands import environment, metrics, results, started, t2spo, wandb_
 from tests.helpers import SMALL, Learner, assignments, gap, small, steps, story
 from tests.servers import until
 
-pytestmark = pytest.mark.slow
-
 ROUNDS = [*SMALL, "run.rounds=4", "run.checkpoint_every=2", "eval.every=3", "rollout.tasks=5"]
 DEFAULT = [each for each in ROUNDS if not each.startswith(("algorithm.", "credit."))]
 

@@ -7,13 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
-import pytest
-
 from t2spo_ray.runs.folder import RunFolder
 from tests.commands import environment, started, t2spo, wandb_history
 from tests.servers import until
-
-pytestmark = pytest.mark.slow
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 SCRIPT = """
