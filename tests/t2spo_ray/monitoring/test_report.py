@@ -363,10 +363,10 @@ def test_a_step_without_graph_credit_gives_the_cause(page, opened, tmp_path):
 
 
 def test_an_untrusted_prior_is_shown_and_is_said_to_be_unused(page, opened, tmp_path):
-    record(tmp_path, configured("t2spo-graph"), [*walks(1), [[WON, LOST]]])
+    record(tmp_path, configured("t2spo-graph"), [*walks(1), [[LOST, CUT]]])
     opened(tmp_path)
-    expect(page.locator(".reason")).to_contain_text(
-        "no other step left this state; the estimator has not yet predicted"
+    expect(page.locator(".reason").first).to_contain_text(
+        "the group earned no reward; the estimator has not yet predicted"
     )
     assert "prior for this state" in why(page, "0.0")
 
