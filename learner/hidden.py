@@ -14,6 +14,7 @@ from torch import Tensor
 
 from learner.activations import blocks
 from learner.batching import Row
+from learner.logprobs import PLAIN_HEADS
 from learner.model import TrainableModel
 from learner.ranks import Ranks
 from t2spo_ray.types import Floats, Tokens
@@ -33,7 +34,7 @@ def hidden_states(policy: TrainableModel, ranks: Ranks, prompts: Sequence[Tokens
             inputs = [prompts[index] for index in group]
             paths, path_of, arguments = policy.forward.layout(inputs)
             policy.forward.run(model, paths[0, :1], arguments)
-            by_token = outputs.pop().flatten(0, 1)[:, :width].float()
+            by_token = outputs.pop().flatten(0, -2)[:, :width].float()
             for index, prompt, path in zip(group, inputs, path_of.tolist(), strict=True):
                 means[index] += by_token[paths[path, : len(prompt)]].mean(0) * is_real
     return np.asarray(ranks.sum(means).cpu())
@@ -41,7 +42,7 @@ def hidden_states(policy: TrainableModel, ranks: Ranks, prompts: Sequence[Tokens
 
 @contextmanager
 def _middle_layer(model: Any) -> Iterator[list[Tensor]]:
-    """A context in which each pass adds the middle block's output to a list. Most models then skip the later blocks."""
+    """A context in which each pass adds the middle block's output to a list. Known families skip the later blocks."""
     outputs: list[Tensor] = []
     layers = model.config.num_hidden_layers
     middle = (layers + 1) // 2
@@ -49,7 +50,8 @@ def _middle_layer(model: Any) -> Iterator[list[Tensor]]:
     def keep(_: object, __: object, output: Tensor | tuple[Tensor]) -> None:
         outputs.append(output[0] if isinstance(output, tuple) else output)
 
-    model.config.num_hidden_layers = middle
+    if model.config.model_type in PLAIN_HEADS:
+        model.config.num_hidden_layers = middle
     try:
         with blocks(model)[middle - 1].register_forward_hook(keep):
             yield outputs

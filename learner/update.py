@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from learner.activations import blocks
 from learner.agreement import require_agreement
 from learner.batching import Row, plan_minibatches, token_weights
 from learner.critic import Critic
@@ -21,6 +22,7 @@ from learner.model import TrainableModel
 from learner.optimizer import Optimizer, rate_share
 from learner.ranks import Ranks
 from t2spo_ray.config import Config
+from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.policy import Weights, in_buckets, load_policy
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Episode, Flags, Floats, Metrics, Readings, ScoredBatch, Step, steps_of
@@ -59,6 +61,8 @@ class Learner:
         torch.manual_seed(config.run.seed)  # adapters start at random
         self.ranks = Ranks(device)
         model = load_policy(folder, "cpu", trust=config.model.trust_remote_code)
+        if config.estimator.features == "hidden" and not blocks(model):
+            raise ConfigError(f"{config.model.name} has no blocks that we can read. Set estimator.features=words")
         self.policy = TrainableModel(
             model, config, self.ranks, keep_reference=config.keeps_reference, has_critic=critic
         )

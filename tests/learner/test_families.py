@@ -18,6 +18,7 @@ from actors.rollout.engines import Request, make_engine
 from actors.rollout.engines.support import require_supported, require_vllm
 from learner.batching import Row
 from learner.export import export
+from learner.hidden import hidden_states
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.messages import MessageEncoder, calling
@@ -80,6 +81,13 @@ def assert_same_policy(learner, model):
         torch.testing.assert_close(found, logits.log_softmax(-1)[range(9), row.reply], atol=ROUNDING, rtol=0)
 
 
+@torch.no_grad()
+def assert_same_hidden_states(learner, model):
+    for prompt, found in zip(PROMPTS, hidden_states(learner.policy, learner.ranks, PROMPTS), strict=True):
+        layers = model(torch.tensor([[*prompt]]), output_hidden_states=True).hidden_states
+        assert found == pytest.approx(layers[len(layers) // 2][0].mean(0).numpy(), abs=ROUNDING)
+
+
 def settings(folder, *options):
     return small(f"model.name={folder}", "warmstart.steps=0", "learner.lr=3e-3", "rollout.concurrency=8", *options)
 
@@ -126,8 +134,9 @@ def test_a_blank_engine_gets_the_weights_and_follows_the_learner_through_an_upda
 def test_the_learner_computes_what_transformers_does_and_so_do_its_checkpoint_and_export(tmp_path, family, rank):
     folder = tmp_path / "model"
     original = write_model(family, folder)
-    config = settings(folder, f"learner.lora.rank={rank}")
+    config = settings(folder, f"learner.lora.rank={rank}", "estimator.features=hidden")
     learner = Learner(folder, config)
+    assert_same_hidden_states(learner, original)
     assert_same_policy(learner, original)
     listed = table_row(family)
     assert listed["type"] == f"`{FAMILIES[family][0]}`"
