@@ -94,5 +94,5 @@ def action_values(graph: Transitions, steps: Discounted, prior: Floats | float =
     """Each step's action value, with a `prior` by step. Every path reaches `END`, so no discount is needed."""
     ended = replace(graph, target=np.where(steps.goes_on, graph.target, END))
     by_state = np.bincount(graph.source, prior / np.bincount(graph.source)[graph.source], ended.states)
-    values = ended.values(steps.rewards, steps.gamma, by_state, strength)
+    values = ended.values(steps.rewards, steps.gamma, by_state.astype(float), strength)
     return ended.action_values(steps.rewards, steps.gamma, values)
