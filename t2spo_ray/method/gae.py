@@ -7,12 +7,15 @@
 `V` is the frozen snapshot's prediction. Only after the batch is scored does `V(s_t) + gae_t` enter the history.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from pydantic import Field
 
 from t2spo_ray.method.algorithm import Algorithm, Needs
 from t2spo_ray.method.discounting import Discounted
 from t2spo_ray.method.outcome import discounted_sums, outcome_advantage
+from t2spo_ray.method.transitions import mean_among, numbered
 from t2spo_ray.types import Advantages, Batch, Floats, Prior
 
 BOUND = 5.0
@@ -38,10 +41,10 @@ class T2SPOGAE(Algorithm):
 
     def advantages(self, batch: Batch) -> Advantages:
         outcome = outcome_advantage(batch.episodes, self.config)
-        prior = batch.estimates.prior
+        steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
+        prior = levelled_prior(batch, steps)
         if not prior:
             return Advantages(outcome, credit=np.zeros(len(outcome)), no_credit="no_prediction")
-        steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
         credit = self.options.weight * trusted(self._gae(batch, steps, prior), prior)
         return Advantages(
             outcome + credit,
@@ -55,13 +58,27 @@ class T2SPOGAE(Algorithm):
     def history_labels(self, batch: Batch) -> Floats:
         """The lambda-returns, or without predictions the plain ones."""
         steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
-        if prior := batch.estimates.prior:
+        if prior := levelled_prior(batch, steps):
             return prior.before + self._gae(batch, steps, prior)
         return discounted_sums(steps.rewards, batch.episodes, steps.gamma)
 
     def _gae(self, batch: Batch, steps: Discounted, prior: Prior) -> Floats:
         delta = steps.rewards + steps.gamma * prior.after - prior.before
         return discounted_sums(delta, batch.episodes, steps.gamma * self.options.lam)
+
+
+def levelled_prior(batch: Batch, steps: Discounted) -> Prior | None:
+    """The batch's predictions. With graded scores, they are shifted in each group to the mean of its returns.
+
+    Predictions lag behind a policy that improves, and miss how hard a task is. That error would swamp the differences
+    between scores, and favour ending an episode early. Where episodes only win or lose, a group's mean is too rough.
+    """
+    prior = batch.estimates.prior
+    if not prior or len(np.unique(steps.returns)) <= 2:
+        return prior
+    group = numbered(episode.assignment.group for episode in batch.episodes for _ in episode.steps)
+    shift = mean_among(discounted_sums(steps.rewards, batch.episodes, steps.gamma) - prior.before, group)
+    return replace(prior, before=prior.before + shift, after=prior.after + shift * steps.goes_on)
 
 
 def trusted(gain: Floats, prior: Prior) -> Floats:

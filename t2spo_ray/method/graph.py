@@ -7,7 +7,7 @@ from pydantic import Field
 
 from t2spo_ray.method.algorithm import Algorithm, Needs
 from t2spo_ray.method.discounting import Discounted
-from t2spo_ray.method.gae import trusted
+from t2spo_ray.method.gae import levelled_prior, trusted
 from t2spo_ray.method.outcome import MIN_DEVIATION, differ, outcome_advantage, small_unit
 from t2spo_ray.method.transitions import END, Transitions, mean_among
 from t2spo_ray.types import Advantages, Batch, Floats
@@ -76,13 +76,13 @@ class T2SPOGraph(Graph):
     def history_labels(self, batch: Batch) -> Floats:
         steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
         graph = Transitions.of(batch.episodes)
-        if prior := batch.estimates.prior:
+        if prior := levelled_prior(batch, steps):
             return action_values(graph, steps, prior.before, self.options.strength)
         return action_values(graph, steps)
 
     def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> tuple[Floats, Floats, Floats]:
         plain = super()._credit(batch, graph, steps)
-        prior = batch.estimates.prior
+        prior = levelled_prior(batch, steps)
         if not (prior and prior.trust):
             return plain
         predicted = mean_among(prior.before, graph.source)

@@ -78,6 +78,24 @@ def test_what_other_tasks_showed_ranks_the_steps_of_a_group_that_all_failed(name
     assert fetched[1] - fetched[2] > 0.5 + rested[1] - rested[2]
 
 
+@pytest.mark.parametrize("name", ["t2spo-gae", "t2spo-graph"])
+def test_predictions_that_lag_do_not_teach_settling_for_a_partial_score(name):
+    """After rounds of low scores, buying at once for 0.6 must still lose to two more steps and 0.8."""
+
+    def shopping(group, scale):
+        for seen, score in ((["mug"], 0.6), (["mug", "red", "red large"], 0.8), (["mug", "blue"], 0.5)):
+            rewards = [*[0] * (len(seen) - 1), score * scale]
+            yield Trajectory("red large mug", [*seen, "end"], [*seen[1:], "buy"], "failure", group, rewards=rewards)
+
+    memory = make_algorithm(name, SMALL)._memory
+    for _ in range(4):
+        memory.credit(episodes(*(each for group in range(16) for each in shopping(group, 0.05))), Readings())
+    scored, metrics = memory.credit(episodes(*shopping(0, 1)), Readings())
+    at_once, going_on, *_ = scored.advantages.credit
+    assert metrics["estimator/trust"] > 0.5
+    assert going_on > 0 > at_once
+
+
 def test_an_estimator_that_knows_nothing_gets_little_trust():
     assert trained(12, blind=True)[0].metrics["estimator/trust"] < 0.2
 
