@@ -23,6 +23,11 @@ class Discounted:
     returns: Floats
     """The plain sum of each episode's rewards."""
 
+    @property
+    def are_graded(self) -> bool:
+        """Whether the episodes have scores, and do not only win or lose."""
+        return len(np.unique(self.returns)) > 2
+
     @classmethod
     def of(cls, episodes: list[Episode], config: AlgorithmConfig, gamma: float | None = None) -> "Discounted":
         """The rewards under a fixed `gamma`, or by default under one that fades as fewer episodes are cut off.

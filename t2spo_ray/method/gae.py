@@ -18,6 +18,7 @@ from t2spo_ray.method.outcome import discounted_sums, outcome_advantage
 from t2spo_ray.method.transitions import mean_among, numbered
 from t2spo_ray.types import Advantages, Batch, Floats, Prior
 
+LAMBDA = 0.8
 BOUND = 5.0
 """A tight bound would prefer the usual outcome to the better mean."""
 MIN_RMS = 0.06
@@ -32,8 +33,8 @@ class T2SPOGAE(Algorithm):
     class Options(Algorithm.Options):
         weight: float = Field(3.0, ge=0)
         """The credit's root mean square at full trust."""
-        lam: float = Field(0.8, ge=0, le=1)
-        """GAE's lambda."""
+        lam: float | None = Field(None, ge=0, le=1)
+        """GAE's lambda. Unset: 0.8, or 1 with graded scores, where the estimator's bias outweighs their noise."""
         gamma: float | None = Field(None, ge=0, le=1)
         """A fixed discount. Unset: one that fades as fewer episodes run out of steps."""
 
@@ -64,17 +65,20 @@ class T2SPOGAE(Algorithm):
 
     def _gae(self, batch: Batch, steps: Discounted, prior: Prior) -> Floats:
         delta = steps.rewards + steps.gamma * prior.after - prior.before
-        return discounted_sums(delta, batch.episodes, steps.gamma * self.options.lam)
+        lam = self.options.lam
+        if lam is None:
+            lam = 1.0 if steps.are_graded else LAMBDA
+        return discounted_sums(delta, batch.episodes, steps.gamma * lam)
 
 
 def levelled_prior(batch: Batch, steps: Discounted) -> Prior | None:
     """The batch's predictions. With graded scores, they are shifted in each group to the mean of its returns.
 
     Predictions lag behind a policy that improves, and miss how hard a task is. That error would swamp the differences
-    between scores, and favour ending an episode early. Where episodes only win or lose, a group's mean is too rough.
+    between scores. Where episodes only win or lose, a group's mean is too rough to correct it.
     """
     prior = batch.estimates.prior
-    if not prior or len(np.unique(steps.returns)) <= 2:
+    if not (prior and steps.are_graded):
         return prior
     group = numbered(episode.assignment.group for episode in batch.episodes for _ in episode.steps)
     shift = mean_among(discounted_sums(steps.rewards, batch.episodes, steps.gamma) - prior.before, group)

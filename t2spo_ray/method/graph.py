@@ -13,6 +13,7 @@ from t2spo_ray.method.transitions import END, Transitions, mean_among
 from t2spo_ray.types import Advantages, Batch, Floats
 
 ROUNDING = 1e-9
+STRENGTH = 0.25
 
 
 class Graph(Algorithm):
@@ -68,8 +69,8 @@ class T2SPOGraph(Graph):
     class Options(Graph.Options):
         weight: float = Field(3.0, ge=0)
         """The weight of the step credit."""
-        strength: float = Field(0.25, gt=0)
-        """How many visits to a state its predicted value is worth."""
+        strength: float | None = Field(None, ge=0)
+        """How many visits to a state its predicted value is worth. Unset: as much as `t2spo-gae`'s lambda gives it."""
 
     options: Options
 
@@ -77,7 +78,7 @@ class T2SPOGraph(Graph):
         steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
         graph = Transitions.of(batch.episodes)
         if prior := levelled_prior(batch, steps):
-            return action_values(graph, steps, prior.before, self.options.strength)
+            return action_values(graph, steps, prior.before, self._strength(steps))
         return action_values(graph, steps)
 
     def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> tuple[Floats, Floats, Floats]:
@@ -86,8 +87,13 @@ class T2SPOGraph(Graph):
         if not (prior and prior.trust):
             return plain
         predicted = mean_among(prior.before, graph.source)
-        actions = action_values(graph, steps, predicted, self.options.strength)
+        actions = action_values(graph, steps, predicted, self._strength(steps))
         return (1 - prior.trust) * plain[0] + trusted(actions - predicted, prior), predicted, actions
+
+    def _strength(self, steps: Discounted) -> float:
+        if self.options.strength is not None:
+            return self.options.strength
+        return 0.0 if steps.are_graded else STRENGTH
 
 
 def action_values(graph: Transitions, steps: Discounted, prior: Floats | float = 0.0, strength: float = 0.0) -> Floats:
