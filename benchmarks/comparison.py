@@ -53,11 +53,12 @@ class Testbed:
 SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled run.rounds=24 "
 SHOP += "rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler algorithm.entropy=0 "
 SHOP += "estimator.min_support=64 warmstart.mistakes=0.15 algorithm.feedback=score eval.every=8"
+ORDERS_ARMS = ("grpo", "t2spo-gae", "t2spo-gae, constant")
 TESTBEDS = {
     "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", 5, PLAYER_ARMS | HOOKED),
     "rooms": Testbed("benchmarks/roles-hard.yaml", "", 8, ARMS | HOOKED),
     "webshop": Testbed("webshop-laptop", SHOP, 3),
-    "orders": Testbed("benchmarks/orders.yaml", "", 3),
+    "orders": Testbed("benchmarks/orders.yaml", "", 3, {label: ARMS[label] for label in ORDERS_ARMS}),
     "staleness": Testbed(
         "benchmarks/roles.yaml",
         "run.rounds=16",
@@ -170,9 +171,11 @@ def main() -> None:
         for name in args.testbeds:
             bed = tuned_player(pool, args) if name == "player" else TESTBEDS[name]
             found = train(pool, args, name, bed)
-            if "grpo" in bed.arms:
-                plot(found, PAGE.with_name(f"results-{name}.svg"))
-            cost = f"\n\n{credit_cost(args, name, bed)}" if bed.recipe and "grpo" in bed.arms else ""
+            if "grpo" not in bed.arms:
+                print(summary(found))
+                continue
+            plot(found, PAGE.with_name(f"results-{name}.svg"))
+            cost = f"\n\n{credit_cost(args, name, bed)}" if bed.recipe else ""
             fill(name, summary(found) + cost)
 
 
