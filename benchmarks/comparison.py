@@ -59,12 +59,6 @@ TESTBEDS = {
     "rooms": Testbed("benchmarks/roles-hard.yaml", "", 8, ARMS | HOOKED),
     "webshop": Testbed("webshop-laptop", SHOP, 3),
     "orders": Testbed("benchmarks/orders.yaml", "", 3, {label: ARMS[label] for label in ORDERS_ARMS}),
-    "staleness": Testbed(
-        "benchmarks/roles.yaml",
-        "run.rounds=16",
-        5,
-        {"on-policy": "t2spo-gae", "staleness 4": "t2spo-gae rollout.staleness=4"},
-    ),
 }
 PLAYER_TUNING = Testbed(None, "env.data={alfworld} eval.split=valid_unseen eval.every=18", 2, PLAYER_ARMS | HOOKED)
 PLAYER_RATES = (0.1, 0.2, 0.4)
@@ -171,9 +165,6 @@ def main() -> None:
         for name in args.testbeds:
             bed = tuned_player(pool, args) if name == "player" else TESTBEDS[name]
             found = train(pool, args, name, bed)
-            if "grpo" not in bed.arms:
-                print(summary(found))
-                continue
             plot(found, PAGE.with_name(f"results-{name}.svg"))
             cost = f"\n\n{credit_cost(args, name, bed)}" if bed.recipe else ""
             fill(name, summary(found) + cost)
