@@ -7,6 +7,7 @@ import numpy as np
 from t2spo_ray import Advantages, Batch
 from t2spo_ray.method.gae import T2SPOGAE
 from t2spo_ray.method.graph import T2SPOGraph
+from t2spo_ray.method.outcome import next_values
 from t2spo_ray.types import Floats
 
 
@@ -34,9 +35,8 @@ def _with_one_value(batch: Batch) -> Batch:
     prior = batch.estimates.prior
     if not prior:
         return batch
-    value = prior.before.mean()
-    goes_on = np.array([step is not each.steps[-1] for each in batch.episodes for step in each.steps])
-    constant = replace(prior, before=np.full(len(goes_on), value), after=value * goes_on, trust=1.0)
+    values = np.full_like(prior.before, prior.before.mean())
+    constant = replace(prior, before=values, after=next_values(values, batch.episodes), trust=1.0)
     return replace(batch, estimates=replace(batch.estimates, prior=constant))
 
 

@@ -28,6 +28,11 @@ class Row:
         """The row of a step."""
         return cls(step.prompt, step.reply.ids, step.reply.allowed)
 
+    @classmethod
+    def of_prompt(cls, prompt: Tokens) -> "Row":
+        """The row of a state alone, with no reply."""
+        return cls(prompt, prompt[:0])
+
     @cached_property
     def key(self) -> Hashable:
         """A value that rows share only if they have the same tokens and masks."""

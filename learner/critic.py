@@ -40,7 +40,7 @@ class Critic:
     @torch.no_grad()
     def values(self, prompts: Sequence[Tokens]) -> Floats:
         """The value of the state that each prompt shows."""
-        rows = _rows(prompts)
+        rows = [*map(Row.of_prompt, prompts)]
         found = torch.zeros(len(prompts), device=self._ranks.device)
         for group, is_real in self.value_model.microbatches(rows, range(len(rows))):
             found[group] += self._values(rows, group) * is_real
@@ -48,7 +48,7 @@ class Critic:
 
     def fit(self, prompts: Sequence[Tokens], old: Floats, targets: Floats, minibatches: list[list[int]]) -> Metrics:
         """Make one pass of the clipped value loss over the mini-batches, and return its metrics."""
-        rows = _rows(prompts)
+        rows = [*map(Row.of_prompt, prompts)]
         losses = []
         before, wanted = torch.tensor(np.stack([old, targets]), dtype=torch.float32, device=self._ranks.device)
         for chosen in minibatches:
@@ -80,7 +80,3 @@ class Critic:
         inputs = [rows[index].prompt for index in group]
         places = [(number, len(prompt) - 1) for number, prompt in enumerate(inputs)]
         return self.value_model.forward.outputs(self.value_model.model, inputs, places)[:, 0].float()
-
-
-def _rows(prompts: Sequence[Tokens]) -> list[Row]:
-    return [Row(prompt, prompt[:0]) for prompt in prompts]

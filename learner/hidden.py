@@ -26,7 +26,7 @@ MAX_WIDTH = 512
 @torch.no_grad()
 def hidden_states(policy: TrainableModel, ranks: Ranks, prompts: Sequence[Tokens]) -> Floats:
     """A vector for each prompt."""
-    rows = [Row(prompt, prompt[:0]) for prompt in prompts]
+    rows = [*map(Row.of_prompt, prompts)]
     with policy.reference() as model, _middle_layer(model) as outputs:
         width = min(policy.model.config.hidden_size, MAX_WIDTH)
         means = torch.zeros((len(rows), width), device=policy.device)

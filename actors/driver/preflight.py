@@ -64,6 +64,7 @@ def seed_episodes(config: Config, env_spec: EnvSpec, held_out: Sequence[str]) ->
         return []
     found: list[Episode] = []
     rows = 0
+    wanted = resolved(config).estimator.capacity
     barred = {*held_out}
     prompter = env_spec.prompter(think=False)
     for episode in recorded(source):
@@ -74,7 +75,7 @@ def seed_episodes(config: Config, env_spec: EnvSpec, held_out: Sequence[str]) ->
             episode = replace(episode, assignment=replace(episode.assignment, round=0))
             found.append(with_states(episode, prompter, config.estimator.state_fields))
             rows += len(episode.steps)
-            if rows >= resolved(config).estimator.capacity:
+            if rows >= wanted:
                 break
     if rows < config.estimator.min_support:
         raise ConfigError(

@@ -93,7 +93,7 @@ class Estimator(ABC):
             features = arrays.pop("features")
             labels = arrays.pop("labels")
         groups = arrays.pop("groups", np.arange(len(labels)))
-        if "weights" in arrays:  # the values of `16cc6ea`, whose rows had no counters
+        if "weights" in arrays:  # an earlier format of values, whose rows had no counters
             features = np.pad(features, ((0, 0), (0, COUNTERS)))
             arrays = {}
         history = History(self._config.capacity, features, labels, groups, tuple(Evidence(*each) for each in sources))
