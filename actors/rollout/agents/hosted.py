@@ -128,6 +128,12 @@ class Hosts:
         self, agent: HostedAgent, name: str, *arguments: object, idle_seconds: Callable[[], float] | None = None
     ) -> Any:
         """The result of one of an agent's methods, or an attribute. An agent of an earlier host is made anew."""
+        if name != "run":  # which needs a new session for its second try
+            with suppress(NeedsOwnProcess):  # another agent may be the cause
+                return await self._ask(agent, (name, arguments), idle_seconds)
+        return await self._ask(agent, (name, arguments), idle_seconds)
+
+    async def _ask(self, agent: HostedAgent, message: object, idle_seconds: Callable[[], float] | None) -> Any:
         host = self._current = self._current or Host(self._spec, isolated=self._isolated)
         if not agent.connection or agent.connection not in host.connections:
             agent.close()
@@ -135,9 +141,7 @@ class Hosts:
         began = time.monotonic()
         host.busy += 1
         try:
-            return await self._exchange(
-                agent.connection, (name, arguments), idle_seconds or (lambda: time.monotonic() - began)
-            )
+            return await self._exchange(agent.connection, message, idle_seconds or (lambda: time.monotonic() - began))
         except (EnvHang, NeedsOwnProcess) as fault:
             if isinstance(fault, NeedsOwnProcess) and not self._isolated:
                 logger.warning("there is %s, so from now on each agent gets a process of its own", fault)

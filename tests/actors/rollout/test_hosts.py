@@ -9,7 +9,8 @@ import time
 import psutil
 import pytest
 
-from tests.chats import play
+from t2spo_ray.config.loading import load_config
+from tests.chats import play, play_config
 from tests.commands import ROOT
 from tests.servers import until
 
@@ -103,15 +104,25 @@ def test_an_isolated_agent_has_the_main_thread_of_its_own_process(agent, tmp_pat
     assert len(pids(tmp_path)) == len([*tmp_path.glob("closed-*")]) == 2 and are_gone(pids(tmp_path))
 
 
-def test_an_agent_that_ends_its_process_takes_no_other_with_it(agent):
+@pytest.mark.parametrize("seconds_to_make", [0, 1], ids=["playing", "being made"])
+def test_an_agent_that_ends_its_process_takes_no_other_with_it(agent, seconds_to_make):
     body = """
-    if ask(url, key) == "exit":
+    ask(url, key)
+    if task == "exit":
         os._exit(0)
     time.sleep(0.5)
     return True
     """
-    episodes, _ = play(agent(body), ["exit", "stay"], count=4, set_aside=True)
-    assert sorted(episode.success for episode in episodes) == [False, False, True, True]
+    file = agent(body)
+    slow_but_for_two = f"""
+    def __init__(self):
+        SETTINGS[id(self)] = self
+        time.sleep({seconds_to_make} * (len(SETTINGS) > 2))
+    """
+    file.write_text(file.read_text() + slow_but_for_two)
+    config = load_config("agent", [f"env.name={file}", "rollout.retries=0"])
+    episodes, _ = play_config(config, ["hi"], ["exit", "exit", "stay", "stay"], set_aside=True)
+    assert [episode.success for episode in episodes] == [False, False, True, True]
     assert all(episode.success or "process ended" in episode.fault for episode in episodes)
 
 
