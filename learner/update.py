@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from learner.activations import blocks
 from learner.agreement import require_agreement
 from learner.batching import Row, plan_minibatches, token_weights
 from learner.critic import Critic
-from learner.hidden import hidden_states
+from learner.hidden import HiddenStates
 from learner.loss import LOSSES, importance, k3, load_loss
 from learner.model import TrainableModel
 from learner.optimizer import Optimizer, rate_share
@@ -76,13 +77,8 @@ class Learner:
     def read(self, episodes: list[Episode]) -> Readings:
         """What is needed of these: the reference's log-probabilities and hidden states, and the critic's values."""
         steps = steps_of(episodes)
-        reference = values = bootstrap_values = hidden = None
-        if self._config.algorithm.kl:
-            with self.policy.reference() as model:
-                found = self._logprobs(model, [*map(Row.of, steps)], range(len(steps)))
-            reference = [each.cpu().numpy() for each in found]
-        if self._config.estimator.features == "hidden":
-            hidden = hidden_states(self.policy, self.ranks, [step.prompt for step in steps])
+        reference, hidden = self._read_reference(steps)
+        values = bootstrap_values = None
         if self.critic:
             prompts = [step.prompt for step in steps]
             cut_offs = [episode.cut_off.prompt for episode in episodes if episode.cut_off]
@@ -194,6 +190,21 @@ class Learner:
         """The optimizers, by their folders in a checkpoint."""
         return {"optimizer": self._optimizer} | ({"critic/optimizer": self.critic.optimizer} if self.critic else {})
 
+    def _read_reference(self, steps: list[Step]) -> tuple[list[Floats] | None, Floats | None]:
+        """The reference's log-probabilities and hidden states, each if it is needed, from one pass."""
+        kl = self._config.algorithm.kl
+        if not kl and self._config.estimator.features != "hidden":
+            return None, None
+        rows = [Row.of(step) if kl else Row.of_prompt(step.prompt) for step in steps]
+        hidden = HiddenStates(self.policy, rows) if self._config.estimator.features == "hidden" else None
+        logprobs = None
+        with self.policy.reference() as model:
+            if kl:
+                logprobs = [each.cpu().numpy() for each in self._logprobs(model, rows, range(len(rows)), hidden)]
+            elif hidden:
+                hidden.read(model)
+        return logprobs, self.ranks.sum(hidden.means).cpu().numpy() if hidden else None
+
     def _plan(self, episodes: list[Episode], epoch: int) -> list[list[int]]:
         """The mini-batches of one pass."""
         config = self._config
@@ -293,14 +304,17 @@ class Learner:
         return loss[mask], (ratio != ratio.clamp(*algorithm.ratio_range))[mask]
 
     @torch.no_grad()
-    def _logprobs(self, model: nn.Module, rows: list[Row], chosen: Sequence[int]) -> list[Tensor]:
+    def _logprobs(
+        self, model: nn.Module, rows: list[Row], chosen: Sequence[int], hidden: HiddenStates | None = None
+    ) -> list[Tensor]:
         lengths = [len(row.reply) for row in rows]
         every = torch.zeros(sum(lengths), device=self.policy.device)
         found = [*every.split(lengths)]
-        wanted = [index for index in chosen if rows[index].unforced]
+        wanted = [index for index in chosen if hidden or rows[index].unforced]
         temperature = self._config.rollout.temperature
         for group, is_real in self.policy.microbatches(rows, wanted) if wanted else ():
-            logprob, _ = self.policy.forward.replies(model, [rows[index] for index in group], temperature)
+            with hidden.of_pass(model, group, is_real) if hidden else nullcontext():
+                logprob, _ = self.policy.forward.replies(model, [rows[index] for index in group], temperature)
             if is_real:
                 _scatter(logprob, found, group)
         return [*self.ranks.sum(every).split(lengths)]

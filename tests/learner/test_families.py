@@ -18,7 +18,7 @@ from actors.rollout.engines import Request, make_engine
 from actors.rollout.engines.support import require_supported, require_vllm
 from learner.batching import Row
 from learner.export import export
-from learner.hidden import hidden_states
+from learner.hidden import HiddenStates
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.messages import MessageEncoder, calling
@@ -83,7 +83,10 @@ def assert_same_policy(learner, model):
 
 @torch.no_grad()
 def assert_same_hidden_states(learner, model):
-    for prompt, found in zip(PROMPTS, hidden_states(learner.policy, learner.ranks, PROMPTS), strict=True):
+    hidden = HiddenStates(learner.policy, [*map(Row.of_prompt, PROMPTS)])
+    with learner.policy.reference() as reference:
+        hidden.read(reference)
+    for prompt, found in zip(PROMPTS, hidden.means.numpy(), strict=True):
         layers = model(torch.tensor([[*prompt]]), output_hidden_states=True).hidden_states
         assert found == pytest.approx(layers[len(layers) // 2][0].mean(0).numpy(), abs=ROUNDING)
 
