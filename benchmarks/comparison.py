@@ -52,7 +52,7 @@ class Testbed:
 
 SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled run.rounds=24 "
 SHOP += "rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler algorithm.entropy=0 "
-SHOP += "estimator.min_support=64 warmstart.mistakes=0.15 algorithm.feedback=score eval.every=8"
+SHOP += "warmstart.mistakes=0.15 algorithm.feedback=score eval.every=8"
 ORDERS_ARMS = ("grpo", "t2spo-gae", "t2spo-gae, constant")
 TESTBEDS = {
     "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", 5, PLAYER_ARMS | HOOKED),

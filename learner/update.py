@@ -190,7 +190,7 @@ class Learner:
         """The optimizers, by their folders in a checkpoint."""
         return {"optimizer": self._optimizer} | ({"critic/optimizer": self.critic.optimizer} if self.critic else {})
 
-    def _read_reference(self, steps: list[Step]) -> tuple[list[Floats] | None, Floats | None]:
+    def _read_reference(self, steps: list[Step]) -> tuple[list[np.ndarray] | None, Floats | None]:
         """The reference's log-probabilities and hidden states, each if it is needed, from one pass."""
         kl = self._config.algorithm.kl
         if not kl and self._config.estimator.features != "hidden":

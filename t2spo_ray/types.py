@@ -221,6 +221,7 @@ class Prior:
     """From 0 to 1: how far the estimator has predicted new episodes better than a constant."""
     spread: float = 1.0
     """The highest return so far less the lowest."""
+    lowest: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class EstimatorConfig(Resources):
     """The texts that describe a state, each encoded on its own."""
     history_rows: int | None = Field(None, ge=2)
     """The bound on the history. Unset: 16,384 for `trees`, and else 4,096."""
-    min_support: int = Field(256, ge=2)
+    min_support: int = Field(64, ge=2)
     """Labelled states that the history needs before the estimator predicts."""
     seed_episodes: str | None = None
     """A run folder, or a file of recorded episodes, whose training successes start the history."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from t2spo_ray.config import AlgorithmConfig
-from t2spo_ray.method.outcome import step_rewards
-from t2spo_ray.types import Episode, Flags, Floats, by_episode, last_steps
+from t2spo_ray.method.outcome import groups, step_rewards
+from t2spo_ray.types import Episode, Flags, Floats, by_episode, episode_lengths, last_steps
 
 HURRY = 0.1
 """What the discount takes from each step while all episodes run out of steps."""
@@ -17,7 +17,8 @@ class Discounted:
     """A batch's rewards, and their discount. Nothing follows an episode's last step, so the value there is 0."""
 
     rewards: Floats
-    gamma: float
+    gamma: Floats
+    """By step."""
     goes_on: Flags
     """For each step, whether its episode has another."""
     returns: Floats
@@ -34,7 +35,7 @@ class Discounted:
 
         A fixed discount prefers a quick gamble to a slow certainty. The default reads `1 - gamma` as the chance that a
         step ends its episode, and pays for that with the return that a cut-off has on average. So haste is worth
-        nothing where no episode is cut off, or where that is no loss.
+        nothing where a cut-off is no loss, or in a group that had none, whatever happened on other tasks.
         """
         rewards = step_rewards(episodes, config)
         earned = np.concatenate([each.cumsum() for each in by_episode(rewards, episodes)])
@@ -43,9 +44,11 @@ class Discounted:
         goes_on = np.ones(len(rewards), bool)
         goes_on[last] = False
         if gamma is not None:
-            return cls(rewards, gamma, goes_on, returns)
+            return cls(rewards, np.full(len(rewards), gamma), goes_on, returns)
         cut_off = np.array([episode.ending == "truncated" for episode in episodes])
-        risk = HURRY * float(cut_off.mean())
-        if risk:
+        group = groups(episodes)
+        is_at_risk = np.isin(group, group[cut_off])
+        risk = np.repeat(is_at_risk * HURRY * cut_off.mean(), episode_lengths(episodes))
+        if cut_off.any():
             rewards = rewards + goes_on * risk * (returns[cut_off].mean() - earned)
         return cls(rewards, 1 - risk, goes_on, returns)

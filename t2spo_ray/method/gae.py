@@ -1,10 +1,10 @@
 """`t2spo-gae`: the estimator in the place of PPO's critic, with nothing to train.
 
     delta_t = r_t + gamma * V(s_{t+1}) - V(s_t)
-    gae_t   = delta_t + gamma * lam * gae_{t+1}
+    gae_t   = delta_t / deviation(s_t) + gamma * lam * gae_{t+1}
     A_t     = A_outcome + weight * trust * clip(gae_t / rms, -5, 5)
 
-`V` is the frozen snapshot's prediction. Only after the batch is scored does `V(s_t) + gae_t` enter the history.
+`V` is the frozen snapshot's prediction. Only after the batch is scored do its lambda-returns enter the history.
 """
 
 from dataclasses import replace
@@ -23,6 +23,8 @@ BOUND = 5.0
 """A tight bound would prefer the usual outcome to the better mean."""
 MIN_RMS = 0.06
 """As a share of the widest spread of returns. Where all episodes end alike, errors must not grow to full size."""
+MIN_VARIANCE = 0.01
+"""On a scale where returns are between 0 and 1. So a step counts at most five times as much as another."""
 
 
 class T2SPOGAE(Algorithm):
@@ -46,10 +48,11 @@ class T2SPOGAE(Algorithm):
         prior = levelled_prior(batch, steps)
         if not prior:
             return Advantages(outcome, credit=np.zeros(len(outcome)), no_credit="no_prediction")
-        credit = self.options.weight * trusted(self._gae(batch, steps, prior), prior)
+        deviation = 1.0 if steps.are_graded else deviations(prior)
+        credit = self.options.weight * trusted(self._gae(batch, steps, prior, deviation), prior)
         return Advantages(
             outcome + credit,
-            {"gamma": steps.gamma},
+            {"gamma": steps.gamma.min()},
             credit=credit,
             no_credit="tied" if prior.trust else "gated",
             state_values=prior.before,
@@ -63,12 +66,22 @@ class T2SPOGAE(Algorithm):
             return prior.before + self._gae(batch, steps, prior)
         return discounted_sums(steps.rewards, batch.episodes, steps.gamma)
 
-    def _gae(self, batch: Batch, steps: Discounted, prior: Prior) -> Floats:
+    def _gae(self, batch: Batch, steps: Discounted, prior: Prior, deviation: Floats | float = 1.0) -> Floats:
         delta = steps.rewards + steps.gamma * prior.after - prior.before
         lam = self.options.lam
         if lam is None:
             lam = 1.0 if steps.are_graded else LAMBDA
-        return discounted_sums(delta, batch.episodes, steps.gamma * lam)
+        return discounted_sums(delta / deviation, batch.episodes, steps.gamma * lam)
+
+
+def deviations(prior: Prior) -> Floats:
+    """For each state, the deviation of a win or a loss that has its value as the mean; about 1 at even odds.
+
+    GRPO divides by a group's deviation so that hard tasks count; this does so for states. Far from success values are
+    tiny, and so is any step's effect on them. Without it, the last few steps of a success get nearly all the credit.
+    """
+    chance = ((prior.before - prior.lowest) / prior.spread).clip(0, 1)
+    return 2 * np.sqrt(chance * (1 - chance) + MIN_VARIANCE)
 
 
 def levelled_prior(batch: Batch, steps: Discounted) -> Prior | None:

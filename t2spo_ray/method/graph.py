@@ -37,7 +37,7 @@ class Graph(Algorithm):
         actions_tried = np.bincount(graph.source, 1 / np.bincount(graph.edge)[graph.edge])[graph.source]
         return Advantages(
             outcome_advantage(batch.episodes, self.config) + credit,
-            {"compared_share": float(np.mean(actions_tried > 1.5)), "gamma": steps.gamma},
+            {"compared_share": float(np.mean(actions_tried > 1.5)), "gamma": steps.gamma.min()},
             credit=credit,
             state_values=values,
             action_values=actions,

@@ -94,12 +94,13 @@ def _deviation(sample: Floats) -> float:
     return max(found, MIN_DEVIATION, MIN_RELATIVE_DEVIATION * abs(sample.mean())) + EPS
 
 
-def discounted_sums(values: Floats, episodes: list[Episode], discount: float) -> Floats:
+def discounted_sums(values: Floats, episodes: list[Episode], discount: Floats | float) -> Floats:
     """Each step's value plus the discounted values of the later steps in its episode."""
     sums = values.copy()
-    for own in by_episode(sums, episodes):
+    discounts = np.full(len(values), discount)
+    for own, factors in zip(by_episode(sums, episodes), by_episode(discounts, episodes), strict=True):
         for index in reversed(range(len(own) - 1)):
-            own[index] += discount * own[index + 1]
+            own[index] += factors[index] * own[index + 1]
     return sums
 
 

@@ -59,7 +59,9 @@ class Transitions:
         """The number of states, `END` included."""
         return 1 + int(max(self.source.max(initial=0), self.target.max(initial=0)))
 
-    def values(self, reward: Floats, gamma: float, prior: Floats | None = None, strength: float = 0.0) -> Floats:
+    def values(
+        self, reward: Floats, gamma: Floats | float, prior: Floats | None = None, strength: float = 0.0
+    ) -> Floats:
         """Each state's expected discounted return, if play goes on from it as it did in the batch.
 
             V(s) = (sum of r + gamma * V(s') over the steps from s  +  strength * prior(s)) / (visits(s) + strength)
@@ -69,10 +71,10 @@ class Transitions:
         visits = np.bincount(self.source, minlength=self.states)
         weight = np.where(visits > 0, strength, 1.0)
         known = np.bincount(self.source, reward, self.states) + (0 if prior is None else weight * prior)
-        moves = sparse.csc_array((np.ones(len(reward)), (self.source, self.target)), (self.states, self.states))
-        return spsolve(sparse.diags_array(visits + weight, format="csc") - gamma * moves, known)
+        moves = sparse.csc_array((np.full(len(reward), gamma), (self.source, self.target)), (self.states, self.states))
+        return spsolve(sparse.diags_array(visits + weight, format="csc") - moves, known)
 
-    def action_values(self, reward: Floats, gamma: float, values: Floats) -> Floats:
+    def action_values(self, reward: Floats, gamma: Floats | float, values: Floats) -> Floats:
         """For each step, the mean of `r + gamma * V(s')` over the tries of its action there, so luck earns nothing."""
         return mean_among(reward + gamma * values[self.target], self.edge)
 

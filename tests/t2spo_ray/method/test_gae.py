@@ -31,18 +31,33 @@ def test_gae_and_its_labels_by_hand():
     batch = Batch(played, replace(Estimates.none(played), prior=prior))
     algorithm = load_algorithm(AlgorithmConfig(options={"lam": 0.5, "weight": 2}))
     gae = np.array([0.25 + 0.5 * 0.25, 0.25, -0.5])
+    even, three_to_one = 2 * np.sqrt([0.25 + 0.01, 0.1875 + 0.01])
+    weighted = np.array([0.25 / even + 0.5 * 0.25 / three_to_one, 0.25 / three_to_one, -0.5 / even])
     found = algorithm.advantages(batch)
-    assert found.credit == pytest.approx(gae / np.sqrt(np.mean(gae**2)))
+    assert found.credit == pytest.approx(weighted / np.sqrt(np.mean(weighted**2)))
     assert found.per_step - found.credit == pytest.approx(np.array([1, 1, -1]) / 2**0.5)
     assert found.action_values.tolist() == [0.75, 1, 0]
     assert algorithm.history_labels(batch) == pytest.approx(prior.before + gae)
     assert algorithm.history_labels(Batch(played, Estimates.none(played))).tolist() == [1, 1, 0]
 
 
+def test_a_rise_in_value_counts_for_more_where_success_is_far_off():
+    played = episodes(path("abcde"))
+    prior = Prior(np.array([0.01, 0.06, 0.5, 0.55]), np.array([0.06, 0.5, 0.55, 0]), trust=1)
+    algorithm = load_algorithm(AlgorithmConfig(options={"lam": 0}))
+    far, _, near, _ = algorithm.advantages(Batch(played, replace(Estimates.none(played), prior=prior))).credit
+    assert far > 3 * near > 0
+
+
 @pytest.mark.parametrize(("cut", "gamma"), [(0, 1), (1, 0.975), (4, 0.9)])
 def test_the_discount_fades_as_fewer_episodes_run_out_of_steps(cut, gamma):
     played = episodes(*[path("abc", "truncated")] * cut, *[path("abc")] * (4 - cut))
     assert Discounted.of(played, AlgorithmConfig()).gamma == pytest.approx(gamma)
+
+
+def test_a_group_in_which_none_ran_out_of_steps_has_no_discount():
+    played = episodes(path("abc", "truncated"), path("abc"), *[replace(path("abc"), group=1)] * 2)
+    assert Discounted.of(played, AlgorithmConfig()).gamma == pytest.approx([0.975] * 4 + [1] * 4)
 
 
 @pytest.mark.parametrize("name", ["t2spo-gae", "t2spo-graph", "graph"])
