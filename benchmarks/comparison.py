@@ -48,19 +48,26 @@ class Testbed:
     settings: str
     seeds: int
     arms: dict[str, str] = field(default_factory=ARMS.copy)
+    first_seed: int = 0
+
+    @property
+    def numbers(self) -> range:
+        """The seeds."""
+        return range(self.first_seed, self.first_seed + self.seeds)
 
 
 SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled run.rounds=24 "
 SHOP += "rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler algorithm.entropy=0 "
 SHOP += "warmstart.mistakes=0.15 algorithm.feedback=score eval.every=8"
-ORDERS_ARMS = ("grpo", "t2spo-gae", "t2spo-gae, constant")
 TESTBEDS = {
-    "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", 5, PLAYER_ARMS | HOOKED),
+    "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", 8, PLAYER_ARMS | HOOKED),
     "rooms": Testbed("benchmarks/roles-hard.yaml", "", 8, ARMS | HOOKED),
-    "webshop": Testbed("webshop-laptop", SHOP, 3),
-    "orders": Testbed("benchmarks/orders.yaml", "", 3, {label: ARMS[label] for label in ORDERS_ARMS}),
+    "webshop": Testbed("webshop-laptop", SHOP, 5, first_seed=3),  # the seeds before showed faults that were then mended
+    "orders": Testbed("benchmarks/orders.yaml", "", 3),
 }
-PLAYER_TUNING = Testbed(None, "env.data={alfworld} eval.split=valid_unseen eval.every=18", 2, PLAYER_ARMS | HOOKED)
+PLAYER_TUNING = Testbed(
+    None, "env.data={alfworld} eval.split=valid_unseen eval.every=18", 2, PLAYER_ARMS | HOOKED, FIRST_TUNING_SEED
+)
 PLAYER_RATES = (0.1, 0.2, 0.4)
 
 
@@ -109,25 +116,24 @@ class Run:
         return dict(zip(map(int, arm.episodes), arm.success[0].tolist(), strict=True))
 
 
-def runs_of(args: argparse.Namespace, name: str, bed: Testbed, seeds: range) -> list[Run]:
+def runs_of(args: argparse.Namespace, name: str, bed: Testbed) -> list[Run]:
     settings = tuple(each.format(**vars(args)) for each in bed.settings.split())
-    return [Run(args.out / name, bed.recipe, settings, arm, seed) for seed in seeds for arm in bed.arms.values()]
+    return [Run(args.out / name, bed.recipe, settings, arm, seed) for seed in bed.numbers for arm in bed.arms.values()]
 
 
-def train(pool: ProcessPoolExecutor, args: argparse.Namespace, name: str, bed: Testbed, first: int = 0) -> list[Arm]:
-    """Each arm of a testbed, over its seeds from `first` on."""
-    seeds = range(first, first + bed.seeds)
-    curves = [*pool.map(Run.curve, runs_of(args, name, bed, seeds))]
-    success = np.array([[*curve.values()] for curve in curves]).reshape(len(seeds), len(bed.arms), -1)
+def train(pool: ProcessPoolExecutor, args: argparse.Namespace, name: str, bed: Testbed) -> list[Arm]:
+    """Each arm of a testbed, over its seeds."""
+    curves = [*pool.map(Run.curve, runs_of(args, name, bed))]
+    success = np.array([[*curve.values()] for curve in curves]).reshape(bed.seeds, len(bed.arms), -1)
     episodes = np.array([*curves[0]], float)
-    return [Arm(label, [*seeds], episodes, success[:, at]) for at, label in enumerate(bed.arms)]
+    return [Arm(label, [*bed.numbers], episodes, success[:, at]) for at, label in enumerate(bed.arms)]
 
 
 def tuned_player(pool: ProcessPoolExecutor, args: argparse.Namespace) -> Testbed:
     """The player's testbed, with each arm at the learning rate that had the largest area under the curve."""
     plain = PLAYER_TUNING.arms
     trials = {f"{label} {rate}": f"{arm} learner.lr={rate}" for label, arm in plain.items() for rate in PLAYER_RATES}
-    found = train(pool, args, "tuning", replace(PLAYER_TUNING, arms=trials), FIRST_TUNING_SEED)
+    found = train(pool, args, "tuning", replace(PLAYER_TUNING, arms=trials))
     areas = np.array([arm.area.mean() for arm in found]).reshape(len(plain), len(PLAYER_RATES))
     rows = [[label, *(f"{area:.1%}" for area in row)] for label, row in zip(plain, areas, strict=True)]
     fill("tuning", table(["area under the curve", *(f"learner.lr={rate}" for rate in PLAYER_RATES)], rows))
@@ -139,7 +145,7 @@ def credit_cost(args: argparse.Namespace, name: str, bed: Testbed) -> str:
     """What `t2spo-gae` spends on hidden states and credit, as a sentence. GRPO's share is that of the episode file."""
 
     def share(label: str) -> float:
-        runs = [run for run in runs_of(args, name, bed, range(bed.seeds)) if run.arm == bed.arms[label]]
+        runs = [run for run in runs_of(args, name, bed) if run.arm == bed.arms[label]]
         lines = [line for run in runs for line in RunFolder(run.place).metrics()[1:]]
         credit = sum(line["time/read"] + line["time/credit"] for line in lines)
         rest = sum(line["time/rollout"] + line["time/update"] + line["time/broadcast"] for line in lines)

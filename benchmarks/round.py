@@ -137,14 +137,19 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
             train(learner, episodes, config)
         else:
             learner.update(episodes)
+    if work.pretrained:
+        engine.close()
     model = learner.policy.model if isinstance(learner, Learner) else learner.model
     body = model.num_parameters() - model.get_input_embeddings().weight.numel()
     phases["rollout"]["tokens_per_second"] = sum(len(step.reply.ids) for step in steps) / phases["rollout"]["seconds"]
     tokens, seconds = sum(len(step.prompt) + len(step.reply.ids) for step in steps), phases["learner"]["seconds"]
     phases["learner"] |= {"tokens_per_second": tokens / seconds, "passes": sum(passes) / tokens}
-    # The head sees the replies alone, in the reference pass and in training. Attention is not counted.
+    # The head sees the replies alone, in the reference pass and in training.
     head = model.get_output_embeddings().weight.numel() * 4 * sum(len(step.reply.ids) for step in steps)
-    tflops = 2 * (body * sum(passes) + head) / seconds / 1e12
+    # Attention has two products with each earlier token. Own tokens come after shared ones, so this is a lower bound.
+    lengths = np.array([len(step.prompt) + len(step.reply.ids) for step in steps])
+    attention = 2 * model.config.num_hidden_layers * model.config.hidden_size * (lengths**2).sum() / (2 * tokens)
+    tflops = 2 * ((body + attention) * sum(passes) + head) / seconds / 1e12
     matmul = matmul_tflops(work.device, getattr(torch, config.model.dtype))
     phases["learner"] |= {"tflops": tflops, "matmul_share": tflops / matmul}
     return phases

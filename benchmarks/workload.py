@@ -88,5 +88,5 @@ SIZES = {
     "gpu": Workload(_qwen(28, 1536, 8960, 12, 2, 151936), 16, 8, 50, 100, 256, 8192, "cuda"),
     # The head has the same share of the weights as in Qwen2.5-1.5B.
     "cpu": Workload(_qwen(3, 192, 1120, 6, 1, 2048), 2, 8, 12, 100, 32, 2048, "cpu"),
-    "pretrained": Workload({"vocab_size": 49152}, 1, 8, 8, 64, 256, 2048, "cpu", pretrained=SMOLLM2),
+    "pretrained": Workload({"vocab_size": 49152}, 1, 4, 8, 64, 256, 2048, "cpu", pretrained=SMOLLM2),
 }

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from t2spo_ray.config import AlgorithmConfig
-from t2spo_ray.method.outcome import groups, step_rewards
-from t2spo_ray.types import Episode, Flags, Floats, by_episode, episode_lengths, last_steps
+from t2spo_ray.method.outcome import step_rewards
+from t2spo_ray.method.transitions import Numbers, numbered
+from t2spo_ray.types import Episode, Flags, Floats, by_episode, last_steps
 
 HURRY = 0.1
 """What the discount takes from each step while all episodes run out of steps."""
@@ -21,6 +22,8 @@ class Discounted:
     """By step."""
     goes_on: Flags
     """For each step, whether its episode has another."""
+    group: Numbers
+    """For each step, the number of its group, from 0."""
     returns: Floats
     """The plain sum of each episode's rewards."""
 
@@ -43,12 +46,11 @@ class Discounted:
         returns = earned[last]
         goes_on = np.ones(len(rewards), bool)
         goes_on[last] = False
+        group = numbered(episode.assignment.group for episode in episodes for _ in episode.steps)
         if gamma is not None:
-            return cls(rewards, np.full(len(rewards), gamma), goes_on, returns)
+            return cls(rewards, np.full(len(rewards), gamma), goes_on, group, returns)
         cut_off = np.array([episode.ending == "truncated" for episode in episodes])
-        group = groups(episodes)
-        is_at_risk = np.isin(group, group[cut_off])
-        risk = np.repeat(is_at_risk * HURRY * cut_off.mean(), episode_lengths(episodes))
+        risk = HURRY * cut_off.mean() * np.isin(group, group[last[cut_off]])
         if cut_off.any():
             rewards = rewards + goes_on * risk * (returns[cut_off].mean() - earned)
-        return cls(rewards, 1 - risk, goes_on, returns)
+        return cls(rewards, 1 - risk, goes_on, group, returns)

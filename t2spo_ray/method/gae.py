@@ -14,8 +14,8 @@ from pydantic import Field
 
 from t2spo_ray.method.algorithm import Algorithm, Needs
 from t2spo_ray.method.discounting import Discounted
-from t2spo_ray.method.outcome import discounted_sums, outcome_advantage
-from t2spo_ray.method.transitions import mean_among, numbered
+from t2spo_ray.method.outcome import discounted_sums, next_values, outcome_advantage
+from t2spo_ray.method.transitions import mean_among
 from t2spo_ray.types import Advantages, Batch, Floats, Prior
 
 LAMBDA = 0.8
@@ -49,7 +49,7 @@ class T2SPOGAE(Algorithm):
         if not prior:
             return Advantages(outcome, credit=np.zeros(len(outcome)), no_credit="no_prediction")
         deviation = 1.0 if steps.are_graded else deviations(prior)
-        credit = self.options.weight * trusted(self._gae(batch, steps, prior, deviation), prior)
+        credit = self.options.weight * trusted(self._gae(batch, steps, prior, deviation), prior, steps)
         return Advantages(
             outcome + credit,
             {"gamma": steps.gamma.min()},
@@ -85,7 +85,7 @@ def deviations(prior: Prior) -> Floats:
 
 
 def levelled_prior(batch: Batch, steps: Discounted) -> Prior | None:
-    """The batch's predictions. With graded scores, they are shifted in each group to the mean of its returns.
+    """The batch's predictions. With graded scores, they are fitted to the returns: a level for each group, one slope.
 
     Predictions lag behind a policy that improves, and miss how hard a task is. That error would swamp the differences
     between scores. Where episodes only win or lose, a group's mean is too rough to correct it.
@@ -93,12 +93,19 @@ def levelled_prior(batch: Batch, steps: Discounted) -> Prior | None:
     prior = batch.estimates.prior
     if not (prior and steps.are_graded):
         return prior
-    group = numbered(episode.assignment.group for episode in batch.episodes for _ in episode.steps)
-    shift = mean_among(discounted_sums(steps.rewards, batch.episodes, steps.gamma) - prior.before, group)
-    return replace(prior, before=prior.before + shift, after=prior.after + shift * steps.goes_on)
+    returns = discounted_sums(steps.rewards, batch.episodes, steps.gamma)
+    level = mean_among(returns, steps.group)
+    centred = prior.before - mean_among(prior.before, steps.group)
+    slope = np.clip(centred @ (returns - level) / (centred @ centred or 1), 0, 1)
+    before = level + slope * centred
+    return replace(prior, before=before, after=next_values(before, batch.episodes))
 
 
-def trusted(gain: Floats, prior: Prior) -> Floats:
-    """Gains over the predicted values as credit: scaled by the batch's root mean square, bounded, and times trust."""
-    unit = max(np.sqrt(np.mean(gain**2)), MIN_RMS * prior.spread)
+def trusted(gain: Floats, prior: Prior, steps: Discounted) -> Floats:
+    """Gains over the predicted values as credit: over their root mean square, bounded, and times trust.
+
+    That is the batch's, or with graded scores the group's. Else the groups whose scores are close would not count.
+    """
+    square = mean_among(gain**2, steps.group) if steps.are_graded else np.mean(gain**2)
+    unit = np.maximum(np.sqrt(square), MIN_RMS * prior.spread)
     return np.asarray(prior.trust * np.clip(gain / unit, -BOUND, BOUND))

@@ -88,7 +88,7 @@ class T2SPOGraph(Graph):
             return plain
         predicted = mean_among(prior.before, graph.source)
         actions = action_values(graph, steps, predicted, self._strength(steps))
-        return (1 - prior.trust) * plain[0] + trusted(actions - predicted, prior), predicted, actions
+        return (1 - prior.trust) * plain[0] + trusted(actions - predicted, prior, steps), predicted, actions
 
     def _strength(self, steps: Discounted) -> float:
         if self.options.strength is not None:

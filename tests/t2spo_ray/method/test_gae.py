@@ -10,6 +10,7 @@ from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.method.discounting import Discounted
+from t2spo_ray.method.outcome import next_values
 from t2spo_ray.method.registry import load_algorithm, resolved
 from t2spo_ray.types import Batch, Estimates, Prior, Readings
 from tests.t2spo_ray.method.test_graph import episodes, errands, path
@@ -198,3 +199,12 @@ def test_the_evidence_is_past_states_like_this_one_with_their_endings():
 def test_the_defaults(recipe, settings, expected):
     config = resolved(load_config(recipe, settings))
     assert (config.algorithm.name, config.estimator.name, config.estimator.features) == expected
+
+
+def test_with_graded_scores_close_ones_count_as_much_as_far_ones_and_blind_predictions_add_no_noise():
+    scores = [(0, 0.0), (0, 1.0), (1, 0.6), (1, 0.8)]
+    played = episodes(*(replace(path("abc", "failure"), group=group, rewards=[0, score]) for group, score in scores))
+    blind = np.tile([0.2, 0.9], 4)
+    prior = Prior(blind, next_values(blind, played), trust=1)
+    found = load_algorithm(AlgorithmConfig()).advantages(Batch(played, replace(Estimates.none(played), prior=prior)))
+    assert found.credit == pytest.approx([-3, -3, 3, 3] * 2)
