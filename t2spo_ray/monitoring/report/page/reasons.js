@@ -158,7 +158,7 @@ function valueReason({ group, credit }) {
   const trust = number(roundMetric(group, "estimator/trust"));
   return (
     `Step part ${signed(credit)}: this step's change in expected reward, plus a fading share of the later steps' ` +
-    `changes, each weighted by its state. It is scaled by the batch's rms, and by the trust in the estimator, ` +
+    `changes, each weighted by its state. It is scaled by the rms of such sums, and by the trust in the estimator, ` +
     `which was ${trust}.`
   );
 }
