@@ -46,27 +46,24 @@ class Testbed:
 
     recipe: str | None
     settings: str
-    seeds: int
+    seeds: range
     arms: dict[str, str] = field(default_factory=ARMS.copy)
-    first_seed: int = 0
-
-    @property
-    def numbers(self) -> range:
-        """The seeds."""
-        return range(self.first_seed, self.first_seed + self.seeds)
 
 
 SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled run.rounds=24 "
 SHOP += "rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler algorithm.entropy=0 "
 SHOP += "warmstart.mistakes=0.15 algorithm.feedback=score eval.every=8"
 TESTBEDS = {
-    "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", 8, PLAYER_ARMS | HOOKED),
-    "rooms": Testbed("benchmarks/roles-hard.yaml", "", 8, ARMS | HOOKED),
-    "webshop": Testbed("webshop-laptop", SHOP, 5, first_seed=3),  # the seeds before showed faults that were then mended
-    "orders": Testbed("benchmarks/orders.yaml", "", 3),
+    "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", range(8), PLAYER_ARMS | HOOKED),
+    "rooms": Testbed("benchmarks/roles-hard.yaml", "", range(8), ARMS | HOOKED),
+    "webshop": Testbed("webshop-laptop", SHOP, range(3, 8)),  # the seeds before showed faults that were then mended
+    "orders": Testbed("benchmarks/orders.yaml", "", range(3)),
 }
 PLAYER_TUNING = Testbed(
-    None, "env.data={alfworld} eval.split=valid_unseen eval.every=18", 2, PLAYER_ARMS | HOOKED, FIRST_TUNING_SEED
+    None,
+    "env.data={alfworld} eval.split=valid_unseen eval.every=18",
+    range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + 2),
+    PLAYER_ARMS | HOOKED,
 )
 PLAYER_RATES = (0.1, 0.2, 0.4)
 
@@ -118,15 +115,15 @@ class Run:
 
 def runs_of(args: argparse.Namespace, name: str, bed: Testbed) -> list[Run]:
     settings = tuple(each.format(**vars(args)) for each in bed.settings.split())
-    return [Run(args.out / name, bed.recipe, settings, arm, seed) for seed in bed.numbers for arm in bed.arms.values()]
+    return [Run(args.out / name, bed.recipe, settings, arm, seed) for seed in bed.seeds for arm in bed.arms.values()]
 
 
 def train(pool: ProcessPoolExecutor, args: argparse.Namespace, name: str, bed: Testbed) -> list[Arm]:
     """Each arm of a testbed, over its seeds."""
     curves = [*pool.map(Run.curve, runs_of(args, name, bed))]
-    success = np.array([[*curve.values()] for curve in curves]).reshape(bed.seeds, len(bed.arms), -1)
+    success = np.array([[*curve.values()] for curve in curves]).reshape(len(bed.seeds), len(bed.arms), -1)
     episodes = np.array([*curves[0]], float)
-    return [Arm(label, [*bed.numbers], episodes, success[:, at]) for at, label in enumerate(bed.arms)]
+    return [Arm(label, [*bed.seeds], episodes, success[:, at]) for at, label in enumerate(bed.arms)]
 
 
 def tuned_player(pool: ProcessPoolExecutor, args: argparse.Namespace) -> Testbed:
