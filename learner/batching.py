@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from t2spo_ray.modeling.packing import covering
+from t2spo_ray.modeling.packing import covering, is_prefix
 from t2spo_ray.types import Episode, Floats, Mask, Step, Tokens, shared_length
 
 PATH_SLACK = 3
@@ -22,22 +22,26 @@ class Row:
     prompt: Tokens
     reply: Tokens
     allowed: list[Mask] | None = None
+    joined: Tokens | None = None
+    """An array that begins with the prompt and the reply, if there is one already."""
 
     @classmethod
-    def of(cls, step: Step) -> "Row":
-        """The row of a step."""
-        return cls(step.prompt, step.reply.ids, step.reply.allowed)
+    def of_steps(cls, steps: Sequence[Step]) -> "list[Row]":
+        """The steps' rows. A conversation's turns are views of its last one, so that it takes linear space."""
+        rows = []
+        tokens = np.zeros(0, np.int32)
+        for step in reversed(steps):
+            prompt = step.prompt
+            own = np.concatenate([prompt, step.reply.ids])
+            if not is_prefix(own, tokens):
+                tokens = own
+            rows.append(cls(tokens[: len(prompt)], step.reply.ids, step.reply.allowed, tokens))
+        return rows[::-1]
 
     @classmethod
     def of_prompt(cls, prompt: Tokens) -> "Row":
         """The row of a state alone, with no reply."""
-        return cls(prompt, prompt[:0])
-
-    @cached_property
-    def key(self) -> Hashable:
-        """A value that rows share only if they have the same tokens and masks."""
-        masks = [mask if isinstance(mask, bytes) else tuple(mask) for mask in self.allowed or ()]
-        return self.prompt.tobytes(), self.reply.tobytes(), *masks
+        return cls(prompt, prompt[:0], joined=prompt)
 
     @cached_property
     def unforced(self) -> list[int]:
@@ -50,7 +54,8 @@ class Row:
     @cached_property
     def inputs(self) -> Tokens:
         """The tokens that the model must see: up to the last one that predicts an unforced token."""
-        return np.concatenate([self.prompt, self.reply[: self.unforced[-1] if self.unforced else 0]])
+        joined = np.concatenate([self.prompt, self.reply]) if self.joined is None else self.joined
+        return joined[: len(self.prompt) + (self.unforced[-1] if self.unforced else 0)]
 
 
 def token_weights(episodes: Sequence[Episode], loss_mean: str) -> Floats | None:

@@ -44,6 +44,8 @@ class PreparedBatch:
     """The engine's log-probabilities."""
     token_weight: Floats | None = None
     """By row, the relative weight of each of its tokens in the loss. None if all weigh the same."""
+    stale: bool = False
+    """Whether older weights sampled any of the steps."""
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -76,11 +78,11 @@ class Learner:
 
     def read(self, episodes: list[Episode]) -> Readings:
         """What is needed of these: the reference's log-probabilities and hidden states, and the critic's values."""
-        steps = steps_of(episodes)
-        reference, hidden = self._read_reference(steps)
+        rows = Row.of_steps(steps_of(episodes))
+        reference, hidden = self._read_reference(rows)
         values = bootstrap_values = None
         if self.critic:
-            prompts = [step.prompt for step in steps]
+            prompts = [row.prompt for row in rows]
             cut_offs = [episode.cut_off.prompt for episode in episodes if episode.cut_off]
             values, bootstrap_values = np.split(self.critic.values(prompts + cut_offs), [len(prompts)])
         return Readings(reference, values, bootstrap_values, hidden)
@@ -100,7 +102,7 @@ class Learner:
             optimizer.scale_rate(share)
 
         batch = self._prepare(scored)
-        first, metrics = self._first_minibatch(batch, minibatches[0], stale=any(ages))
+        first, metrics = self._first_minibatch(batch, minibatches[0])
         self._find_old_logprobs(batch, minibatches[0], metrics.get("sampler_gap", math.inf))
         reports = []
         for chosen in minibatches:
@@ -112,7 +114,7 @@ class Learner:
             metrics |= {key: fmean(report[key] for report in reports) for key in reports[0]}
         if self.critic:
             assert scored.readings.values is not None and scored.advantages.value_targets is not None
-            prompts = [step.prompt for step in steps]
+            prompts = [row.prompt for row in batch.rows]
             metrics |= self.critic.fit(prompts, scored.readings.values, scored.advantages.value_targets, minibatches)
         self.version += 1
         self._steps_at_version = self._optimizer_steps()
@@ -127,7 +129,7 @@ class Learner:
 
     def check_probe(self, steps: list[Step]) -> None:
         """Refuse an engine whose log-probabilities for these steps are not those of the present weights."""
-        ours = torch.cat(self.logprobs([*map(Row.of, steps)])).cpu().numpy()
+        ours = torch.cat(self.logprobs(Row.of_steps(steps))).cpu().numpy()
         theirs = np.concatenate([step.reply.logprobs for step in steps])
         require_agreement(float(np.abs(ours - theirs).mean()), self._config, "on a probe after the weight transfer")
 
@@ -155,7 +157,7 @@ class Learner:
             old = torch.cat([batch.old[index] for index in group])
             if first_pass is not None and is_real:
                 _scatter(logprob.detach(), first_pass, group)
-                old = old if self._config.learner.old_logprobs == "sampler" else logprob.detach()
+                old = old if self._old_is_sampler(batch) else logprob.detach()
             loss, clipped = self._policy_loss(batch, group, logprob, old)
             terms = {"entropy": entropy.sum() / tokens, "clip_share": clipped.sum() / units}
             penalty = -algorithm.entropy * entropy if algorithm.entropy else torch.zeros_like(entropy)
@@ -190,12 +192,12 @@ class Learner:
         """The optimizers, by their folders in a checkpoint."""
         return {"optimizer": self._optimizer} | ({"critic/optimizer": self.critic.optimizer} if self.critic else {})
 
-    def _read_reference(self, steps: list[Step]) -> tuple[list[np.ndarray] | None, Floats | None]:
+    def _read_reference(self, rows: list[Row]) -> tuple[list[np.ndarray] | None, Floats | None]:
         """The reference's log-probabilities and hidden states, each if it is needed, from one pass."""
         kl = self._config.algorithm.kl
         if not kl and self._config.estimator.features != "hidden":
             return None, None
-        rows = [Row.of(step) if kl else Row.of_prompt(step.prompt) for step in steps]
+        rows = rows if kl else [Row.of_prompt(row.prompt) for row in rows]
         hidden = HiddenStates(self.policy, rows) if self._config.estimator.features == "hidden" else None
         logprobs = None
         with self.policy.reference() as model:
@@ -222,15 +224,23 @@ class Learner:
         sampled = self._tensors([step.reply.logprobs for step in steps])
         reference = scored.readings.reference
         return PreparedBatch(
-            rows=[*map(Row.of, steps)],
+            rows=Row.of_steps(steps),
             advantage=scored.advantages.per_step,
             old=[each.clone() for each in sampled],
             reference=None if reference is None else self._tensors(reference),
             sampled=sampled,
             token_weight=token_weights(scored.episodes, self._config.algorithm.loss_mean),
+            stale=any(step.version < self.version for step in steps),
         )
 
-    def _first_minibatch(self, batch: PreparedBatch, chosen: list[int], *, stale: bool) -> tuple[Metrics, Metrics]:
+    def _old_is_sampler(self, batch: PreparedBatch) -> bool:
+        """Whether the ratio is against the sampler, however far that is from the learner.
+
+        Never for stale steps: the clip would tie the policy to weights that it has already left.
+        """
+        return self._config.learner.old_logprobs == "sampler" and not batch.stale
+
+    def _first_minibatch(self, batch: PreparedBatch, chosen: list[int]) -> tuple[Metrics, Metrics]:
         """Accumulate the first mini-batch, and return its means and the sampler's gap.
 
         The weights have not moved yet, so its training pass is also its old-policy pass.
@@ -242,17 +252,17 @@ class Learner:
             return report, {}
         ours = self.ranks.sum(torch.cat([first_pass[index] for index in measured]))
         gap = (ours - torch.cat([batch.sampled[index] for index in measured])).abs()
-        if self._config.learner.old_logprobs != "sampler":
+        if not self._old_is_sampler(batch):
             _scatter(ours, batch.old, measured)
-        if not stale:
+        if not batch.stale:
             require_agreement(gap.mean().item(), self._config, f"in round {self.version + 1}")
-        name = "stale_gap" if stale else "sampler_gap"
+        name = "stale_gap" if batch.stale else "sampler_gap"
         return report, {name: gap.mean().item(), f"{name}_max": gap.max().item()}
 
     def _find_old_logprobs(self, batch: PreparedBatch, done: list[int], sampler_gap: float) -> None:
         """Put our own log-probabilities into `batch.old` for the other rows, as `learner.old_logprobs` asks."""
-        source = self._config.learner.old_logprobs
-        if source == "sampler" or (source == "auto" and sampler_gap <= CLOSE_SAMPLER_GAP):
+        is_close = self._config.learner.old_logprobs == "auto" and sampler_gap <= CLOSE_SAMPLER_GAP
+        if is_close or self._old_is_sampler(batch):
             return
         needed = sorted({*np.flatnonzero(self._in_policy_loss(batch)).tolist()} - {*done})
         found = self.logprobs(batch.rows, needed)

@@ -131,7 +131,7 @@ def steps(episodes):
 
 
 def rows(episodes):
-    return [*map(Row.of, steps(episodes))]
+    return Row.of_steps(steps(episodes))
 
 
 def story(episodes):

@@ -47,7 +47,7 @@ class LearnerConfig(Resources):
     """With several ranks: gather the weights anew for each pass, to save memory. Unset: if they would not fit."""
     old_logprobs: Literal["learner", "sampler", "auto"] = "learner"
     """What the ratio is against. `sampler` saves a forward pass, and lets the engine's rounding into the ratio. `auto`
-    is `sampler` in each round whose `policy/sampler_gap` is at most 0.02."""
+    is `sampler` in each round whose `policy/sampler_gap` is at most 0.02. With stale steps it is always `learner`."""
     bucket_mib: int = Field(256, ge=1)
     """The size of the pieces in which weights travel to the engines. A larger tensor travels alone."""
     lora: LoraConfig = LoraConfig()

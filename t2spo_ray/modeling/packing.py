@@ -50,17 +50,26 @@ def logits_at(model: Any, places: Tensor, **inputs: Any) -> Tensor:
         return model(**inputs, use_cache=False).logits[0]
 
 
+def is_prefix(start: Tokens, sequence: Tokens) -> bool:
+    """Whether the sequence begins with `start`."""
+    return np.array_equal(start, sequence[: len(start)])
+
+
 def covering(sequences: Sequence[Tokens]) -> list[int]:
     """For each sequence, the index of one that begins with it and is no prefix of another. It may be its own.
 
     A causal model's pass over that one includes its own, so a growing conversation costs one pass.
     """
     covers = [*range(len(sequences))]
-    order = sorted(covers, key=lambda at: sequences[at].tobytes())
-    for index, after in reversed([*pairwise(order)]):
-        if shared_length(sequences[index], sequences[after]) == len(sequences[index]):
-            covers[index] = covers[after]
-    return covers
+
+    def cover_by_next(order: list[int]) -> None:
+        for index, after in reversed([*pairwise(order)]):
+            if is_prefix(sequences[index], sequences[after]):
+                covers[index] = covers[after]
+
+    cover_by_next(covers)  # a conversation's turns come in order, and sorting would copy each of them
+    cover_by_next(sorted({*covers}, key=lambda at: (sequences[at].tobytes(), at)))
+    return [covers[cover] for cover in covers]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Each saving against the slow, obvious way."""
 
 import asyncio
+import tracemalloc
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from learner.head import FusedHead, logprob_and_entropy, masked
 from learner.logprobs import ForwardPass
 from t2spo_ray.modeling import packing
 from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, enable_packing
+from t2spo_ray.types import Reply
 from tests import helpers
 from tests.helpers import Learner, rows, small, steps, story
 from tests.learner.test_update import flat, gradient, noise
@@ -175,6 +178,31 @@ def test_a_growing_conversation_costs_one_pass_and_has_the_gradient_of_its_rows(
         found.append(torch.cat([parameter.grad.ravel() for parameter in network.parameters()]))
     assert seen[0] == 199 and Pack.of([turn.inputs for turn in turns], CPU).paths.shape == (1, 199)
     torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
+
+
+@given(st.lists(st.lists(st.integers(0, 1), max_size=4), max_size=12))
+def test_each_sequence_is_covered_by_a_longest_one_that_begins_with_it(sequences):
+    covers = packing.covering([np.array(each, np.int32) for each in sequences])
+    assert all(sequences[cover][: len(each)] == each for each, cover in zip(sequences, covers, strict=True))
+    kept = [sequences[cover] for cover in {*covers}]
+    assert not any(other[: len(one)] == one for one, other in permutations(kept, 2))
+
+
+def test_the_learner_holds_and_plans_a_conversation_in_linear_space(played):
+    tokens = np.random.default_rng(0).integers(0, 300, 100_000).astype(np.int32)
+    step = played[0].steps[0]
+    turns = [
+        replace(step, prompt=tokens[: at + 497], reply=Reply(tokens[at + 497 : at + 500], np.zeros(3, np.float32)))
+        for at in range(0, len(tokens), 500)
+    ]
+    tracemalloc.start()
+    batch = Row.of_steps(turns)
+    plan = plan_microbatches(batch, range(200), 2048, 1, True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert plan == [[[*range(200)]]]
+    assert all(np.array_equal(row.inputs, tokens[: 500 * turn + 499]) for turn, row in enumerate(batch))
+    assert peak < 6 * tokens.nbytes  # a copy of each prompt would take 100 times that
 
 
 def test_the_turns_of_a_conversation_stay_in_one_minibatch():

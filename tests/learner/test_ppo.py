@@ -40,14 +40,17 @@ def test_the_importance_weight_is_truncated(policy, played):
     assert report["loss"] == pytest.approx(-(0.5 + 2) / 2, abs=1e-5)
 
 
-def test_stale_episodes_are_corrected_within_the_bound_and_refused_past_it(policy, played):
-    learner = Learner(policy, small("rollout.staleness=1", "algorithm.entropy=0", "learner={minibatch: 999, lr: 3e-3}"))
+@pytest.mark.parametrize("old", ["learner", "sampler", "auto"])
+def test_stale_episodes_are_weighted_and_not_clipped_within_the_bound_and_refused_past_it(policy, played, old):
+    settings = f"learner={{minibatch: 999, lr: 3e-3, old_logprobs: {old}}}"
+    learner = Learner(policy, small("rollout.staleness=1", "algorithm.entropy=0", settings))
     lost, ones = [replace(each, ending="failure", score=0) for each in played], np.ones(len(steps(played)))
     learner.train(lost, noise(len(ones)))
     sampled = np.concatenate([step.reply.logprobs for step in steps(played)])
     weights = np.exp(torch.cat(learner.logprobs(rows(played))).numpy() - sampled)
     metrics = learner.train(lost, ones)
     assert weights.max() > 2
+    assert metrics["policy/clip_share"] == 0
     assert (metrics["system/staleness"], metrics["policy/loss"]) == pytest.approx(
         (1, -weights.clip(max=2).mean()), 1e-4
     )
