@@ -33,6 +33,9 @@ class LocalBackend:
     def start(self, assignments: list[Assignment]) -> list[Assignment]:
         return assignments
 
+    def is_played(self, rollout: list[Assignment]) -> bool:
+        return False
+
     def finish(self, rollout: list[Assignment]) -> list[Episode]:
         self._stop.raise_if_requested()
         assert self._worker.loop

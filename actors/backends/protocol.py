@@ -26,6 +26,9 @@ class Backend(Protocol):
     def start(self, assignments: list[Assignment]) -> Held:
         """A rollout of these assignments, which may go on while the other stages work."""
 
+    def is_played(self, rollout: Held) -> bool:
+        """Whether all of a rollout's episodes are there, so that `finish` would not wait."""
+
     def finish(self, rollout: Held) -> Held:
         """The episodes of a rollout, once all are played. A request to stop raises `Stopped` here."""
 

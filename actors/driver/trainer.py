@@ -14,7 +14,7 @@ from t2spo_ray.monitoring.metrics import throughput
 from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
 from t2spo_ray.runs.folder import Progress, RunFolder
-from t2spo_ray.runs.schedule import Sampler, evaluation_round
+from t2spo_ray.runs.schedule import Lead, Sampler, evaluation_round
 from t2spo_ray.types import Metrics
 
 
@@ -34,6 +34,7 @@ class Trainer:
     saved: int = 0
     """The round of the last checkpoint."""
     _sampler: Sampler = field(init=False)
+    _lead: Lead = field(init=False)
     _rollouts: dict[int, Held] = field(default_factory=dict)
     """Those that have been started and not yet trained on, by round."""
 
@@ -58,6 +59,7 @@ class Trainer:
         self.saved = start = self.trained.round
         logged = self.folder.rewind(start)
         self._sampler = Sampler(self.splits.by_env, self.config, start, deepcopy(self.trained.sampler))
+        self._lead = Lead(self.config.rollout.staleness)
         self._rollouts.clear()
         self.backend.restore(start)
         self.backend.broadcast(start)
@@ -107,11 +109,12 @@ class Trainer:
         return metrics
 
     def _rollout(self, round: int) -> Held:
-        """The round's rollout. Those of the next `rollout.staleness` rounds are started too.
+        """The round's rollout. Those of some later rounds are started too, `rollout.staleness` at most.
 
         Rounds are trained on in their order, so a slow task is never dropped, and no step gets older than that.
         """
-        last = min(round + self.config.rollout.staleness, self.config.run.rounds)
+        played = [self.backend.is_played(rollout) for rollout in self._rollouts.values()]
+        last = min(round + self._lead.next(played), self.config.run.rounds)
         for ahead in range(round, last + 1):
             if ahead not in self._rollouts:
                 self._rollouts[ahead] = self.backend.start(self._sampler.assignments(ahead))

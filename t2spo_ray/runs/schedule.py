@@ -83,6 +83,28 @@ class Sampler:
             state.skipped[name] = state.skipped.get(name, 0) + 1
 
 
+@dataclass
+class Lead:
+    """Chooses how many rounds the workers play ahead of the learner, up to `rollout.staleness`.
+
+    Older steps teach less. So the lead grows only while the learner has to wait, and shrinks while the workers do.
+    """
+
+    staleness: int
+    _learner_waited: bool = False
+
+    def next(self, played: Sequence[bool]) -> int:
+        """The lead over the round now due, given whether each started round is played, oldest first."""
+        lead = len(played)
+        learner_waits = not (played and played[0])
+        if learner_waits:
+            lead += 1
+        elif all(played) and lead > 1 and not self._learner_waited:  # a wait lets the workers catch up for once
+            lead -= 1
+        self._learner_waited = learner_waits
+        return min(lead, self.staleness)
+
+
 def solved_groups(episodes: Sequence[Episode]) -> list[int]:
     """The groups in which every episode was a success."""
     unsolved = {episode.assignment.group for episode in episodes if not episode.success}

@@ -77,6 +77,9 @@ class RayBackend:
     def start(self, assignments: list[Assignment]) -> Rollout:
         return self._dispatcher.submit(assignments)
 
+    def is_played(self, rollout: Rollout) -> bool:
+        return not rollout.missing
+
     def finish(self, rollout: Rollout) -> Ref[list[Episode]]:
         self._stop.raise_if_requested()
         while not rollout.is_done():

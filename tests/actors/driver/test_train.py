@@ -147,7 +147,7 @@ def test_a_rollout_that_runs_ahead_stays_within_its_bound_and_a_resume_plays_eac
         assert 0 <= min(ages) <= max(ages) == line["system/staleness"] <= 2
         assert [episode.assignment for episode in episodes] == assignments(small(*options), line["round"])
         assert line["estimator/history_rows"] == remembered
-    assert max(line["system/staleness"] for line in metrics(tmp_path)[1:]) == 2
+    assert max(line["system/staleness"] for line in metrics(tmp_path)[1:]) > 0
     assert {step.version for step in steps(read_episodes(tmp_path / "episodes/eval-000002.parquet")[0])} == {2}
 
 
