@@ -184,6 +184,7 @@ def main() -> None:
     parser.add_argument("--size", choices=SIZES, default="cpu")
     parser.add_argument("--games", help="a folder of ALFWorld's games, or `generated`")
     parser.add_argument("--tasks", type=int, help="the number of groups, in place of the size's")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="of every way, in place of the size's")
     parser.add_argument("--trl", action="store_true", help="also run TRL's GRPOTrainer")
     parser.add_argument("--engine", choices=["transformers", "vllm"], default="transformers", help="ours")
     parser.add_argument("--trl-engine", choices=["transformers", "vllm"], default="transformers")
@@ -201,7 +202,7 @@ def main() -> None:
         if args.tenfold and args.size == "cpu"
         else SIZES[args.size]
     )
-    work = replace(work, tasks=args.tasks or work.tasks, engine=args.engine)
+    work = replace(work, tasks=args.tasks or work.tasks, engine=args.engine, dtype=args.dtype or work.dtype)
     ours = partial(one_round, ours=True)
     ways: dict[str, tuple[Callable[..., Phases], Workload]] = {}
     if args.games:

@@ -58,7 +58,7 @@ def trl_round(
             vllm_max_model_length=config.rollout.prompt_tokens + config.rollout.max_reply_tokens,
             max_completion_length=config.rollout.max_reply_tokens,
             model_init_kwargs={"dtype": config.model.dtype},
-            bf16=work.device == "cuda",
+            bf16=work.dtype == "bfloat16",
             use_cpu=work.device == "cpu",
             gradient_checkpointing=False,
             save_strategy="no",

@@ -35,13 +35,14 @@ class Workload:
     pretrained: str | None = None
     """A model of this shape on the Hub, in place of random weights."""
     engine: str = "transformers"
+    dtype: str = "float32"
 
     def config(self, **learner: object) -> Config:
         gpus = int(self.device == "cuda")
         rollout = {"engine": self.engine, "max_reply_tokens": self.reply, "gpus": gpus}
         return Config.model_validate(
             {
-                "model": {"dtype": "bfloat16" if gpus else "float32"},
+                "model": {"dtype": self.dtype},
                 "rollout": rollout | {"tasks": self.tasks, "group_size": self.group_size},
                 "algorithm": {"name": "grpo"},
                 "learner": {"minibatch": self.minibatch, "microbatch_tokens": self.microbatch_tokens, **learner},
@@ -85,7 +86,7 @@ def _qwen(layers: int, hidden: int, inner: int, heads: int, kv_heads: int, vocab
 
 
 SIZES = {
-    "gpu": Workload(_qwen(28, 1536, 8960, 12, 2, 151936), 16, 8, 50, 100, 256, 8192, "cuda"),
+    "gpu": Workload(_qwen(28, 1536, 8960, 12, 2, 151936), 16, 8, 50, 100, 256, 8192, "cuda", dtype="bfloat16"),
     # The head has the same share of the weights as in Qwen2.5-1.5B.
     "cpu": Workload(_qwen(3, 192, 1120, 6, 1, 2048), 2, 8, 12, 100, 32, 2048, "cpu"),
     "pretrained": Workload({"vocab_size": 49152}, 1, 4, 8, 64, 256, 2048, "cpu", pretrained=SMOLLM2),
