@@ -94,13 +94,14 @@ class Trainer:
             batch, summary = backend.credit(round, episodes, readings)
             self.tracker.episodes = summary.rows
         with phase("update"):
+            # The update cannot check stale steps. By now the engines have the weights, so a probe is quick.
+            if self.config.rollout.staleness:
+                backend.probe()
             metrics |= summary.metrics | backend.update(batch)
             self._sampler.observe(summary.solved)
             self.trained = Progress(round, metrics, self.wandb_id, deepcopy(self._sampler.state))
         with phase("broadcast"):
             backend.broadcast(round)
-            if self.config.rollout.staleness:  # the update cannot check steps that older weights sampled
-                backend.probe()
         metrics["system/workers"] = backend.workers
         metrics |= throughput(metrics, overlapped=self.config.rollout.staleness > 0)
         if self._is_due(round, self.config.run.checkpoint_every):
