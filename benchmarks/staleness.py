@@ -14,7 +14,8 @@ from benchmarks.comparison import Run
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import Arm, summary
 
-SETTINGS = ("run.rounds=16",)
+SETTINGS = ("run.rounds=16", "eval.samples=8")
+"""With one episode for each held-out task, the evaluation's own noise in a seed's difference would be 3 points."""
 SEEDS = range(5)
 
 
