@@ -66,14 +66,17 @@ def trl_round(
             disable_tqdm=True,
             report_to="none",
         )
-        GRPOTrainer(
+        trainer = GRPOTrainer(
             str(folder),
             reward_funcs=lambda prompts, **_: [float(at % 2) for at in range(len(prompts))],
             args=settings,
             train_dataset=Dataset.from_dict({"prompt": ["-"] * count}),
             processing_class=None if work.pretrained else tiny_tokenizer(["-"]),
             rollout_func=rollout,
-        ).train()
+        )
+        # Skip the weight transfer, which fails where vLLM packs its weights for the CPU. It has these weights already.
+        trainer._last_loaded_step = 0
+        trainer.train()
 
 
 def _play(trainer: Any, work: Workload) -> tuple[list[list[int]], list[list[int]], list[list[float]]]:
