@@ -11,7 +11,7 @@ there long paths go one by one, with no padding and with only their own tokens a
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -29,6 +29,7 @@ ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 """Tokens meet only in plain attention in these. A recurrent layer would carry one sequence's state into the next."""
 LONG_PATH = 160
 """From this many tokens on, a call of attention for each path costs a CPU less than it saves."""
+QUERY_BLOCK = 128
 
 
 def enable_packing(model: PreTrainedModel) -> bool:
@@ -116,17 +117,6 @@ class Pack:
         lengths = self.positions[0, own.cumsum(0) - 1] + 1
         return own.tolist(), lengths.tolist(), self.paths[torch.arange(self.paths.shape[1]) < lengths[:, None]]
 
-    @cached_property
-    def masks(self) -> list[Tensor | None]:
-        """For each path, what its own tokens may not see, as terms for the scores. None if all its tokens are its own.
-
-        All layers use these. torch would make a mask for each layer, and keep it for the backward pass.
-        """
-        return [
-            torch.full((own, length), -torch.inf).triu_(length - own + 1) if own < length else None
-            for own, length in zip(*self.spans[:2], strict=True)
-        ]
-
     @property
     def arguments(self) -> dict[str, Any]:
         """The model's inputs."""
@@ -177,17 +167,35 @@ def _gathered(by_token: Tensor, paths: Tensor) -> Tensor:
 
 
 def _path_by_path(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float | None) -> Tensor:
-    """Attention from each path's own tokens to the whole path. All tensors are [tokens, heads, width]."""
+    """Attention from each path's own tokens to the whole path. All tensors are [tokens, heads, width].
+
+    Queries go in blocks, each with the keys up to its end, since torch skips no score that a mask hides.
+    Heads that share keys ask as one.
+    """
     own, lengths, places = pack.spans
-    keys, values = (each.index_select(0, places).split(lengths) for each in (key, value))
+    sharing = query.shape[1] // key.shape[1]
+    mask = _block_mask(QUERY_BLOCK, sharing, 1 << pack.paths.shape[1].bit_length(), query.dtype)
+    queries = query.unflatten(1, (-1, sharing)).transpose(0, 1)[None].split(own, dim=2)
+    keys, values = (each.index_select(0, places).transpose(0, 1)[None].split(lengths, dim=2) for each in (key, value))
     attended = []
-    for *path, mask in zip(query.split(own), keys, values, pack.masks, strict=True):
-        q, k, v = (each.transpose(0, 1)[None] for each in path)
-        found = nn.functional.scaled_dot_product_attention(
-            q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=True
-        )
-        attended.append(found[0].transpose(0, 1))
-    return torch.cat(attended)
+    for q, k, v in zip(queries, keys, values, strict=True):
+        end = k.shape[2] - q.shape[2]
+        for block in q.split(QUERY_BLOCK, dim=2):
+            end += block.shape[2]
+            rows = block.flatten(2, 3)
+            found = nn.functional.scaled_dot_product_attention(
+                rows, k[:, :, :end], v[:, :, :end], mask[-rows.shape[2] :, -end:], scale=scale
+            )
+            attended.append(found[0].unflatten(1, (-1, sharing)).transpose(0, 1))
+    return torch.cat(attended).flatten(1, 2)
+
+
+@lru_cache(4)
+@torch.inference_mode(False)  # an engine and a learner may share it
+def _block_mask(queries: int, sharing: int, keys: int, dtype: torch.dtype) -> Tensor:
+    """What a block of queries may not see, as terms for the scores. Its lower right corner serves smaller blocks."""
+    mask = torch.full((queries, keys), -torch.inf, dtype=dtype).triu_(keys - queries + 1)
+    return mask.repeat_interleave(sharing, dim=0)
 
 
 def _grouped(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:

@@ -66,6 +66,7 @@ def test_packing_changes_no_value_and_no_gradient(kind, long_path, sequences):
         batch = [Row(np.array([7, *each[:2]], np.int32), np.array([*each[2:], 9], np.int32)) for each in sequences]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(packing, "LONG_PATH", long_path)
+            patch.setattr(packing, "QUERY_BLOCK", 3)
             values = torch.cat(ForwardPass(CPU, torch.float32, packed).replies(network, batch, 0.7))
         (values * torch.tensor(noise(len(values)))).mean().backward()
         found.append((values, gradient(network.parameters())))
