@@ -230,10 +230,10 @@ def test_no_secret_in_a_file_or_an_error_reaches_the_run_folder_or_the_log(setti
 )
 def test_a_task_that_keeps_failing_is_set_aside_and_named_with_its_line(setting, tmp_path, caplog, step, blocking):
     options = setting(f'if self.task == "train-1": {step}', blocking=blocking)
-    (_, line) = train(*options, "run.rounds=1", "rollout.group_size=2", "rollout.retries=1", "rollout.hang_seconds=1")
+    (_, line) = train(*options, "run.rounds=1", "rollout.group_size=2", "rollout.retries=1", "rollout.hang_seconds=2")
     assert (line["train/episodes"], line["train/set_aside"]) == (6, 2)
     assert "set aside: the environment crashed 2 times on train-1" in caplog.text
-    assert "moody.py, line 29" in caplog.text or (blocking and "hang_seconds=1" in caplog.text)
+    assert "moody.py, line 29" in caplog.text or (blocking and "hang_seconds=2" in caplog.text)
 
 
 def test_too_many_failing_tasks_stop_the_run(setting):

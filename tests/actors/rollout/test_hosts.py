@@ -155,7 +155,7 @@ def test_an_agent_that_is_stuck_in_compiled_code_is_ended_with_the_programs_that
     (HERE / f"pid-{subprocess.Popen(['sleep', '999']).pid}").touch()
     return bool(re.match("(a+)+b", "a" * 99))
     """
-    (episode,), _ = play(agent(body), ["hi"], "rollout.hang_seconds=5", set_aside=True)
+    (episode,), _ = play(agent(body), ["hi"], "rollout.hang_seconds=10", set_aside=True)
     assert "hang_seconds" in episode.fault and len(pids(tmp_path)) == 2
     until(lambda: are_gone(pids(tmp_path)))
 

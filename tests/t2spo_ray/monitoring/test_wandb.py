@@ -2,7 +2,6 @@ import json
 import socket
 import subprocess
 import sys
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
@@ -19,7 +18,7 @@ from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.monitoring import wandb_log
 from t2spo_ray.monitoring.wandb_log import WandbLog, wandb_mode
 
-wandb_log.TIMEOUT_SECONDS = 3
+wandb_log.TIMEOUT_SECONDS = 10  # it also bounds an offline start, which takes seconds on a busy machine
 config = load_config()
 with WandbLog(config, RunFolder(sys.argv[1]), wandb_mode(config.wandb), "abc", print) as log:
     for round in range(3):
@@ -101,13 +100,11 @@ def test_an_offline_log_reaches_s3_with_each_checkpoint_and_not_only_at_the_end(
     url = f"{s3}/killed-after-a-checkpoint"
     script = SCRIPT.replace('{"round": round}', '{"round": round} | ({"time/checkpoint": 1} if round == 1 else {})')
     script += "    time.sleep(600)"
+
+    def uploaded():
+        with RunFolder(url).store.reading("") as folder:
+            is_there = (folder / "wandb/last-round").exists() and any(folder.glob("wandb/offline-run-*/*.wandb"))
+            return is_there and wandb_history(folder)
+
     with started([sys.executable, "-c", script, url], tmp_path / "log", env=environment()):
-        until(
-            lambda: (
-                RunFolder(url).store.read("wandb/last-round")
-                and any("offline-run" in name for name in RunFolder(url).store.names("wandb"))
-            )
-        )
-        time.sleep(2)  # for the rest of its files
-    with RunFolder(url).store.reading("") as folder:
-        assert [line["round"] for line in wandb_history(folder)] == [0, 1]
+        assert [line["round"] for line in until(uploaded)] == [0, 1]

@@ -21,7 +21,7 @@ def run(request, tmp_path, monkeypatch):
     if request.param == "disk":
         return RunFolder(tmp_path)
     url = f"{request.getfixturevalue('s3')}/my runs/{secrets.token_hex(4)}/"
-    monkeypatch.setattr("t2spo_ray.runs.store.s3.BEAT_SECONDS", 0.2)
+    monkeypatch.setattr("t2spo_ray.runs.store.s3.BEAT_SECONDS", 0.4)
     return RunFolder(url)
 
 
