@@ -61,7 +61,7 @@ class RolloutConfig(Resources):
     isolate_agents: bool = False
     """Give each agent a process of its own from the start, and not only once one is seen to need it."""
     staleness: int = Field(0, ge=0, le=64)
-    """How many rounds the rollout may run ahead of the learner, and so how old a step's weights may be."""
+    """The most rounds that the rollout may run ahead of the learner, and so how old a step's weights may be."""
     retries: int = Field(3, ge=0)
     """How often a task is played again after its environment crashed, or its actor died with nothing else to do."""
     max_set_aside: float = Field(0.5, ge=0, lt=1)
