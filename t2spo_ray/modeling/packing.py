@@ -186,8 +186,8 @@ def _path_by_path(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: 
             found = nn.functional.scaled_dot_product_attention(
                 rows, k[:, :, :end], v[:, :, :end], mask[-rows.shape[2] :, -end:], scale=scale
             )
-            attended.append(found[0].unflatten(1, (-1, sharing)).transpose(0, 1))
-    return torch.cat(attended).flatten(1, 2)
+            attended.append(found[0].unflatten(1, (-1, sharing)).transpose(0, 1).flatten(1, 2))
+    return torch.cat(attended)  # not a view of another shape, for which torch would compile the block again
 
 
 @lru_cache(4)
