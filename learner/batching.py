@@ -78,7 +78,9 @@ def plan_minibatches(
     steps = ((episode, at, step) for episode in episodes for at, step in enumerate(episode.steps))
     for number, (episode, at, step) in enumerate(steps):
         before = episode.steps[at - 1].prompt
-        if not (at and (whole or shared_length(before, step.prompt) == len(before) < len(step.prompt))):
+        prompt = step.prompt
+        goes_on = len(before) < len(prompt) and is_prefix(before, prompt)
+        if not (at and (whole or goes_on)):
             runs.append([])
         runs[-1].append(number)
     rng = np.random.default_rng(seed)
