@@ -29,6 +29,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import safetensors.torch
 import torch
+from transformers import PreTrainedModel
 
 from actors.rollout.engines import UpdatableEngine, make_engine
 from benchmarks.lockstep import Lockstep
@@ -38,7 +39,7 @@ from learner.compiling import LONG_SUM
 from learner.update import Learner, PreparedBatch
 from t2spo_ray.config import Config
 from t2spo_ray.method.outcome import outcome_advantage
-from t2spo_ray.types import Advantages, Episode, Estimates, ScoredBatch
+from t2spo_ray.types import Advantages, Episode, Estimates, ScoredBatch, Step
 
 Phases = dict[str, dict[str, float]]
 
@@ -103,6 +104,8 @@ def compile_passes(learner: Learner) -> None:
     for count in (2, LONG_SUM // 400 + 1):
         rows = [Row(each[:300], each[300:]) for each in rng.integers(1000, size=(count, 400), dtype=np.int32)]
         logprobs = learner.logprobs(rows)
+        with torch.no_grad(), learner.policy.reference() as reference:
+            learner.policy.forward.replies(reference, rows, 1.0)
         learner.accumulate(PreparedBatch(rows, np.ones(count), logprobs, logprobs, logprobs), range(count))
     for parameter in learner.policy.parameters:
         parameter.grad = None
@@ -140,19 +143,26 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
     if work.pretrained:
         engine.close()
     model = learner.policy.model if isinstance(learner, Learner) else learner.model
-    body = model.num_parameters() - model.get_input_embeddings().weight.numel()
     phases["rollout"]["tokens_per_second"] = sum(len(step.reply.ids) for step in steps) / phases["rollout"]["seconds"]
     tokens, seconds = sum(len(step.prompt) + len(step.reply.ids) for step in steps), phases["learner"]["seconds"]
     phases["learner"] |= {"tokens_per_second": tokens / seconds, "passes": sum(passes) / tokens}
-    # The head sees the replies alone, in the reference pass and in training.
-    head = model.get_output_embeddings().weight.numel() * 4 * sum(len(step.reply.ids) for step in steps)
-    # Attention has two products with each earlier token. Own tokens come after shared ones, so this is a lower bound.
-    lengths = np.array([len(step.prompt) + len(step.reply.ids) for step in steps])
-    attention = 2 * model.config.num_hidden_layers * model.config.hidden_size * (lengths**2).sum() / (2 * tokens)
-    tflops = 2 * ((body + attention) * sum(passes) + head) / seconds / 1e12
+    tflops = learner_flops(model, steps, sum(passes), trimmed=ours) / seconds / 1e12
     matmul = matmul_tflops(work.device, getattr(torch, config.model.dtype))
     phases["learner"] |= {"tflops": tflops, "matmul_share": tflops / matmul}
     return phases
+
+
+def learner_flops(model: PreTrainedModel, steps: list[Step], passed: int, *, trimmed: bool) -> float:
+    """A lower bound on the arithmetic of an update in which `counting` saw that many tokens."""
+    layers = model.config.num_hidden_layers
+    block = (model.num_parameters() - model.get_input_embeddings().weight.numel()) / layers
+    # Attention has two products with each earlier token. Own tokens come after shared ones, and have more.
+    lengths = np.array([len(step.prompt) + len(step.reply.ids) for step in steps])
+    attention = model.config.hidden_size * (lengths**2).sum() / lengths.sum()
+    # The head and a trimmed last block see the replies alone: once in the reference pass, and thrice in training.
+    replies = 4 * sum(len(step.reply.ids) for step in steps)
+    through_blocks = (layers - 1) * passed + (replies if trimmed else passed)
+    return 2 * ((block + attention) * through_blocks + model.get_output_embeddings().weight.numel() * replies)
 
 
 def one_round_by_trl(folder: Path, work: Workload, config: Config) -> Phases:

@@ -1,7 +1,7 @@
 """`torch.compile`, for packs of every shape. Attention is left out, as it is one fused kernel already."""
 
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import torch
 from torch import nn
@@ -20,7 +20,8 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
     return torch.compile(function, dynamic=True)
 
 
-def compile_blocks(model: nn.Module, compiler: Callable[[Any], Any] = compiled) -> None:
+def compile_blocks(model: nn.Module) -> None:
     """Compile a model block by block. They all share their graphs, so a deep model takes no longer."""
-    for block in blocks(model):
-        block.forward = compiler(block.forward)
+    # A trimmed block has little left to gain, and would need graphs of its own.
+    for block in blocks(model)[:-1] if getattr(model, "trims_last_block", False) else blocks(model):
+        block.forward = compiled(block.forward)

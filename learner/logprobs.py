@@ -13,7 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from learner.batching import Row
 from learner.head import FORBIDDEN as FORBIDDEN
 from learner.head import FusedHead, logprob_and_entropy, masked
-from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, covering, logits_at
+from t2spo_ray.modeling.outputs import logits_at
+from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, covering
 from t2spo_ray.types import Tokens
 
 POSITIONS_AT_ONCE = 512
@@ -84,7 +85,7 @@ class ForwardPass:
         # Padding on the right needs no mask: neither causal attention nor a recurrent layer looks ahead.
         ids = pad_sequence([torch.tensor(inputs[number], dtype=torch.long) for number in kept], batch_first=True)
         paths = torch.arange(ids.numel(), device=self.device).view_as(ids)
-        return paths, torch.tensor(path_of, device=self.device), {"input_ids": ids.to(self.device)}
+        return paths, torch.tensor(path_of, device=self.device), {"input_ids": ids.to(self.device), "use_cache": False}
 
     def run(self, model: nn.Module, places: Tensor, arguments: dict[str, Any]) -> Tensor:
         """The head's output at these places of a `layout`."""

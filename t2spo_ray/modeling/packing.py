@@ -11,7 +11,7 @@ there long paths go one by one, with no padding and with only their own tokens a
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -22,6 +22,8 @@ from transformers import AttentionInterface, AttentionMaskInterface, Cache, PreT
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from t2spo_ray.modeling.cpu_attention import Block, blockwise_attention, query_blocks
+from t2spo_ray.modeling.outputs import logits_at, trim_last_block
 from t2spo_ray.types import Tokens, shared_length
 
 ATTENTION = "t2spo_packed"
@@ -29,7 +31,6 @@ ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 """Tokens meet only in plain attention in these. A recurrent layer would carry one sequence's state into the next."""
 LONG_PATH = 160
 """From this many tokens on, a call of attention for each path costs a CPU less than it saves."""
-QUERY_BLOCK = 128
 
 
 def enable_packing(model: PreTrainedModel) -> bool:
@@ -37,18 +38,8 @@ def enable_packing(model: PreTrainedModel) -> bool:
     suits = model.config.model_type in ARCHITECTURES and not getattr(model.config, "sliding_window", None)
     if suits:
         model.set_attn_implementation(ATTENTION)
+        trim_last_block(model)
     return suits
-
-
-def logits_at(model: Any, places: Tensor, **inputs: Any) -> Tensor:
-    """The model's output at these places in its flattened batch. The head sees no other token."""
-
-    def select(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
-        return hidden[0].flatten(0, 1).index_select(0, places)[None]
-
-    # Not `logits_to_keep`: with several threads, its backward pass adds in a different order each time.
-    with model.get_output_embeddings().register_forward_pre_hook(select, prepend=True):
-        return model(**inputs, use_cache=False).logits[0]
 
 
 def is_prefix(start: Tokens, sequence: Tokens) -> bool:
@@ -111,11 +102,12 @@ class Pack:
         return cls(*(torch.tensor(array, dtype=torch.long, device=device) for array in arrays))
 
     @cached_property
-    def spans(self) -> tuple[list[int], list[int], Tensor]:
-        """For each path, how many tokens are its own, and its length; and the paths end to end, without padding."""
+    def spans(self) -> tuple[list[Block], Tensor]:
+        """The paths' own tokens as blocks of queries, and the paths end to end, without padding."""
         own = torch.bincount(self.owners // self.paths.shape[1])
         lengths = self.positions[0, own.cumsum(0) - 1] + 1
-        return own.tolist(), lengths.tolist(), self.paths[torch.arange(self.paths.shape[1]) < lengths[:, None]]
+        places = self.paths[torch.arange(self.paths.shape[1]) < lengths[:, None]]
+        return [*query_blocks(own.tolist(), lengths.tolist())], places
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -124,6 +116,7 @@ class Pack:
             "input_ids": self.tokens,
             "position_ids": self.positions,
             "attention_mask": self.tokens.new_ones((1, 1, 1, 1), dtype=torch.bool),  # or transformers would build one
+            "use_cache": False,
             "pack": self,
         }
 
@@ -143,6 +136,7 @@ def _attend(
     attention_mask: Tensor | None,
     pack: Pack | None = None,
     pack_cache: Cache | None = None,
+    needed_queries: Tensor | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     if pack is None and attention_mask is not None:
@@ -153,7 +147,7 @@ def _attend(
     if pack_cache is not None:
         pack_cache.update(*(_gathered(each, pack.paths[pack.path_of]) for each in (key, value)), module.layer_idx)
     if query.is_cpu and pack.paths.shape[1] >= LONG_PATH:
-        return _path_by_path(query, key, value, pack, options.get("scaling"))[None], None
+        return _path_by_path(query, key, value, pack, options["scaling"], needed_queries)[None], None
     query, key, value = (_gathered(each, pack.paths) for each in (query, key, value))
     attended = nn.functional.scaled_dot_product_attention(
         query, key, value, is_causal=True, scale=options.get("scaling"), enable_gqa=True
@@ -166,36 +160,13 @@ def _gathered(by_token: Tensor, paths: Tensor) -> Tensor:
     return by_token.index_select(0, paths.ravel()).unflatten(0, paths.shape).transpose(1, 2)
 
 
-def _path_by_path(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float | None) -> Tensor:
-    """Attention from each path's own tokens to the whole path. All tensors are [tokens, heads, width].
-
-    Queries go in blocks, each with the keys up to its end, since torch skips no score that a mask hides.
-    Heads that share keys ask as one.
-    """
-    own, lengths, places = pack.spans
-    sharing = query.shape[1] // key.shape[1]
-    mask = _block_mask(QUERY_BLOCK, sharing, 1 << pack.paths.shape[1].bit_length(), query.dtype)
-    queries = query.unflatten(1, (-1, sharing)).transpose(0, 1)[None].split(own, dim=2)
-    keys, values = (each.index_select(0, places).transpose(0, 1)[None].split(lengths, dim=2) for each in (key, value))
-    attended = []
-    for q, k, v in zip(queries, keys, values, strict=True):
-        end = k.shape[2] - q.shape[2]
-        for block in q.split(QUERY_BLOCK, dim=2):
-            end += block.shape[2]
-            rows = block.flatten(2, 3)
-            found = nn.functional.scaled_dot_product_attention(
-                rows, k[:, :, :end], v[:, :, :end], mask[-rows.shape[2] :, -end:], scale=scale
-            )
-            attended.append(found[0].unflatten(1, (-1, sharing)).transpose(0, 1).flatten(1, 2))
-    return torch.cat(attended)  # not a view of another shape, for which torch would compile the block again
-
-
-@lru_cache(4)
-@torch.inference_mode(False)  # an engine and a learner may share it
-def _block_mask(queries: int, sharing: int, keys: int, dtype: torch.dtype) -> Tensor:
-    """What a block of queries may not see, as terms for the scores. Its lower right corner serves smaller blocks."""
-    mask = torch.full((queries, keys), -torch.inf, dtype=dtype).triu_(keys - queries + 1)
-    return mask.repeat_interleave(sharing, dim=0)
+def _path_by_path(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float, needed: Tensor | None) -> Tensor:
+    """Attention from each path's own tokens to the whole path. All tensors are [tokens, heads, width]."""
+    blocks, places = pack.spans
+    if needed is not None:
+        is_needed = np.isin(np.arange(len(query)), needed)
+        blocks = [block for block in blocks if is_needed[block.queries].any()]
+    return blockwise_attention(query, key.index_select(0, places), value.index_select(0, places), blocks, scale)
 
 
 def _grouped(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:

@@ -13,6 +13,7 @@ from learner.batching import Row
 from learner.footprint import Footprint
 from learner.logprobs import ForwardPass
 from t2spo_ray.config.loading import load_config
+from t2spo_ray.modeling import packing
 from t2spo_ray.modeling.packing import ARCHITECTURES, enable_packing
 from tests.families import write_model
 from tests.helpers import Learner
@@ -81,12 +82,14 @@ WIDER = {"hidden_size": 256, "intermediate_size": 768, "num_attention_heads": 4,
         ("Qwen3.5", {"linear_num_value_heads": 4}, 0),
     ],
 )
-def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path, family, shape, rank):
+def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path, monkeypatch, family, shape, rank):
+    monkeypatch.setattr(packing, "LONG_PATH", 1 << 30)  # attention as on a GPU, which the estimate is for
     write_model(family, tmp_path, **WIDER | shape)
     options = ["learner.microbatch_tokens=1600", "rollout.max_prompt_tokens=500", f"learner.lora.rank={rank}"]
     config = load_config("laptop", options)
     trainable = Learner(tmp_path, config).policy
-    prompts = np.random.default_rng(0).integers(300, size=(4, 400), dtype=np.int32)
-    kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, [Row(p, p[:1]) for p in prompts], 1))
+    replies = np.random.default_rng(0).integers(300, size=(4, 400), dtype=np.int32)
+    batch = [Row(each[:1], each) for each in replies]  # the worst case, since the last block skips a prompt
+    kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, batch, 1))
     estimate = Footprint.of(0, trainable.model.config, config).activations - 16 * logprobs.LOGITS_AT_ONCE
     assert 0.8 < estimate / kept < 1.4

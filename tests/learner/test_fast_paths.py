@@ -10,17 +10,19 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from actors.rollout.engines import make_engine
 from benchmarks.lockstep import Lockstep
-from benchmarks.round import counting, play
+from benchmarks.round import counting, learner_flops, play, train
 from benchmarks.workload import SIZES
 from learner import logprobs
+from learner.activations import recompute_blocks
 from learner.batching import Row, plan_microbatches, plan_minibatches
 from learner.head import FusedHead, logprob_and_entropy, masked
 from learner.logprobs import ForwardPass
-from t2spo_ray.modeling import packing
+from t2spo_ray.modeling import cpu_attention, packing
 from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, enable_packing
 from t2spo_ray.types import Reply
 from tests import helpers
@@ -66,11 +68,57 @@ def test_packing_changes_no_value_and_no_gradient(kind, long_path, sequences):
         batch = [Row(np.array([7, *each[:2]], np.int32), np.array([*each[2:], 9], np.int32)) for each in sequences]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(packing, "LONG_PATH", long_path)
-            patch.setattr(packing, "QUERY_BLOCK", 3)
+            patch.setattr(cpu_attention, "QUERY_BLOCK", 3)
             values = torch.cat(ForwardPass(CPU, torch.float32, packed).replies(network, batch, 0.7))
         (values * torch.tensor(noise(len(values)))).mean().backward()
         found.append((values, gradient(network.parameters())))
     torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize(("layers", "last_sees"), [(1, 202), (2, 3)])
+def test_the_last_block_of_several_skips_the_prompt_also_when_it_is_recomputed(layers, last_sees, recompute):
+    batch, seen, found = [Row(np.arange(200, dtype=np.int32), np.arange(3, dtype=np.int32))] * 2, set(), []
+    for packed in (True, False):
+        network = model("qwen2", num_hidden_layers=layers)
+        if packed:
+            enable_packing(network)
+            network.model.layers[-1].mlp.up_proj.register_forward_hook(lambda _, __, made: seen.add(made.shape[1]))
+        if recompute:
+            recompute_blocks(network)
+        logprob, _ = ForwardPass(CPU, torch.float32, packed).replies(network, batch, 1.0)
+        logprob.mean().backward()
+        found.append((logprob, gradient(network.parameters())))
+    assert seen == {last_sees}
+    torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("offset", [0, 30], ids=["plain keys", "keys with a large bias, as in Qwen2"])
+def test_attention_in_blocks_loses_few_digits_in_bfloat16(offset):
+    torch.manual_seed(0)
+    query, key, value, upstream = (torch.randn(300, heads, 16) for heads in (4, 2, 2, 4))
+    ours = [each.bfloat16().requires_grad_() for each in (query, key + offset, value)]
+    exact = [each.detach().double().requires_grad_() for each in ours]
+    found = cpu_attention.blockwise_attention(*ours, [*cpu_attention.query_blocks([300], [300])], 0.25)
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        *(each.transpose(0, 1) for each in exact), is_causal=True, scale=0.25, enable_gqa=True
+    ).transpose(0, 1)
+    for each in (found, expected):
+        each.backward(upstream.to(each.dtype))
+    for rounded, right in [(found, expected), *((a.grad, b.grad) for a, b in zip(ours, exact, strict=True))]:
+        assert (rounded - right).norm() < 0.015 * right.norm()
+
+
+def test_the_benchmark_counts_no_more_arithmetic_than_the_learner_does(tmp_path):
+    work = replace(SIZES["cpu"], tasks=1, group_size=2, max_steps=2, reply=30)
+    work.write_model(tmp_path)
+    config = work.config(old_logprobs="sampler")
+    learner = Learner(tmp_path, config)
+    episodes = asyncio.run(play(make_engine(tmp_path, (), config), work, learner))
+    with counting(passes := []), FlopCounterMode(display=False) as done:
+        train(learner, episodes, config)
+    counted = learner_flops(learner.policy.model, steps(episodes), sum(passes), trimmed=True)
+    assert 0.8 < counted / done.get_total_flops() <= 1
 
 
 def test_decoding_with_shared_heads_equals_transformers_own():

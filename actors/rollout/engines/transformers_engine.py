@@ -17,6 +17,7 @@ from actors.rollout.engines.prefix_cache import MIN_PREFIX, PrefixCache, as_batc
 from actors.rollout.engines.protocol import Request
 from learner.head import masked
 from t2spo_ray.config import Config
+from t2spo_ray.modeling.outputs import logits_at
 from t2spo_ray.modeling.packing import Pack, enable_packing
 from t2spo_ray.modeling.policy import load_policy, model_tensors
 from t2spo_ray.types import Reply, shared_length
@@ -104,14 +105,16 @@ class _Batch:
             ids[row, -len(tokens) :] = tokens
             filled[row, -len(tokens) :] = 1
         self.mask = torch.cat([self.mask, torch.tensor(filled, device=model.device)], dim=1)
-        return model(
+        rows, width = ids.shape
+        return logits_at(
+            model,
+            torch.arange(width - 1, rows * width, width, device=model.device),
             input_ids=torch.tensor(ids, device=model.device),
             attention_mask=self.mask,
-            position_ids=(self.mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :],
+            position_ids=(self.mask.cumsum(dim=1) - 1).clamp(min=0)[:, -width:],
             past_key_values=self.cache,
             use_cache=True,
-            logits_to_keep=1,
-        ).logits[:, -1]
+        )
 
     def absorb(self, other: "_Batch") -> "_Batch":
         if not (self.streams and other.streams):

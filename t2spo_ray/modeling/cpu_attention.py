@@ -1,0 +1,90 @@
+"""Causal attention on a CPU, as plain matrix products over blocks of queries.
+
+torch's fused kernel computes every score that a mask hides, and in bfloat16 can be eight times slower than a product.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+QUERY_BLOCK = 128
+"""The scores of this many tokens stay in the processor's cache."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some consecutive queries, and the keys that the last of them sees. Their own keys are the last of those."""
+
+    queries: slice
+    keys: slice
+
+
+def query_blocks(own: list[int], lengths: list[int]) -> Iterator[Block]:
+    """The blocks for sequences that lie end to end, of which each has keys for all tokens and queries for its last."""
+    query = 0
+    first_key = 0
+    for count, length in zip(own, lengths, strict=True):
+        # Blocks end at round positions, since torch builds and keeps a bfloat16 kernel for each shape.
+        ends = [end for end in range(QUERY_BLOCK, length, QUERY_BLOCK) if end > length - count]
+        for start, end in pairwise([length - count, *ends, length]):
+            yield Block(slice(query, query + end - start), slice(first_key, first_key + end))
+            query += end - start
+        first_key += length
+
+
+def blockwise_attention(query: Tensor, key: Tensor, value: Tensor, blocks: list[Block], scale: float) -> Tensor:
+    """Attention for the blocks' queries, and zeros for the others. All tensors are [tokens, heads, width]."""
+    # Scores are rounded to the tensors' type. What all keys have in common changes no weight, but would cost digits.
+    key = key - key.detach().mean(0)
+    grouped = (query * scale).unflatten(1, (key.shape[1], -1))
+    by_key_head = (each.transpose(0, 1).contiguous() for each in (grouped, key, value))
+    return _Attention.apply(*by_key_head, blocks).transpose(0, 1).flatten(1, 2).contiguous()
+
+
+def _rows(grouped: Tensor, block: Block) -> Tensor:
+    """A view of a block's part of [key heads, tokens, heads for each, width]. Heads that share keys ask as one."""
+    return grouped[:, block.queries].flatten(1, 2)
+
+
+def _weights(query: Tensor, key: Tensor, blocks: list[Block]) -> Iterator[tuple[Block, Tensor]]:
+    """Each block with its attention weights."""
+    sharing = query.shape[2]
+    future = query.new_full((QUERY_BLOCK, QUERY_BLOCK), -torch.inf).triu_(1).repeat_interleave(sharing, dim=0)
+    for block in blocks:
+        count = block.queries.stop - block.queries.start
+        scores = _rows(query, block) @ key[:, block.keys].mT
+        scores[:, :, -count:].add_(future[: count * sharing, :count])
+        yield block, scores.softmax(dim=-1)
+
+
+class _Attention(torch.autograd.Function):
+    """The weights are found again for the gradient, since keeping them would take quadratic space."""
+
+    @staticmethod
+    def forward(context: Any, query: Tensor, key: Tensor, value: Tensor, blocks: list[Block]) -> Tensor:
+        attended = torch.zeros_like(query)
+        for block, weights in _weights(query, key, blocks):
+            _rows(attended, block).copy_(weights @ value[:, block.keys])
+        context.save_for_backward(query, key, value, attended)
+        context.blocks = blocks
+        return attended
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        query, key, value, attended = context.saved_tensors
+        upstream = upstream.contiguous()
+        for_query = torch.zeros_like(query)
+        for_key = torch.zeros_like(key, dtype=torch.float32)  # a sum over blocks would lose small terms in bfloat16
+        for_value = torch.zeros_like(value, dtype=torch.float32)
+        expected = (upstream * attended).sum(dim=-1, keepdim=True)
+        for block, weights in _weights(query, key, context.blocks):
+            for_rows = _rows(upstream, block)
+            for_scores = (for_rows @ value[:, block.keys].mT).sub_(_rows(expected, block)).mul_(weights)
+            _rows(for_query, block).copy_(for_scores @ key[:, block.keys])
+            for_key[:, block.keys].add_(for_scores.mT @ _rows(query, block))
+            for_value[:, block.keys].add_(weights.mT @ for_rows)
+        return for_query, for_key.to(key.dtype), for_value.to(value.dtype), None
