@@ -135,6 +135,8 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
         engine.close()
         del engine
     steps, passes = [step for episode in episodes for step in episode.steps], list[int]()
+    matmul_now = partial(matmul_tflops, work.device, getattr(torch, config.model.dtype))
+    matmul = matmul_now()
     with measured(phases, "learner", work.device), counting(passes):
         if isinstance(learner, Learner):
             train(learner, episodes, config)
@@ -147,8 +149,8 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
     tokens, seconds = sum(len(step.prompt) + len(step.reply.ids) for step in steps), phases["learner"]["seconds"]
     phases["learner"] |= {"tokens_per_second": tokens / seconds, "passes": sum(passes) / tokens}
     tflops = learner_flops(model, steps, sum(passes), trimmed=ours) / seconds / 1e12
-    matmul = matmul_tflops(work.device, getattr(torch, config.model.dtype))
-    phases["learner"] |= {"tflops": tflops, "matmul_share": tflops / matmul}
+    matmul = max(matmul, matmul_now())  # a shared processor can be slow for minutes, which would flatter the share
+    phases["learner"] |= {"tflops": tflops, "matmul_tflops": matmul, "matmul_share": tflops / matmul}
     return phases
 
 
