@@ -23,6 +23,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -206,7 +207,10 @@ def main() -> None:
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True, help="learner.compile")
     parser.add_argument("--credit", action="store_true", help="also score a paper-scale batch, as benchmarks.credit")
     parser.add_argument("--tenfold", action="store_true", help="in place of the baseline, ten times the episodes")
+    parser.add_argument("--repeats", type=int, default=1, help="the ways take turns, and each phase's fastest counts")
     args = parser.parse_args()
+    if args.repeats < 1:
+        parser.error("--repeats must be at least 1")
     if args.games and args.tenfold:
         parser.error("--tenfold is for the fixed prompts; leave out --games")
     work = (
@@ -230,16 +234,15 @@ def main() -> None:
         ways["baseline"] = partial(one_round, ours=False), work
     if args.trl or work.pretrained:
         ways["trl"] = one_round_by_trl, replace(work, engine=args.trl_engine)
-    found = {}
+    found: dict[str, Phases] = {way: {} for way in ways}
     with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         pool.submit(work.write_model, Path(folder)).result()
-        for way, (run, load) in ways.items():
+        for way, (run, load) in [*ways.items()] * args.repeats:
             config = load.config(old_logprobs=args.old, compile=args.compile, shuffle=args.shuffle)
-            found[way] = pool.submit(run, Path(folder), load, config).result()
-            for phase, figures in found[way].items():
-                print(
-                    f"{way:9}{phase:9}", "  ".join(f"{key} {value:.5g}" for key, value in figures.items()), flush=True
-                )
+            for phase, figures in pool.submit(run, Path(folder), load, config).result().items():
+                shown = "  ".join(f"{key} {value:.5g}" for key, value in figures.items())
+                print(f"{way:9}{phase:9}", shown, flush=True)
+                found[way][phase] = min(found[way].get(phase, figures), figures, key=itemgetter("seconds"))
     totals = {way: seconds_a_round(phases) for way, phases in found.items()}
     peaks = {way: max(phase["peak_gb"] for phase in phases.values()) for way, phases in found.items()}
     other = next(way for way in ("tenfold", "baseline", "trl") if way in found)
