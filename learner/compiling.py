@@ -1,4 +1,4 @@
-"""`torch.compile`, for packs of every shape. Attention is left out, as it is one fused kernel already."""
+"""`torch.compile`, for packs of every shape. Attention is left out: its shapes differ with every pack."""
 
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar

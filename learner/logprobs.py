@@ -85,7 +85,7 @@ class ForwardPass:
         # Padding on the right needs no mask: neither causal attention nor a recurrent layer looks ahead.
         ids = pad_sequence([torch.tensor(inputs[number], dtype=torch.long) for number in kept], batch_first=True)
         paths = torch.arange(ids.numel(), device=self.device).view_as(ids)
-        return paths, torch.tensor(path_of, device=self.device), {"input_ids": ids.to(self.device), "use_cache": False}
+        return paths, torch.tensor(path_of, device=self.device), {"input_ids": ids.to(self.device)}
 
     def run(self, model: nn.Module, places: Tensor, arguments: dict[str, Any]) -> Tensor:
         """The head's output at these places of a `layout`."""

@@ -5,6 +5,7 @@ torch's fused kernel computes every score that a mask hides, and in bfloat16 can
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -50,15 +51,24 @@ def _rows(grouped: Tensor, block: Block) -> Tensor:
     return grouped[:, block.queries].flatten(1, 2)
 
 
-def _weights(query: Tensor, key: Tensor, blocks: list[Block]) -> Iterator[tuple[Block, Tensor]]:
-    """Each block with its attention weights."""
+def _seen(by_head: Tensor, block: Block) -> Tensor:
+    """The keys or values that a block sees. A bfloat16 product would copy a mere view itself, and more slowly."""
+    return by_head[:, block.keys].contiguous()
+
+
+@cache
+def _future(sharing: int, dtype: torch.dtype, size: int) -> Tensor:
+    """What is added to the scores of a block's queries for their own keys, to hide the later ones."""
+    return torch.full((size, size), -torch.inf, dtype=dtype).triu_(1).repeat_interleave(sharing, dim=0)
+
+
+def _weights(query: Tensor, keys: Tensor, block: Block) -> Tensor:
+    """A block's attention weights for the keys that it sees."""
+    count = block.queries.stop - block.queries.start
     sharing = query.shape[2]
-    future = query.new_full((QUERY_BLOCK, QUERY_BLOCK), -torch.inf).triu_(1).repeat_interleave(sharing, dim=0)
-    for block in blocks:
-        count = block.queries.stop - block.queries.start
-        scores = _rows(query, block) @ key[:, block.keys].mT
-        scores[:, :, -count:].add_(future[: count * sharing, :count])
-        yield block, scores.softmax(dim=-1)
+    scores = _rows(query, block) @ keys.mT
+    scores[:, :, -count:].add_(_future(sharing, query.dtype, QUERY_BLOCK)[: count * sharing, :count])
+    return scores.softmax(dim=-1)
 
 
 class _Attention(torch.autograd.Function):
@@ -67,24 +77,25 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, query: Tensor, key: Tensor, value: Tensor, blocks: list[Block]) -> Tensor:
         attended = torch.zeros_like(query)
-        for block, weights in _weights(query, key, blocks):
-            _rows(attended, block).copy_(weights @ value[:, block.keys])
-        context.save_for_backward(query, key, value, attended)
+        for block in blocks:
+            _rows(attended, block).copy_(_weights(query, _seen(key, block), block) @ _seen(value, block))
+        context.save_for_backward(query, key, value)
         context.blocks = blocks
         return attended
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        query, key, value, attended = context.saved_tensors
+        query, key, value = context.saved_tensors
         upstream = upstream.contiguous()
         for_query = torch.zeros_like(query)
         for_key = torch.zeros_like(key, dtype=torch.float32)  # a sum over blocks would lose small terms in bfloat16
         for_value = torch.zeros_like(value, dtype=torch.float32)
-        expected = (upstream * attended).sum(dim=-1, keepdim=True)
-        for block, weights in _weights(query, key, context.blocks):
-            for_rows = _rows(upstream, block)
-            for_scores = (for_rows @ value[:, block.keys].mT).sub_(_rows(expected, block)).mul_(weights)
-            _rows(for_query, block).copy_(for_scores @ key[:, block.keys])
+        for block in context.blocks:
+            keys = _seen(key, block)
+            weights = _weights(query, keys, block)
+            for_rows = _rows(upstream, block).contiguous()
+            for_scores = torch._softmax_backward_data(for_rows @ _seen(value, block).mT, weights, -1, query.dtype)
+            _rows(for_query, block).copy_(for_scores @ keys)
             for_key[:, block.keys].add_(for_scores.mT @ _rows(query, block))
             for_value[:, block.keys].add_(weights.mT @ for_rows)
         return for_query, for_key.to(key.dtype), for_value.to(value.dtype), None

@@ -1,5 +1,6 @@
 """A model's outputs at chosen tokens, without the work that only the other tokens' outputs need."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
@@ -21,7 +22,7 @@ def logits_at(model: Any, places: Tensor, **inputs: Any) -> Tensor:
     # Not `logits_to_keep`: with several threads, its backward pass adds in a different order each time.
     head = model.get_output_embeddings()
     with head.register_forward_pre_hook(lambda _, given: _select(given[0], places), prepend=True):
-        return model(**inputs).logits[0]
+        return model(**inputs, use_cache="past_key_values" in inputs).logits[0]
 
 
 def trim_last_block(model: Any) -> None:
@@ -34,18 +35,20 @@ def trim_last_block(model: Any) -> None:
 
 def _trimmed_block(block: Any, hidden: Tensor, *arguments: Any, wanted: _Wanted | None = None, **options: Any) -> Any:
     forward = type(block).forward
-    tokens = hidden.shape[:2].numel()
-    if wanted is None or len(read := wanted.places.unique()) == tokens:
+    batch, length, _ = hidden.shape
+    if wanted is None or length == 1:
         return forward(block, hidden, *arguments, **options)
+    read = wanted.places.unique()
 
     def spread(_: nn.Module, __: object, output: Tensor) -> Tensor:
-        return output.new_zeros((tokens, output.shape[2])).index_copy(0, read, output[0]).view_as(hidden)
+        zeros = output.new_zeros((batch * length, output.shape[2]))
+        return zeros.index_copy_(0, read, output[0]).unflatten(0, (batch, length))
 
     # The hooks are set here and not around the whole pass, so that a block that is recomputed has them too.
-    with (
-        block.mlp.register_forward_pre_hook(lambda _, given: _select(given[0], read)),
-        block.mlp.register_forward_hook(spread),
-    ):
+    with ExitStack() as hooks:
+        for part in (block.self_attn.q_proj, block.self_attn.o_proj, block.mlp):
+            hooks.enter_context(part.register_forward_pre_hook(lambda _, given: _select(given[0], read)))
+            hooks.enter_context(part.register_forward_hook(spread))
         return forward(block, hidden, *arguments, needed_queries=read, **options)
 
 

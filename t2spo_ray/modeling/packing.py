@@ -116,7 +116,6 @@ class Pack:
             "input_ids": self.tokens,
             "position_ids": self.positions,
             "attention_mask": self.tokens.new_ones((1, 1, 1, 1), dtype=torch.bool),  # or transformers would build one
-            "use_cache": False,
             "pack": self,
         }
 

@@ -113,7 +113,6 @@ class _Batch:
             attention_mask=self.mask,
             position_ids=(self.mask.cumsum(dim=1) - 1).clamp(min=0)[:, -width:],
             past_key_values=self.cache,
-            use_cache=True,
         )
 
     def absorb(self, other: "_Batch") -> "_Batch":
