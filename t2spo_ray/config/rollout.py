@@ -22,8 +22,10 @@ class VllmConfig(Section):
     """Steps of up to this many tokens run as CUDA graphs. Most steps take in a new prompt, so they need hundreds."""
     cpu_cache_gib: int = Field(1, ge=1)
     """The size of the KV cache on a CPU."""
+    cpu_compile: bool = False
+    """Compile the model on a CPU. That needs a C++ compiler, and adds minutes to an engine's first start."""
     enforce_eager: bool = False
-    """Skip compilation and CUDA graphs. Always so on a CPU."""
+    """On a GPU, skip compilation and CUDA graphs."""
 
 
 class RolloutConfig(Resources):

@@ -57,7 +57,7 @@ def engine_arguments(folder: Path, config: Config, *, blank: bool) -> AsyncEngin
 def _cpu_arguments(folder: Path, config: Config) -> dict[str, object]:
     kinds = layer_kinds(text_config(folder, trust=config.model.trust_remote_code))
     return {
-        "enforce_eager": True,
+        "enforce_eager": not config.rollout.vllm.cpu_compile,
         # A seeded request whose prompt is split into chunks crashes the CPU engine: it rewinds the request's generator
         # with a call that only CUDA's has.
         "enable_chunked_prefill": False,
