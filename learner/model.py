@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from learner.activations import can_recompute_gates, recompute_blocks, recompute_gates
+from learner.allocator import keep_freed_memory
 from learner.batching import Row, plan_microbatches
 from learner.compiling import compile_blocks
 from learner.footprint import Footprint, learner_room
@@ -47,6 +48,8 @@ class TrainableModel:
         config = settings.learner
         dtype = getattr(torch, settings.model.dtype)
         self.device = ranks.device
+        if self.device.type == "cpu":
+            keep_freed_memory()
         self._settings = settings
         self._ranks = ranks
         self._lora = config.lora.rank > 0
