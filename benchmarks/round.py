@@ -14,7 +14,6 @@ The last line has ratios: the other way's time or memory over ours.
 import argparse
 import asyncio
 import json
-import math
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -25,14 +24,15 @@ from functools import partial
 from multiprocessing import get_context
 from operator import itemgetter
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import safetensors.torch
 import torch
-from transformers import PreTrainedModel
 
 from actors.rollout.engines import UpdatableEngine, make_engine
+from benchmarks.arithmetic import PlainProduct, counting, learner_flops
 from benchmarks.lockstep import Lockstep
 from benchmarks.workload import SIZES, Workload
 from learner.batching import Row
@@ -40,7 +40,7 @@ from learner.compiling import LONG_SUM
 from learner.update import Learner, PreparedBatch
 from t2spo_ray.config import Config
 from t2spo_ray.method.outcome import outcome_advantage
-from t2spo_ray.types import Advantages, Episode, Estimates, ScoredBatch, Step
+from t2spo_ray.types import Advantages, Episode, Estimates, ScoredBatch
 
 Phases = dict[str, dict[str, float]]
 
@@ -69,18 +69,6 @@ def resident_peak(process: Path) -> int:
     children = [number for file in process.glob("task/*/children") for number in file.read_text().split()]
     own = sum(1024 * int(each) for each in re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text()))
     return own + sum(resident_peak(Path("/proc", number)) for number in children)
-
-
-def matmul_tflops(device: str, dtype: torch.dtype) -> float:
-    """The best speed of a plain product of two large square matrices."""
-    size = 8192 if device == "cuda" else 2048
-    left, right = torch.randn((2, size, size), device=device, dtype=dtype)
-    fastest = math.inf
-    for _ in range(8):
-        began = time.perf_counter()
-        (left @ right)[0, 0].item()
-        fastest = min(fastest, time.perf_counter() - began)
-    return 2 * size**3 / fastest / 1e12
 
 
 async def play(engine: UpdatableEngine, work: Workload, learner: Learner) -> list[Episode]:
@@ -136,13 +124,13 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
         engine.close()
         del engine
     steps, passes = [step for episode in episodes for step in episode.steps], list[int]()
-    matmul_now = partial(matmul_tflops, work.device, getattr(torch, config.model.dtype))
-    matmul = matmul_now()
-    with measured(phases, "learner", work.device), counting(passes):
+    plain = PlainProduct(work.device, getattr(torch, config.model.dtype))
+    with measured(phases, "learner", work.device), counting(passes), plain.between_passes():
         if isinstance(learner, Learner):
             train(learner, episodes, config)
         else:
             learner.update(episodes)
+    phases["learner"]["seconds"] -= plain.seconds
     if work.pretrained:
         engine.close()
     model = learner.policy.model if isinstance(learner, Learner) else learner.model
@@ -150,22 +138,12 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
     tokens, seconds = sum(len(step.prompt) + len(step.reply.ids) for step in steps), phases["learner"]["seconds"]
     phases["learner"] |= {"tokens_per_second": tokens / seconds, "passes": sum(passes) / tokens}
     tflops = learner_flops(model, steps, sum(passes), trimmed=ours) / seconds / 1e12
-    matmul = max(matmul, matmul_now())  # a shared processor can be slow for minutes, which would flatter the share
-    phases["learner"] |= {"tflops": tflops, "matmul_tflops": matmul, "matmul_share": tflops / matmul}
+    phases["learner"] |= {
+        "tflops": tflops,
+        "matmul_share": tflops / fmean(plain.tflops),
+        "best_matmul_share": tflops / max(plain.tflops),
+    }
     return phases
-
-
-def learner_flops(model: PreTrainedModel, steps: list[Step], passed: int, *, trimmed: bool) -> float:
-    """A lower bound on the arithmetic of an update in which `counting` saw that many tokens."""
-    layers = model.config.num_hidden_layers
-    block = (model.num_parameters() - model.get_input_embeddings().weight.numel()) / layers
-    # Attention has two products with each earlier token. Own tokens come after shared ones, and have more.
-    lengths = np.array([len(step.prompt) + len(step.reply.ids) for step in steps])
-    attention = model.config.hidden_size * (lengths**2).sum() / lengths.sum()
-    # The head and a trimmed last block see the replies alone: once in the reference pass, and thrice in training.
-    replies = 4 * sum(len(step.reply.ids) for step in steps)
-    through_blocks = (layers - 1) * passed + (replies if trimmed else passed)
-    return 2 * ((block + attention) * through_blocks + model.get_output_embeddings().weight.numel() * replies)
 
 
 def one_round_by_trl(folder: Path, work: Workload, config: Config) -> Phases:
@@ -174,18 +152,6 @@ def one_round_by_trl(folder: Path, work: Workload, config: Config) -> Phases:
     phases: Phases = {}
     trl_round(folder, work, config, partial(measured, phases, device=work.device))
     return phases
-
-
-@contextmanager
-def counting(passes: list[int]) -> Iterator[None]:
-    """The tokens that enter a model. With a backward pass they count thrice; recomputing counts for nothing."""
-
-    def note(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-        if isinstance(module, torch.nn.Embedding):
-            passes.append(inputs[0].numel() * (3 if torch.is_grad_enabled() else 1))
-
-    with torch.nn.modules.module.register_module_forward_pre_hook(note):
-        yield
 
 
 def seconds_a_round(phases: Phases) -> float:

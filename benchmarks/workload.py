@@ -39,7 +39,7 @@ class Workload:
 
     def config(self, **learner: object) -> Config:
         gpus = int(self.device == "cuda")
-        rollout = {"engine": self.engine, "max_reply_tokens": self.reply, "gpus": gpus}
+        rollout = {"engine": self.engine, "max_reply_tokens": self.reply, "gpus": gpus, "vllm": {"cpu_compile": True}}
         return Config.model_validate(
             {
                 "model": {"dtype": self.dtype},

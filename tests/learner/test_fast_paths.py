@@ -1,6 +1,8 @@
 """Each saving against the slow, obvious way."""
 
 import asyncio
+import platform
+import resource
 import tracemalloc
 from dataclasses import replace
 from itertools import permutations
@@ -14,8 +16,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from actors.rollout.engines import make_engine
+from benchmarks import arithmetic
+from benchmarks.arithmetic import counting, learner_flops
 from benchmarks.lockstep import Lockstep
-from benchmarks.round import counting, learner_flops, play, train
+from benchmarks.round import play, train
 from benchmarks.workload import SIZES
 from learner import logprobs
 from learner.activations import recompute_blocks
@@ -83,7 +87,9 @@ def test_the_last_block_of_several_skips_the_prompt_also_when_it_is_recomputed(l
         network = model("qwen2", num_hidden_layers=layers)
         if packed:
             enable_packing(network)
-            network.model.layers[-1].mlp.up_proj.register_forward_hook(lambda _, __, made: seen.add(made.shape[1]))
+            last = network.model.layers[-1]
+            for part in (last.self_attn.q_proj, last.self_attn.o_proj, last.mlp.up_proj):
+                part.register_forward_hook(lambda _, __, made: seen.add(made.shape[1]))
         if recompute:
             recompute_blocks(network)
         logprob, _ = ForwardPass(CPU, torch.float32, packed).replies(network, batch, 1.0)
@@ -119,6 +125,27 @@ def test_the_benchmark_counts_no_more_arithmetic_than_the_learner_does(tmp_path)
         train(learner, episodes, config)
     counted = learner_flops(learner.policy.model, steps(episodes), sum(passes), trimmed=True)
     assert 0.8 < counted / done.get_total_flops() <= 1
+
+
+def test_the_benchmark_times_a_plain_product_before_each_pass_of_an_update(policy, played, monkeypatch):
+    monkeypatch.setattr(arithmetic, "LOOK_SECONDS", 0)
+    learner, plain = Learner(policy, small()), arithmetic.PlainProduct("cpu", torch.float32)
+    with counting(passes := []), plain.between_passes():
+        learner.logprobs(rows(played)[:1])
+        learner.logprobs(rows(played)[:1])
+    assert len(plain.tflops) == len(passes) == 2
+    assert plain.seconds == pytest.approx(sum(2 * 2048**3 / 1e12 / each for each in plain.tflops))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is set")
+def test_a_learner_on_a_cpu_reuses_freed_memory_without_page_faults(policy):
+    Learner(policy, small())
+    faults = []
+    for _ in range(12):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        torch.ones(1 << 24)
+        faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    assert min(faults) < 16  # the tensor has 32 huge pages, or 16,384 small ones
 
 
 def test_decoding_with_shared_heads_equals_transformers_own():

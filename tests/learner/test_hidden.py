@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from benchmarks.round import counting
+from benchmarks.arithmetic import counting
 from learner.update import Learner
 from t2spo_ray.types import steps_of
 from tests.helpers import small

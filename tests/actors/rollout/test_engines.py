@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from actors.rollout.engines import Request, make_engine
-from benchmarks.round import counting
+from benchmarks.arithmetic import counting
 from learner.batching import Row
 from t2spo_ray.modeling.call_formats import HERMES
 from t2spo_ray.modeling.chat import Chat
@@ -34,7 +34,9 @@ def shared(request, policy):
     chat = Chat.load(policy)
 
     async def start():
-        return make_engine(policy, chat.stop_ids, small(f"rollout.engine={request.param}"))
+        # A compiled graph must follow new weights too. The other tests of vLLM run it eagerly.
+        config = small(f"rollout.engine={request.param}", "rollout.vllm.cpu_compile=true")
+        return make_engine(policy, chat.stop_ids, config)
 
     with asyncio.Runner() as runner:
         engine = runner.run(start())
