@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from actors.rollout.engines import UpdatableEngine
 from benchmarks.workload import Workload
 from learner.activations import recompute_blocks
-from learner.allocator import keep_freed_memory
 from learner.loss import k3, surrogate
 from t2spo_ray.config import Config
 from t2spo_ray.method.outcome import outcome_advantage
@@ -26,8 +25,6 @@ from t2spo_ray.types import Episode, Step
 
 class Lockstep:
     def __init__(self, folder: Path, config: Config, device: str, rows: int | None = None) -> None:
-        if device == "cpu":
-            keep_freed_memory()
         self._rows = rows
         self._config, self._dtype = config, getattr(torch, config.model.dtype)
         self.model = load_policy(folder, device)

@@ -8,6 +8,8 @@ All ways get the same prompts. Without --games, --trl and --credit it needs only
 torch, transformers and pydantic.
 The defaults are those of alfworld-1.5b-one-gpu. Compiling is done once in a run, so a round bears its share of it.
 Each way has a process of its own. Memory is torch's peak on a GPU, and else the peak resident set on Linux.
+On a CPU our learner keeps the memory that it frees. The other ways do so too, as all would on a GPU, under
+ MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=99999999999.
 The last line has ratios: the other way's time or memory over ours.
 """
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-QUERY_BLOCK = 128
+QUERY_BLOCK = 64
 """The scores of this many tokens stay in the processor's cache."""
 
 
@@ -40,8 +40,8 @@ def query_blocks(own: list[int], lengths: list[int]) -> Iterator[Block]:
 def blockwise_attention(query: Tensor, key: Tensor, value: Tensor, blocks: list[Block], scale: float) -> Tensor:
     """Attention for the blocks' queries, and zeros for the others. All tensors are [tokens, heads, width]."""
     # Scores are rounded to the tensors' type. What all keys have in common changes no weight, but would cost digits.
-    key = key - key.detach().mean(0)
-    grouped = (query * scale).unflatten(1, (key.shape[1], -1))
+    key = (key - key.detach().mean(0)) * scale
+    grouped = query.unflatten(1, (key.shape[1], -1))
     by_key_head = (each.transpose(0, 1).contiguous() for each in (grouped, key, value))
     return _Attention.apply(*by_key_head, blocks).transpose(0, 1).flatten(1, 2).contiguous()
 
