@@ -100,7 +100,7 @@ class Lockstep:
             tokens[None], position[None], paths, filled.ravel().nonzero()[:, 0], torch.arange(len(rows), device=device)
         )
         with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
-            distribution = pack.run(model, row, position).float().log_softmax(dim=-1)
+            distribution = model(**pack.arguments, use_cache=False).logits[0].float().log_softmax(dim=-1)
         starts = lengths.new_tensor([len(step.prompt) - 1 for step in steps])
         kept = (position >= starts[row]) & (position < lengths[row] - 1)
         logprob = distribution.gather(1, tokens.roll(-1)[:, None])[kept, 0]

@@ -1,11 +1,11 @@
 """A model's outputs at chosen tokens, without the work that only the other tokens' outputs need."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 
 @dataclass(frozen=True)
@@ -17,12 +17,12 @@ class _Wanted:
 
 def logits_at(model: Any, places: Tensor, **inputs: Any) -> Tensor:
     """The model's output at these places in its flattened batch. The head sees no other token."""
-    if getattr(model, "trims_last_block", False):
-        inputs["wanted"] = _Wanted(places)
+    inputs["use_cache"] = "past_key_values" in inputs
+    if getattr(model, "trims_last_block", False) and inputs["input_ids"].shape[1] > 1:
+        return model(**inputs, wanted=_Wanted(places)).logits[0]
     # Not `logits_to_keep`: with several threads, its backward pass adds in a different order each time.
-    head = model.get_output_embeddings()
-    with head.register_forward_pre_hook(lambda _, given: _select(given[0], places), prepend=True):
-        return model(**inputs, use_cache="past_key_values" in inputs).logits[0]
+    with _seeing_only(model.get_output_embeddings(), places):
+        return model(**inputs).logits[0]
 
 
 def trim_last_block(model: Any) -> None:
@@ -33,23 +33,31 @@ def trim_last_block(model: Any) -> None:
         model.trims_last_block = True
 
 
-def _trimmed_block(block: Any, hidden: Tensor, *arguments: Any, wanted: _Wanted | None = None, **options: Any) -> Any:
-    forward = type(block).forward
-    batch, length, _ = hidden.shape
-    if wanted is None or length == 1:
-        return forward(block, hidden, *arguments, **options)
-    read = wanted.places.unique()
+def _trimmed_block(block: Any, hidden: Tensor, wanted: _Wanted | None = None, **options: Any) -> Tensor:
+    """The output of a Llama-like block at the wanted places, as a batch of one row."""
+    if wanted is None:
+        return type(block).forward(block, hidden, **options)
+    attention = block.self_attn
+    asking = wanted.places.unique()
 
-    def spread(_: nn.Module, __: object, output: Tensor) -> Tensor:
-        zeros = output.new_zeros((batch * length, output.shape[2]))
-        return zeros.index_copy_(0, read, output[0]).unflatten(0, (batch, length))
+    def spread(_: nn.Module, __: object, queries: Tensor) -> Tensor:
+        zeros = queries.new_zeros((hidden.shape[:2].numel(), queries.shape[2]))
+        return zeros.index_copy_(0, asking, queries[0]).unflatten(0, hidden.shape[:2])
 
     # The hooks are set here and not around the whole pass, so that a block that is recomputed has them too.
-    with ExitStack() as hooks:
-        for part in (block.self_attn.q_proj, block.self_attn.o_proj, block.mlp):
-            hooks.enter_context(part.register_forward_pre_hook(lambda _, given: _select(given[0], read)))
-            hooks.enter_context(part.register_forward_hook(spread))
-        return forward(block, hidden, *arguments, needed_queries=read, **options)
+    with (
+        _seeing_only(attention.q_proj, asking),
+        attention.q_proj.register_forward_hook(spread),
+        _seeing_only(attention.o_proj, wanted.places),
+    ):
+        attended, _ = attention(block.input_layernorm(hidden), needed_queries=asking, **options)
+    residual = _select(hidden, wanted.places) + attended
+    return residual + block.mlp(block.post_attention_layernorm(residual))
+
+
+def _seeing_only(layer: nn.Module, places: Tensor) -> RemovableHandle:
+    """A context in which the layer gets only these tokens."""
+    return layer.register_forward_pre_hook(lambda _, given: _select(given[0], places), prepend=True)
 
 
 def _select(hidden: Tensor, places: Tensor) -> Tensor:

@@ -119,9 +119,15 @@ class Pack:
             "pack": self,
         }
 
-    def run(self, model: nn.Module, sequence: Tensor, position: Tensor, cache: Cache | None = None) -> Tensor:
-        """The head's output at these places. A cache gets every sequence's keys and values, padded on the right."""
-        return logits_at(model, self.paths[self.path_of[sequence], position], **self.arguments, pack_cache=cache)
+    def prefill(self, model: nn.Module, last: Tensor, cache: Cache, start: Tensor | None) -> Tensor:
+        """The logits at each sequence's `last` position. The cache gets their keys and values, padded on the right.
+
+        `start` is known already, of first tokens that all share: [layers, keys and values, heads, tokens, width].
+        """
+        known = 0 if start is None else start.shape[3]
+        unknown = {"input_ids": self.tokens[:, known:], "position_ids": self.positions[:, known:]}
+        places = self.paths[self.path_of, last] - known
+        return logits_at(model, places, **self.arguments | unknown, pack_cache=cache, pack_start=start)
 
 
 # Compiled code sees one row of tokens, whose strides are the same in every pack. Those of gathered paths are not, and
@@ -135,6 +141,7 @@ def _attend(
     attention_mask: Tensor | None,
     pack: Pack | None = None,
     pack_cache: Cache | None = None,
+    pack_start: Tensor | None = None,
     needed_queries: Tensor | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
@@ -143,15 +150,22 @@ def _attend(
     if pack is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     query, key, value = (each[0].transpose(0, 1).to(value.dtype) for each in (query, key, value))
+    known = pack.tokens.shape[1] - len(query)
+    if pack_start is not None:
+        known_key, known_value = pack_start[module.layer_idx].transpose(1, 2)
+        key = torch.cat([known_key, key])
+        value = torch.cat([known_value, value])
+        query = nn.functional.pad(query, (0, 0, 0, 0, known, 0))
     if pack_cache is not None:
         pack_cache.update(*(_gathered(each, pack.paths[pack.path_of]) for each in (key, value)), module.layer_idx)
     if query.is_cpu and pack.paths.shape[1] >= LONG_PATH:
-        return _path_by_path(query, key, value, pack, options["scaling"], needed_queries)[None], None
+        needed = None if needed_queries is None else needed_queries + known
+        return _path_by_path(query, key, value, pack, options["scaling"], needed)[None, known:], None
     query, key, value = (_gathered(each, pack.paths) for each in (query, key, value))
     attended = nn.functional.scaled_dot_product_attention(
         query, key, value, is_causal=True, scale=options.get("scaling"), enable_gqa=True
     )
-    return attended.transpose(1, 2).flatten(0, 1).index_select(0, pack.owners)[None], None
+    return attended.transpose(1, 2).flatten(0, 1).index_select(0, pack.owners[known:])[None], None
 
 
 def _gathered(by_token: Tensor, paths: Tensor) -> Tensor:

@@ -80,7 +80,7 @@ def test_packing_changes_no_value_and_no_gradient(kind, long_path, sequences):
 
 
 @pytest.mark.parametrize("recompute", [False, True])
-@pytest.mark.parametrize(("layers", "last_sees"), [(1, 202), (2, 3)])
+@pytest.mark.parametrize(("layers", "last_sees"), [(1, {202}), (2, {3, 6})])
 def test_the_last_block_of_several_skips_the_prompt_also_when_it_is_recomputed(layers, last_sees, recompute):
     batch, seen, found = [Row(np.arange(200, dtype=np.int32), np.arange(3, dtype=np.int32))] * 2, set(), []
     for packed in (True, False):
@@ -95,7 +95,7 @@ def test_the_last_block_of_several_skips_the_prompt_also_when_it_is_recomputed(l
         logprob, _ = ForwardPass(CPU, torch.float32, packed).replies(network, batch, 1.0)
         logprob.mean().backward()
         found.append((logprob, gradient(network.parameters())))
-    assert seen == {last_sees}
+    assert seen == last_sees  # the two equal rows share their queries
     torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
 
 

@@ -11,7 +11,7 @@ from actors.rollout.engines.kv_cache import new_cache
 from t2spo_ray.types import Tokens, shared_length
 
 MIN_PREFIX = 128
-"""A shorter prefix takes less time to compute again than to keep and find."""
+"""A shorter sequence takes less time to compute again than to keep and find."""
 
 
 class PrefixCache:
@@ -25,13 +25,11 @@ class PrefixCache:
         layers = [torch.stack([layer.keys[row], layer.values[row]]) for layer in cache.layers]
         self._kept.append((tokens, torch.stack(layers).index_select(3, columns)))
 
-    def find(self, prompt: Tokens) -> Tensor | None:
-        """The states of the longest known start of a prompt. Its last token is left, as it has to give logits."""
-        if len(prompt) <= MIN_PREFIX or not self._kept:
-            return None
-        lengths = [shared_length(tokens, prompt[:-1]) for tokens, _ in self._kept]
-        length = max(lengths)
-        return self._kept[lengths.index(length)][1][..., :length, :] if length >= MIN_PREFIX else None
+    def find(self, wanted: Tokens) -> Tensor | None:
+        """The states of the longest known start of these tokens."""
+        lengths = [shared_length(tokens, wanted) for tokens, _ in self._kept]
+        length = max(lengths, default=0)
+        return self._kept[lengths.index(length)][1][..., :length, :] if length else None
 
     def clear(self) -> None:
         """Forget everything, as new weights require."""

@@ -80,7 +80,7 @@ class _Batch:
         if not (is_new or self._allows_gaps):
             shortest = min(map(len, unfed))
             unfed = [tokens[:shortest] for tokens in unfed]
-        logits = self._prefill(model, unfed) if packed and is_new else self._feed(model, unfed)
+        logits = self._prefill(model, prefixes) if packed and is_new else self._feed(model, unfed)
         for stream, tokens in zip(self.streams, unfed, strict=True):
             stream.fed += len(tokens)
         ready = [row for row, stream in enumerate(self.streams) if not stream.unfed()]
@@ -93,11 +93,13 @@ class _Batch:
                 stream.done.set_result(stream.partial.reply())
         self._keep([row for row, stream in enumerate(self.streams) if not stream.done.done()])
 
-    def _prefill(self, model: PreTrainedModel, prompts: list[list[int]]) -> torch.Tensor:
-        pack = Pack.of([np.array(prompt, np.int32) for prompt in prompts], model.device)
+    def _prefill(self, model: PreTrainedModel, prefixes: PrefixCache) -> torch.Tensor:
+        prompts = [np.array(stream.unfed(), np.int32) for stream in self.streams]
+        pack = Pack.of(prompts, model.device)
         lengths = torch.tensor([*map(len, prompts)], device=model.device)
         self.mask = (torch.arange(pack.paths.shape[1], device=model.device) < lengths[:, None]).long()
-        return pack.run(model, torch.arange(len(prompts), device=model.device), lengths - 1, self.cache)
+        common = min(shared_length(prompts[0], each[:-1]) for each in prompts)
+        return pack.prefill(model, lengths - 1, self.cache, prefixes.find(prompts[0][:common]))
 
     def _feed(self, model: PreTrainedModel, unfed: list[list[int]]) -> torch.Tensor:
         ids, filled = np.zeros((2, len(unfed), max(map(len, unfed))), np.int64)
@@ -216,13 +218,21 @@ class TransformersEngine:
         return _Batch(streams, self._kinds, self._model.device)
 
     def _batches(self, streams: list[_Stream]) -> tuple[_Batch, _Batch]:
-        """The new streams of which nothing is cached, and the others."""
-        found = [(stream, self._prefixes.find(stream.request.prompt)) for stream in streams]
-        unknown = self._batch([stream for stream, prefix in found if prefix is None])
-        known = self._batch([stream for stream, prefix in found if prefix is not None])
-        if known.streams:
-            known.start_from([prefix for _, prefix in found if prefix is not None])
-        return unknown, known
+        """The new streams of which little is cached, and the others."""
+        unknown = []
+        known = []
+        prefixes = []
+        for stream in streams:
+            prefix = self._prefixes.find(stream.request.prompt[:-1])  # the last token has to give logits
+            if prefix is None or prefix.shape[3] < MIN_PREFIX:
+                unknown.append(stream)
+            else:
+                known.append(stream)
+                prefixes.append(prefix)
+        continuing = self._batch(known)
+        if known:
+            continuing.start_from(prefixes)
+        return self._batch(unknown), continuing
 
     def _admit(self) -> list[_Stream]:
         count = longest = tokens = 0
