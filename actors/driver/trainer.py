@@ -126,6 +126,9 @@ class Trainer:
             with self.tracker.phase("eval", metrics):
                 rollout = self.backend.start(evaluation_round(self.splits.held_out, round, self.config))
                 metrics |= self.backend.record_evaluation(round, self.backend.finish(rollout))
+                if round < self.config.run.rounds and not self.config.rollout.staleness:
+                    # That empties the prefix caches, or the next round's rounding would differ from a resume's.
+                    self.backend.broadcast(round)
         self.tracker.log(round, metrics)
 
     def _save_after_error(self) -> None:

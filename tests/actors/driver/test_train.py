@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from actors.driver import launch
+from actors.rollout.engines.prefix_cache import MIN_PREFIX
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.estimator.checkpoint import NAMED
 from t2spo_ray.method.outcome import outcome_advantage
@@ -168,6 +169,19 @@ def assert_same_files(folder, run, pattern):
     assert sorted(path.relative_to(folder) for path in folder.glob(pattern)) == files
     for file in files:
         assert (folder / file).read_bytes() == (run / file).read_bytes(), file
+
+
+def test_an_evaluation_changes_no_bit_of_the_next_round(policy, tmp_path):
+    """Or a resume, which does not evaluate again, would differ. Only long prompts enter the engine's prefix cache."""
+    options = [*SMALL, f"model.name={policy}", "warmstart.steps=0", "run.ray=false", "run.rounds=1", "env.prompt=full"]
+    found = []
+    for every in (0, 1):
+        folder = tmp_path / str(every)
+        launch.train(load_config("quickstart", [*options, f"eval.every={every}", f"run.dir={folder}"]))
+        episodes, _ = read_episodes((folder / "episodes/train-000001.parquet").read_bytes())
+        found.append([step.reply.logprobs.tolist() for step in steps(episodes)])
+    assert max(len(step.prompt) for step in steps(episodes)) > MIN_PREFIX
+    assert found[0] == found[1]
 
 
 def test_four_rounds_equal_two_a_kill_a_resume_and_two(default_run, tmp_path):
