@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-import numpy as np
 import torch
 from transformers import PreTrainedModel
 
@@ -26,17 +26,30 @@ def counting(passes: list[int]) -> Iterator[None]:
         yield
 
 
-def learner_flops(model: PreTrainedModel, steps: list[Step], passed: int, *, trimmed: bool) -> float:
-    """A lower bound on the arithmetic of an update in which `counting` saw that many tokens."""
+@contextmanager
+def attending(pairs: list[int]) -> Iterator[None]:
+    """Each pass's pairs of a token and one that it attends to, counted as `counting` counts tokens."""
+
+    def note(module: torch.nn.Module, inputs: tuple[Any, ...], named: dict[str, Any], _: object) -> None:
+        if type(module).__name__.endswith("RotaryEmbedding"):
+            hidden, positions = *inputs, *named.values()
+            seen = (positions + 1).expand(hidden.shape[:2])
+            pairs.append(int(seen.sum()) * (3 if torch.is_grad_enabled() else 1))
+
+    with torch.nn.modules.module.register_module_forward_hook(note, with_kwargs=True):
+        yield
+
+
+def learner_flops(model: PreTrainedModel, steps: list[Step], passed: int, pairs: int, *, trimmed: bool) -> float:
+    """The arithmetic of an update with the totals of `counting` and `attending`. Hidden scores count for nothing."""
     layers = model.config.num_hidden_layers
     block = (model.num_parameters() - model.get_input_embeddings().weight.numel()) / layers
-    # Attention has two products with each earlier token. Own tokens come after shared ones, and have more.
-    lengths = np.array([len(step.prompt) + len(step.reply.ids) for step in steps])
-    attention = model.config.hidden_size * (lengths**2).sum() / lengths.sum()
+    # A pair has a product with the key and one with the value.
+    whole_block = block * passed + 2 * model.config.hidden_size * pairs
     # The head and a trimmed last block see the replies alone: once in the reference pass, and thrice in training.
     replies = 4 * sum(len(step.reply.ids) for step in steps)
-    through_blocks = (layers - 1) * passed + (replies if trimmed else passed)
-    return 2 * ((block + attention) * through_blocks + model.get_output_embeddings().weight.numel() * replies)
+    last_block = whole_block * replies / passed if trimmed else whole_block
+    return 2 * ((layers - 1) * whole_block + last_block + model.get_output_embeddings().weight.numel() * replies)
 
 
 class PlainProduct:

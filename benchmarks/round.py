@@ -34,7 +34,7 @@ import safetensors.torch
 import torch
 
 from actors.rollout.engines import UpdatableEngine, make_engine
-from benchmarks.arithmetic import PlainProduct, counting, learner_flops
+from benchmarks.arithmetic import PlainProduct, attending, counting, learner_flops
 from benchmarks.lockstep import Lockstep
 from benchmarks.workload import SIZES, Workload
 from learner.batching import Row
@@ -102,6 +102,13 @@ def compile_passes(learner: Learner) -> None:
         parameter.grad = None
 
 
+def hold_moments(learner: Learner) -> None:
+    """Take a step with no gradient. Only a run's first step has no Adam moments beside its activations."""
+    for parameter in learner.policy.parameters:
+        parameter.grad = torch.zeros_like(parameter)
+    learner.optimizers["optimizer"].step(0.0)
+
+
 def train(learner: Learner, episodes: list[Episode], config: Config) -> None:
     """The learner's stages of a round, with GRPO's advantages."""
     advantages = Advantages(outcome_advantage(episodes, config.algorithm))
@@ -117,6 +124,8 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
     if isinstance(learner, Learner) and config.learner.compile:
         with measured(phases, "compile", work.device):
             compile_passes(learner)
+    if isinstance(learner, Learner):
+        hold_moments(learner)
     # Not `asyncio.run`, which in Python 3.11 takes seconds to format its result for an error that it discards.
     with measured(phases, "rollout", work.device), closing(asyncio.new_event_loop()) as events:
         episodes = events.run_until_complete(
@@ -125,9 +134,11 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
     if not work.pretrained:  # TRL keeps its engine too
         engine.close()
         del engine
-    steps, passes = [step for episode in episodes for step in episode.steps], list[int]()
+    steps = [step for episode in episodes for step in episode.steps]
+    passes: list[int] = []
+    pairs: list[int] = []
     plain = PlainProduct(work.device, getattr(torch, config.model.dtype))
-    with measured(phases, "learner", work.device), counting(passes), plain.between_passes():
+    with measured(phases, "learner", work.device), counting(passes), attending(pairs), plain.between_passes():
         if isinstance(learner, Learner):
             train(learner, episodes, config)
         else:
@@ -139,7 +150,7 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
     phases["rollout"]["tokens_per_second"] = sum(len(step.reply.ids) for step in steps) / phases["rollout"]["seconds"]
     tokens, seconds = sum(len(step.prompt) + len(step.reply.ids) for step in steps), phases["learner"]["seconds"]
     phases["learner"] |= {"tokens_per_second": tokens / seconds, "passes": sum(passes) / tokens}
-    tflops = learner_flops(model, steps, sum(passes), trimmed=ours) / seconds / 1e12
+    tflops = learner_flops(model, steps, sum(passes), sum(pairs), trimmed=ours) / seconds / 1e12
     phases["learner"] |= {
         "tflops": tflops,
         "matmul_share": tflops / fmean(plain.tflops),

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 from torch.nn.utils.rnn import pad_sequence
+from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.workload import Workload
@@ -73,10 +74,21 @@ def trl_round(
             train_dataset=Dataset.from_dict({"prompt": ["-"] * count}),
             processing_class=None if work.pretrained else tiny_tokenizer(["-"]),
             rollout_func=rollout,
+            callbacks=[_HoldMoments()],
         )
         # Skip the weight transfer, which fails where vLLM packs its weights for the CPU. It has these weights already.
         trainer._last_loaded_step = 0
         trainer.train()
+
+
+class _HoldMoments(TrainerCallback):
+    """Takes a step with no gradient first, as `benchmarks.round.hold_moments` does for us."""
+
+    def on_train_begin(self, *_: Any, **trainer: Any) -> None:
+        for parameter in trainer["model"].parameters():
+            parameter.grad = torch.zeros_like(parameter)
+        trainer["optimizer"].step()
+        trainer["optimizer"].zero_grad()
 
 
 def _play(trainer: Any, work: Workload) -> tuple[list[list[int]], list[list[int]], list[list[float]]]:

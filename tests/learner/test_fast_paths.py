@@ -17,7 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from actors.rollout.engines import make_engine
 from benchmarks import arithmetic
-from benchmarks.arithmetic import counting, learner_flops
+from benchmarks.arithmetic import attending, counting, learner_flops
 from benchmarks.lockstep import Lockstep
 from benchmarks.round import play, train
 from benchmarks.workload import SIZES
@@ -121,10 +121,18 @@ def test_the_benchmark_counts_no_more_arithmetic_than_the_learner_does(tmp_path)
     config = work.config(old_logprobs="sampler")
     learner = Learner(tmp_path, config)
     episodes = asyncio.run(play(make_engine(tmp_path, (), config), work, learner))
-    with counting(passes := []), FlopCounterMode(display=False) as done:
+    with counting(passes := []), attending(pairs := []), FlopCounterMode(display=False) as done:
         train(learner, episodes, config)
-    counted = learner_flops(learner.policy.model, steps(episodes), sum(passes), trimmed=True)
+    counted = learner_flops(learner.policy.model, steps(episodes), sum(passes), sum(pairs), trimmed=True)
     assert 0.8 < counted / done.get_total_flops() <= 1
+
+
+def test_the_benchmark_counts_the_attention_of_a_shared_prefix_once(policy):
+    learner = Learner(policy, small())
+    sharing = [Row(np.array([1, 2, 3, own], np.int32), np.array([7, 8], np.int32)) for own in (4, 5)]
+    with attending(pairs := []):
+        learner.logprobs(sharing)
+    assert pairs == [(1 + 2 + 3) + 2 * (4 + 5)]
 
 
 def test_the_benchmark_times_a_plain_product_before_each_pass_of_an_update(policy, played, monkeypatch):
