@@ -89,5 +89,6 @@ SIZES = {
     "gpu": Workload(_qwen(28, 1536, 8960, 12, 2, 151936), 16, 8, 50, 100, 256, 8192, "cuda", dtype="bfloat16"),
     # The head has the same share of the weights as in Qwen2.5-1.5B.
     "cpu": Workload(_qwen(3, 192, 1120, 6, 1, 2048), 2, 8, 12, 100, 32, 2048, "cpu"),
-    "pretrained": Workload({"vocab_size": 49152}, 1, 4, 8, 64, 256, 2048, "cpu", pretrained=SMOLLM2),
+    # Two of these rows make a micro-batch of TRL's, so both sides hold about as many tokens in a pass.
+    "pretrained": Workload({"vocab_size": 49152}, 1, 4, 8, 64, 256, 1536, "cpu", pretrained=SMOLLM2),
 }
