@@ -41,7 +41,7 @@ def attending(pairs: list[int]) -> Iterator[None]:
 
 
 def learner_flops(model: PreTrainedModel, steps: list[Step], passed: int, pairs: int, *, trimmed: bool) -> float:
-    """The arithmetic of an update with the totals of `counting` and `attending`. Hidden scores count for nothing."""
+    """The arithmetic of an update with the totals of `counting` and `attending`. Masked scores count for nothing."""
     layers = model.config.num_hidden_layers
     block = (model.num_parameters() - model.get_input_embeddings().weight.numel()) / layers
     # A pair has a product with the key and one with the value.
