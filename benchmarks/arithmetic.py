@@ -14,13 +14,18 @@ LOOK_SECONDS = 2.0
 """The least time from one plain product to the next."""
 
 
+def _products() -> int:
+    """How often a product of this pass counts: with a backward pass, itself and two gradients."""
+    return 3 if torch.is_grad_enabled() else 1
+
+
 @contextmanager
 def counting(passes: list[int]) -> Iterator[None]:
     """The tokens that enter a model. With a backward pass they count thrice; recomputing counts for nothing."""
 
     def note(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
         if isinstance(module, torch.nn.Embedding):
-            passes.append(inputs[0].numel() * (3 if torch.is_grad_enabled() else 1))
+            passes.append(inputs[0].numel() * _products())
 
     with torch.nn.modules.module.register_module_forward_pre_hook(note):
         yield
@@ -34,7 +39,7 @@ def attending(pairs: list[int]) -> Iterator[None]:
         if type(module).__name__.endswith("RotaryEmbedding"):
             hidden, positions = *inputs, *named.values()
             seen = (positions + 1).expand(hidden.shape[:2])
-            pairs.append(int(seen.sum()) * (3 if torch.is_grad_enabled() else 1))
+            pairs.append(int(seen.sum()) * _products())
 
     with torch.nn.modules.module.register_module_forward_hook(note, with_kwargs=True):
         yield

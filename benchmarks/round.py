@@ -123,9 +123,9 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
     )
     if isinstance(learner, Learner):
         hold_moments(learner)
-    if isinstance(learner, Learner) and config.learner.compile:
-        with measured(phases, "compile", work.device):
-            compile_passes(learner)
+        if config.learner.compile:
+            with measured(phases, "compile", work.device):
+                compile_passes(learner)
     # Not `asyncio.run`, which in Python 3.11 takes seconds to format its result for an error that it discards.
     with measured(phases, "rollout", work.device), closing(asyncio.new_event_loop()) as events:
         episodes = events.run_until_complete(
