@@ -12,9 +12,18 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.runs import require_success, rounds, start
+from t2spo_ray.config import Config
 from t2spo_ray.config.loading import load_config
+from t2spo_ray.types import Metrics
 
-PHASES = ("rollout", "credit", "update", "broadcast")
+
+def projection(lines: list[Metrics], whole: Config) -> Metrics:
+    """The mean seconds of each phase of a round, and the whole run's hours, from a short run's metrics."""
+    occasional = {"time/eval": whole.eval.every, "time/checkpoint": whole.run.checkpoint_every}
+    phases = [key for key in lines[-1] if key.startswith("time/") and key not in (*occasional, "time/round")]
+    seconds = {key.removeprefix("time/"): fmean(line[key] for line in lines[2:]) for key in phases}
+    each = sum(seconds.values()) + sum(lines[-1][key] / every for key, every in occasional.items() if every)
+    return seconds | {"hours": each * whole.run.rounds / 3600}
 
 
 def main() -> None:
@@ -27,12 +36,7 @@ def main() -> None:
     recipe, *overrides = args.arguments if named else ["alfworld-1.5b-one-gpu", *args.arguments]
     whole = load_config(recipe, overrides)
     require_success(start(args.out, [recipe, *overrides, f"run.rounds={args.rounds}"]), args.out)
-    lines = rounds(args.out)
-    seconds = {phase: fmean(line[f"time/{phase}"] for line in lines[2:]) for phase in PHASES}
-    total = whole.run.rounds * sum(seconds.values())
-    for phase, every in (("eval", whole.eval.every), ("checkpoint", whole.run.checkpoint_every)):
-        total += lines[-1][f"time/{phase}"] * whole.run.rounds / every if every else 0
-    print(json.dumps({key: round(value, 2) for key, value in (seconds | {"hours": total / 3600}).items()}))
+    print(json.dumps({key: round(value, 2) for key, value in projection(rounds(args.out), whole).items()}))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The learner's part of a checkpoint. All ranks make these calls, and only the main rank touches the store."""
+"""The learner's part of a checkpoint. All ranks make these calls. All of them write, and only the main rank reads."""
 
 from contextlib import nullcontext
 
@@ -7,17 +7,13 @@ from t2spo_ray.runs.store import Store
 
 
 def save_learner(learner: Learner, store: Store, checkpoint: str, base: str | None = None) -> None:
-    """Write the policy, the critic and their optimizers. `base` is the model that a LoRA adapter names.
-
-    The optimizers are two thirds of it, and go straight to the store. With S3 the rest needs a temporary folder.
-    """
-    main = store if learner.ranks.is_main else None
-    with main.writing(checkpoint) if main else nullcontext() as folder:
-        learner.policy.save(folder, base)
-        if learner.critic:
-            learner.critic.save(folder and folder / "critic")
+    """Write the policy, the critic and their optimizers. `base` is the model that a LoRA adapter names."""
+    learner.policy.save(store, checkpoint, base)
+    if learner.critic:
+        learner.critic.save(store, f"{checkpoint}/critic")
     for name, optimizer in learner.optimizers.items():
-        optimizer.save(main, f"{checkpoint}/{name}")
+        optimizer.save(store, f"{checkpoint}/{name}")
+    learner.ranks.wait_for_all()
 
 
 def restore_learner(learner: Learner, store: Store, checkpoint: str, version: int) -> None:

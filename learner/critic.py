@@ -13,12 +13,12 @@ from learner.loss import value_loss
 from learner.model import TrainableModel
 from learner.optimizer import Optimizer
 from learner.ranks import Ranks
+from learner.shards import own_files
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.hub import loading
-from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.modeling.policy import Weights, load_policy
+from t2spo_ray.runs.store import Store
 from t2spo_ray.types import Floats, Metrics, Tokens
-
-WEIGHTS = "weights.safetensors"
 
 
 class Critic:
@@ -63,17 +63,20 @@ class Critic:
         explained = {"explained_variance": 1 - np.var(targets - old) / np.var(targets)} if np.ptp(targets) else {}
         return {"value_loss": float(np.mean(losses)), "value_mean": old.mean(), **explained}
 
-    def save(self, folder: Path | None) -> None:
-        """Write the weights. Only the main rank gives a folder."""
-        trained = self.value_model.trained()
-        if folder:
-            folder.mkdir()
-            safetensors.torch.save_file(trained, folder / WEIGHTS)
+    def save(self, store: Store, folder: str) -> None:
+        """Write the weights into a store's folder."""
+        for number, content in own_files(self.value_model.named, self._ranks):
+            store.write(f"{folder}/weights-{number:03d}.safetensors", content)
 
     def restore(self, folder: Path | None) -> None:
         """Read what `save` wrote."""
-        with loading("run.dir", folder or Path()):
-            saved = safetensors.torch.load_file(folder / WEIGHTS) if folder else {}
+        saved: Weights = {}
+        if folder:
+            with loading("run.dir", folder):
+                for file in folder.glob("weights*.safetensors"):
+                    saved |= safetensors.torch.load_file(file)
+                if missing := self.value_model.named.keys() - saved.keys():
+                    raise FileNotFoundError(f"no file has {min(missing)}")
         self.value_model.assign(saved)
 
     def _values(self, rows: list[Row], group: list[int]) -> Tensor:

@@ -3,16 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from transformers.cache_utils import get_layer_types_and_kwargs
 
 from learner.activations import can_recompute_gates
 from learner.logprobs import LOGITS_AT_ONCE, can_fuse_head
 from t2spo_ray.config import Config
+from t2spo_ray.modeling.packing import can_pack
 
 PROCESS = 1e9
 """An allowance for each process's CUDA context, library workspaces and transfer buffers."""
 SLEEPING_VLLM = 2e9
 """An allowance for what a sleeping engine keeps: its context and its CUDA graphs."""
+VLLM_WORKSPACE = 2e9
+"""An allowance for what vLLM needs beside weights and KV cache: its context, graphs and one step's activations."""
 USABLE_MEMORY = 0.8
 """The share of a GPU that the learner plans with. The rest is for fragmentation, and for errors in this arithmetic."""
 
@@ -51,7 +55,7 @@ class Footprint:
         layers = shape.num_hidden_layers
         inner = _mlp_width(shape)
         block = tokens * (16 * hidden + width * (12 * hidden + 4 * inner))  # the norms work in float32
-        block += tokens * _recurrent_bytes(shape)
+        block += tokens * (_recurrent_bytes(shape) + longest * _score_bytes(shape, config))
         casts = parameters * 2 * (width == 2 and not working)  # copies of the weights, by autocast or by FSDP2
         replies = tokens * config.rollout.max_reply_tokens / longest
         logits = 16 * (LOGITS_AT_ONCE if can_fuse_head(shape) else replies * shape.vocab_size)  # four float32 arrays
@@ -124,6 +128,12 @@ def engine_bytes(parameters: int, shape: Any, config: Config, card: float) -> fl
     return PROCESS + parameters * weight_bytes(config) + sequences * sequence_bytes(shape, config)
 
 
+def kv_cache_bytes(parameters: int, config: Config, card: float) -> float:
+    """What vLLM's share of a GPU of `card` bytes leaves for its KV cache."""
+    weights = parameters * weight_bytes(config) / max(1, int(config.rollout.gpus))
+    return config.rollout.gpu_memory_share * card - weights - VLLM_WORKSPACE
+
+
 def sequence_bytes(shape: Any, config: Config) -> float:
     """The KV cache of one longest prompt and reply, as if no layer had a sliding window."""
     layers = sum(kind != "linear_attention" for kind in get_layer_types_and_kwargs(shape)[0])
@@ -146,6 +156,16 @@ def _mlp_width(shape: Any) -> int:
     inner = inner or 4 * shape.hidden_size
     experts = getattr(shape, "num_experts_per_tok", None)
     return experts * (inner + shape.hidden_size // 2) if experts else inner  # each gets a copy of its input
+
+
+def _score_bytes(shape: Any, config: Config) -> int:
+    """What a layer keeps for each pair of tokens. That is 0 unless its attention builds the whole score matrix."""
+    heads = getattr(shape, "num_attention_heads", 0)
+    if getattr(shape, "attn_logit_softcapping", None):  # eager attention keeps the capped scores and the weights
+        return heads * 8
+    is_grouped = (getattr(shape, "num_key_value_heads", None) or heads) < heads
+    has_fused_kernel = weight_bytes(config) == 2 or not is_grouped or torch.__version__ >= "2.14"
+    return 0 if has_fused_kernel or (config.model.packing and can_pack(shape)) else heads * 4
 
 
 def _recurrent_bytes(shape: Any) -> float:

@@ -1,6 +1,7 @@
 """The model under training, full or LoRA, and the frozen reference that it started as."""
 
 import copy
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,12 +22,15 @@ from learner.head import FusedHead
 from learner.logprobs import ForwardPass
 from learner.precision import MasterWeights, cast_parameters
 from learner.ranks import Ranks, full_tensor, reduce_in_next_backward, reshard_now
+from learner.shards import own_files, plan_files
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.modeling.packing import enable_packing
 from t2spo_ray.modeling.policy import Weights, as_in_checkpoint, load_policy, model_tensors
+from t2spo_ray.runs.store import Store, open_store
 
 ADAPTER = "default"
+WEIGHTS = "model.safetensors"
 
 
 class TrainableModel:
@@ -137,17 +141,16 @@ class TrainableModel:
             for name, each, _ in self._served()
         )
 
-    def save(self, folder: Path | None, base: str | None = None) -> None:
-        """Write a Hugging Face model, or with LoRA a peft adapter to `base`. Only the main rank gives a folder."""
-        state = self.trained()
-        if folder and self._lora:
+    def save(self, store: Store, folder: str, base: str | None = None) -> None:
+        """Write a Hugging Face model into a store's folder, or with LoRA a peft adapter to `base`."""
+        if not self._lora:
+            self._save_whole(store, folder)
+            return
+        adapters = self.trained()
+        if self._ranks.is_main:
             self.model.peft_config[ADAPTER].base_model_name_or_path = base
-            self.model.save_pretrained(folder, state_dict=state, save_embedding_layers=False)
-        elif folder:
-            buffers = {name: each.cpu() for name, each in model_tensors(self.model).items() if name not in state}
-            self.model.save_pretrained(folder, state_dict=state | buffers)
-            self.model.config.dtype = torch.float32  # transformers notes the working weights' type
-            self.model.config.save_pretrained(folder)
+            with store.writing(folder) as path:
+                self.model.save_pretrained(path, state_dict=adapters, save_embedding_layers=False)
 
     def trained(self) -> Weights:
         """The weights that training changes, on rank 0's CPU. Other ranks get nothing."""
@@ -180,7 +183,31 @@ class TrainableModel:
         if self._lora:
             self.model.merge_and_unload().save_pretrained(folder)
         else:
-            self.save(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            self._save_whole(open_store(folder), ".")
+
+    def _save_whole(self, store: Store, folder: str) -> None:
+        """Write the float32 weights, of which each rank writes some files. The main rank adds the config."""
+
+        def convert(tensors: Weights) -> Weights:
+            return dict(as_in_checkpoint(self.model, tensors.items()))
+
+        tensors = model_tensors(self.model) | self.named
+        files = plan_files(tensors, self._ranks)
+        count = len(files)
+        names = [f"model-{at + 1:05d}-of-{count:05d}.safetensors" for at in range(count)] if count > 1 else [WEIGHTS]
+        if self._ranks.is_main:
+            with store.writing(folder) as path:
+                self.model.save_pretrained(path, state_dict={})
+                self.model.config.dtype = torch.float32  # transformers notes the working weights' type
+                self.model.config.save_pretrained(path)
+                if count > 1:
+                    shapes = ({key: torch.empty(tensors[key].shape, device="meta") for key in keys} for keys in files)
+                    places = {key: name for name, part in zip(names, shapes, strict=True) for key in convert(part)}
+                    (path / f"{WEIGHTS}.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
+        self._ranks.wait_for_all()  # `save_pretrained` deletes any files of weights that it finds
+        for number, content in own_files(tensors, self._ranks, convert):
+            store.write(f"{folder}/{names[number]}", content)
 
     def _served(self) -> Iterator[tuple[str, Tensor, Any]]:
         """Each tensor of the base model, with its name there, and the LoRA layer that adapts it, if any."""

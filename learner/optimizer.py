@@ -10,15 +10,15 @@ from torch import Tensor, nn
 
 from learner.model import TrainableModel
 from learner.ranks import Ranks, full_tensor
+from learner.shards import own_files
 from t2spo_ray.config import Config, LearnerConfig
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.modeling.hub import loading
-from t2spo_ray.modeling.policy import Weights, in_buckets
+from t2spo_ray.modeling.policy import Weights
 from t2spo_ray.runs.store import Store
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 COUNTS = "counts.json"
-FILE_BYTES = 1 << 30
 MAX_SKIPS = 3
 """Optimizer steps in a row that may be skipped as not finite. One more stops the run."""
 
@@ -58,19 +58,16 @@ class Optimizer:
             )
         return norm if finite else None
 
-    def save(self, store: Store | None, folder: str) -> None:
+    def save(self, store: Store, folder: str) -> None:
         """Save into a store's folder, one file at a time and with no copy on the local disk."""
         states = {name: state for name, parameter in self._named.items() if (state := self._adam.state.get(parameter))}
-        moments = ((f"{name}.{kind}", full_tensor(state[kind])) for name, state in states.items() for kind in MOMENTS)
-        if store is None:
-            for _ in moments:
-                pass
-            return
-        for number, bucket in enumerate(in_buckets(moments, FILE_BYTES)):
-            store.write(f"{folder}/{_moments_file(number)}", safetensors.torch.save(bucket))
-        steps = {name: int(state["step"]) for name, state in states.items()}
-        counts = {"steps": steps, "skipped_in_a_row": self._skipped_in_a_row}
-        store.write(f"{folder}/{COUNTS}", json.dumps(counts).encode())
+        moments = {f"{name}.{kind}": state[kind] for name, state in states.items() for kind in MOMENTS}
+        for number, content in own_files(moments, self._ranks):
+            store.write(f"{folder}/{_moments_file(number)}", content)
+        if self._ranks.is_main:
+            steps = {name: int(state["step"]) for name, state in states.items()}
+            counts = {"steps": steps, "skipped_in_a_row": self._skipped_in_a_row}
+            store.write(f"{folder}/{COUNTS}", json.dumps(counts).encode())
 
     def restore(self, store: Store | None, folder: str) -> None:
         """Restore from a store's folder, one file at a time."""

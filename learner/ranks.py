@@ -21,7 +21,7 @@ class Ranks:
         self.device = torch.device(device)
         self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.is_main = self.rank == 0
-        """Whether this is rank 0, which alone reads and writes checkpoints, and sends the weights."""
+        """Whether this is rank 0, which alone reads checkpoints and sends the weights."""
 
     def shard(self, model: nn.Module, dtype: torch.dtype = torch.float32, *, reshard: bool = True) -> nn.Module:
         """Put a model on the device: with several ranks, a slice of every weight, by FSDP2.
@@ -42,6 +42,10 @@ class Ranks:
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
+
+    def wait_for_all(self) -> None:
+        """Return once every rank has come this far."""
+        self.sum(torch.zeros(1, device=self.device)).item()
 
     def broadcast(self, value: T) -> T:
         """The main rank's value, on every rank."""

@@ -63,6 +63,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         starts_ray = item.path.parent.name == "driver" or item.path.name in (
             "test_broken_push.py",
+            "test_placement.py",
             "test_pool.py",
             "test_ray.py",
             "test_verl_credit.py",

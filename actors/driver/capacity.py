@@ -12,9 +12,9 @@ from learner.footprint import (
     engine_bytes,
     estimator_bytes,
     gpu_layout,
+    kv_cache_bytes,
     learner_room,
     sequence_bytes,
-    weight_bytes,
 )
 from learner.model import adapted_layers
 from t2spo_ray.config import Config
@@ -25,8 +25,6 @@ from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.modeling.policy import meta_policy, text_config
 from t2spo_ray.runs.folder import RunFolder
 
-VLLM_WORKSPACE = 2e9
-"""An allowance for what vLLM needs beside weights and KV cache: its context, graphs and one step's activations."""
 REMEDIES = {
     "learner": "raise learner.ranks, set learner.lora.rank, or lower learner.microbatch_tokens",
     "estimator": "lower estimator.history_rows or estimator.ensemble, or set estimator.gpus=0",
@@ -58,7 +56,7 @@ def require_gpu_memory(folder: Path, config: Config, card: float, *, critic: boo
     if config.learner.gpus and recompute:
         found.append("the learner recomputes activations")
     if on_vllm:
-        found.append(_require_kv_cache(model, config, needs["rollout"]))
+        found.append(_require_kv_cache(model, config, card))
     return "; ".join(found) or "no GPU is used"
 
 
@@ -144,15 +142,14 @@ def _require_room(actors: tuple[str, ...], phases: list[dict[str, float]], confi
     raise ConfigError(f"this run would not fit, by estimate: {found}. To fit it, {'; or '.join(remedies)}")
 
 
-def _require_kv_cache(model: PreTrainedModel, config: Config, share: float) -> str:
-    """How many sequences fit in vLLM's `share` of a GPU. With fewer than are in play, some wait; with none it fails."""
-    gpus = max(1, int(config.rollout.gpus))
-    weights = model.num_parameters() * weight_bytes(config) / gpus
-    sequence = sequence_bytes(model.config, config) / gpus
-    cache = share - weights - VLLM_WORKSPACE
+def _require_kv_cache(model: PreTrainedModel, config: Config, card: float) -> str:
+    """How many sequences fit in vLLM's share of a GPU. With fewer than are in play, some wait; with none it fails."""
+    share = config.rollout.gpu_memory_share * card
+    cache = kv_cache_bytes(model.num_parameters(), config, card)
+    sequence = sequence_bytes(model.config, config) / max(1, int(config.rollout.gpus))
     if cache < sequence:
         raise ConfigError(
-            f"vLLM may use {_gb(share)} of a GPU, but needs {_gb(weights + VLLM_WORKSPACE)} and {_gb(sequence)} of KV "
+            f"vLLM may use {_gb(share)} of a GPU, but needs {_gb(share - cache)} and {_gb(sequence)} of KV "
             "cache for each sequence. Raise rollout.vllm.gpu_memory_utilization or rollout.gpus, or lower "
             "rollout.max_prompt_tokens or rollout.max_reply_tokens"
         )

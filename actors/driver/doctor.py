@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 
 from actors.backends.ray import cluster
 from actors.driver import capacity, launch, manifest, preflight
+from actors.driver.compilers import compiling_sections
 from actors.rollout.engines.support import require_vllm
 from actors.rollout.episode import Situation
 from actors.rollout.limits import require_prompt_fits
@@ -36,13 +37,14 @@ NEEDS = {
     "memory": ("run folder", "policy", "algorithm", "resources"),
     "estimator": ("algorithm",),
     "resources": ("algorithm",),
+    "compilers": ("resources",),
 }
 """The checks that must have passed before each can run."""
 
 
 def run_checks(config: Config, say: Callable[[str], None]) -> list[str]:
     """Print what each check found, and return the names of those that failed."""
-    checks = [versions, run_folder, data, policy, prompts, algorithm, estimator, resources, memory, wandb]
+    checks = [versions, run_folder, data, policy, prompts, algorithm, estimator, resources, compilers, memory, wandb]
     faults: list[str] = []
     for check in checks:
         name = check.__name__.replace("_", " ")
@@ -140,6 +142,11 @@ def resources(config: Config) -> str:
         total = ray.cluster_resources()
         nodes = sum(node["Alive"] for node in ray.nodes())
     return f"{total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs on {nodes} node(s); this machine has {here}"
+
+
+def compilers(config: Config) -> str:
+    with cluster.connect() if config.run.ray and compiling_sections(config) else nullcontext():
+        return preflight.require_compilers(config, print)
 
 
 def memory(config: Config) -> str:

@@ -11,7 +11,7 @@ from actors.rollout.limits import require_few_faults
 from actors.rollout.loop import RolloutLoop, run_to_end
 from actors.rollout.policies import ModelPolicy
 from actors.rollout.splits import Splits, held_out_tasks
-from t2spo_ray.config import Config
+from t2spo_ray.config import Config, RunConfig
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.monitoring.metrics import with_faults_as_failures
@@ -26,6 +26,7 @@ def evaluate(policy: Path, config: Config, round: int = 0, trained_with: Config 
     """
     require_vllm(config)
     preflight.require_local_gpu(config, ["rollout"])
+    preflight.require_compilers(config.model_copy(update={"run": RunConfig(ray=False)}), print, ["rollout"])
     preflight.require_policy_fits(policy, config)
     config = capacity.with_longest_prompts(policy, config)
     env_spec = envs.load(config.env)

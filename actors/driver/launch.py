@@ -48,6 +48,7 @@ def train(config: Config) -> str:
     mode = wandb_mode(config.wandb)
     stop = StopSignal()
     with _hardware(config, required_actors(config)), Terminal() as terminal, ExitStack() as stack:
+        preflight.require_compilers(config, terminal.say)
         config, manifest = pin_models(config, estimator=needs.estimator)
         config = preflight.with_prompt_limit(config, terminal.say)
         room = preflight.require_room(config, run, terminal.say)
@@ -83,6 +84,7 @@ def warmstart(config: Config) -> str:
     with watching_files() as env_files:
         config, env_spec, splits = preflight.load_env(config)
     with _hardware(config, {"learner": (1, config.learner)}), Terminal() as terminal:
+        preflight.require_compilers(config, terminal.say, ["learner"])
         config, manifest = pin_models(config, estimator=False)
         config = preflight.with_prompt_limit(config, terminal.say)
         manifest |= {"env": describe_env(env_spec, splits), "files": fingerprints(config, env_files, set())}

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
 import envs
 from actors.driver import capacity
+from actors.driver.compilers import compiler_fault, compiling_sections
 from actors.rollout.demonstrations import read_demonstrations
 from actors.rollout.engines.support import require_supported
 from actors.rollout.env_calls import guarded, retried
@@ -18,13 +20,15 @@ from actors.rollout.splits import Splits
 from envs import EnvSpec
 from envs.mix import split_id
 from envs.recorded import recorded, with_states
-from t2spo_ray.config import TINY, Config
+from t2spo_ray.config import TINY, Config, Resources
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Episode
+
+T = TypeVar("T")
 
 
 def require_local_gpu(config: Config, sections: Sequence[str]) -> None:
@@ -103,6 +107,19 @@ def require_room(config: Config, run: RunFolder, say: Callable[[str], None]) -> 
     )
 
 
+def require_compilers(config: Config, say: Callable[[str], None], among: Sequence[str] = ("learner", "rollout")) -> str:
+    """Which actors compile code. A node that lacks the tools for that is refused. Ray must be connected, if used."""
+    sections = {name: remedy for name, remedy in compiling_sections(config).items() if name in among}
+    for section, remedy in sections.items():
+        actor = getattr(config, section)
+        if fault := _where_it_runs(partial(compiler_fault, on_gpu=bool(actor.gpus)), actor, config, say):
+            raise ConfigError(
+                f"the {section} actor compiles code as it runs, but on its node {fault}. Install a compiler and "
+                f"Python's headers on every node (on Debian: build-essential and python3-dev), or set {remedy}"
+            )
+    return f"found for the {' and the '.join(sections)} actor" if sections else "none is needed"
+
+
 def with_prompt_limit(config: Config, say: Callable[[str], None]) -> Config:
     """The config with `rollout.max_prompt_tokens` set, unless the warm start has yet to make the model."""
     if config.rollout.max_prompt_tokens or config.model.name == TINY:
@@ -113,11 +130,16 @@ def with_prompt_limit(config: Config, say: Callable[[str], None]) -> Config:
 def _card(config: Config, say: Callable[[str], None]) -> int:
     """The bytes of one of the run's GPUs, or 0 if it uses none."""
     on_gpus = [each for each in (config.learner, config.rollout) if each.gpus]
-    if on_gpus and config.run.ray:
-        from actors.backends.ray.cluster import on_a_gpu
+    return _where_it_runs(_card_bytes, on_gpus[0], config, say) if on_gpus else 0
 
-        return on_a_gpu(_card_bytes, on_gpus[0], say)
-    return _card_bytes() if on_gpus else 0
+
+def _where_it_runs(function: Callable[[], T], actor: Resources, config: Config, say: Callable[[str], None]) -> T:
+    """The function's result on hardware that the actor could get."""
+    if not config.run.ray:
+        return function()
+    from actors.backends.ray.cluster import on_a_node
+
+    return on_a_node(function, actor, say)
 
 
 def _card_bytes() -> int:

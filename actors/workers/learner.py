@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from learner.update import Learner
 
 COLLECTIVE_TIMEOUT = timedelta(hours=1)
-"""The other ranks wait this long while the first uploads or downloads a checkpoint."""
+"""The other ranks wait this long while the first downloads a checkpoint."""
 
 
 class WarmstartActor(Actor):
@@ -70,6 +70,8 @@ class LearnerActor(Actor):
         from learner.update import Learner
 
         self._release()
+        with self._run.store.writing(""):  # every rank writes checkpoints, so refuse now a node that cannot
+            pass
         with self._policy() as policy:
             self._learner = Learner(policy, self._config, self._device, critic=self._job.needs.critic)
             self._tokenizer = Chat.load(policy, self._config).tokenizer

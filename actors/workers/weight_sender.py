@@ -3,12 +3,14 @@
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
 import ray
 import torch
 from ray.exceptions import RayError
+from vllm.device_allocator.alloc_conf import non_expandable_allocations
 from vllm.distributed.weight_transfer.base import ParamMeta, WeightSource
 from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactory
 from vllm.distributed.weight_transfer.ipc_engine import IPCTrainerInitInfo
@@ -43,7 +45,9 @@ class WeightSender:
                 self.close()
                 self._engine = self._connect(workers)
                 self._workers = workers
-            self._engine.send_weights()
+            # CUDA IPC cannot share memory that was allocated with `expandable_segments:True`.
+            with non_expandable_allocations() if self._config.transfer == "ipc" else nullcontext():
+                self._engine.send_weights()
         except Exception as error:
             if not self._learner.ranks.is_main:
                 raise

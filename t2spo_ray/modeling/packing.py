@@ -33,9 +33,14 @@ LONG_PATH = 160
 """From this many tokens on, a call of attention for each path costs a CPU less than it saves."""
 
 
+def can_pack(shape: Any) -> bool:
+    """Whether a model with this transformers config can take packs."""
+    return shape.model_type in ARCHITECTURES and not getattr(shape, "sliding_window", None)
+
+
 def enable_packing(model: PreTrainedModel) -> bool:
     """Let the model take packs if its architecture allows, and return whether it does. Plain batches still work."""
-    suits = model.config.model_type in ARCHITECTURES and not getattr(model.config, "sliding_window", None)
+    suits = can_pack(model.config)
     if suits:
         model.set_attn_implementation(ATTENTION)
         trim_last_block(model)
@@ -161,6 +166,9 @@ def _attend(
     if query.is_cpu and pack.paths.shape[1] >= LONG_PATH:
         needed = None if needed_queries is None else needed_queries + known
         return _path_by_path(query, key, value, pack, options["scaling"], needed)[None, known:], None
+    if query.dtype == torch.float32 and not query.is_cpu:
+        # Before torch 2.14, the only float32 kernel for grouped-query attention builds the whole score matrix.
+        key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for each in (key, value))
     query, key, value = (_gathered(each, pack.paths) for each in (query, key, value))
     attended = nn.functional.scaled_dot_product_attention(
         query, key, value, is_causal=True, scale=options.get("scaling"), enable_gqa=True

@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.torch_version import TorchVersion
 from torch.utils.flop_counter import FlopCounterMode
 
 from learner import logprobs
@@ -93,3 +95,36 @@ def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path, monke
     kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, batch, 1))
     estimate = Footprint.of(0, trainable.model.config, config).activations - 16 * logprobs.LOGITS_AT_ONCE
     assert 0.8 < estimate / kept < 1.4
+
+
+@pytest.mark.parametrize(
+    ("family", "options"), [("Gemma 2", []), ("Mixtral", []), ("Qwen2.5", ["model.packing=false"])]
+)
+def test_the_estimate_counts_a_score_matrix_that_attention_builds_whole(tmp_path, monkeypatch, family, options):
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.13.0"))
+    write_model(family, tmp_path, max_position_embeddings=2048)
+    config = load_config("laptop", ["rollout={max_prompt_tokens: 1, max_reply_tokens: 1999}", *options])
+    trainable = Learner(tmp_path, config).policy
+    reply = np.random.default_rng(0).integers(300, size=1999, dtype=np.int32)
+    with sdpa_kernel(SDPBackend.MATH):  # which a GPU falls back to for grouped-query attention in float32
+        kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, [Row(reply[:1], reply)], 1))
+    footprint = Footprint.of(0, trainable.model.config, config)
+    chunk_of_logits = 16 * logprobs.LOGITS_AT_ONCE * logprobs.can_fuse_head(trainable.model.config)
+    assert 0.8 < (footprint.activations - chunk_of_logits) / kept < 1.4
+
+
+def test_off_the_cpu_packed_float32_attention_gives_every_query_head_its_own_keys(monkeypatch):
+    heads = []
+
+    def attention(query, key, value, plain=torch.nn.functional.scaled_dot_product_attention, **options):
+        heads.append((query.shape[1], key.shape[1], value.shape[1]))
+        return plain(query, key, value, **options)
+
+    network = model("qwen2", num_attention_heads=4, num_key_value_heads=2)
+    enable_packing(network)
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attention)
+    batch = [Row(np.arange(5, dtype=np.int32), np.arange(at, at + 4, dtype=np.int32)) for at in range(3)]
+    grouped = ForwardPass(CPU, torch.float32, True).replies(network, batch, 1)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    torch.testing.assert_close(ForwardPass(CPU, torch.float32, True).replies(network, batch, 1), grouped)
+    assert heads == [(4, 2, 2)] * 2 + [(4, 4, 4)] * 2

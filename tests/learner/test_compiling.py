@@ -11,6 +11,8 @@ from learner.batching import Row
 from learner.compiling import LONG_SUM
 from learner.ranks import full_tensor
 from t2spo_ray.modeling import packing
+from t2spo_ray.types import Reply
+from tests.families import update
 from tests.helpers import Learner, rows, small
 from tests.learner import test_fast_paths
 from tests.learner.test_ranks import join_two_ranks
@@ -57,25 +59,53 @@ def test_the_first_packs_kernels_serve_all_shapes_and_give_the_plain_gradient(po
     assert counts[-1] <= counts[-2] + 2  # torch gives a size of 1 its own code
 
 
+AS_7B = ["model.dtype=bfloat16", "learner={compile: true, recompute: true, reshard: true}"]
+TRAINING = ["algorithm.kl=0.1", "learner={lr: 1e-4, microbatch_tokens: 300}"]
+
+
+def gradients(learner):
+    found = []
+    for batch in batches():
+        learner.accumulate(learner.prepare(batch, noise(len(batch))), range(len(batch)))
+        found.append(torch.cat([full_tensor(each.grad).ravel().cpu() for each in learner.policy.parameters]))
+        for each in learner.policy.parameters:
+            each.grad = None
+    return found
+
+
+def train(learner):
+    (batch,) = batches([(8, 40, 6)])
+    update(learner, [row.prompt for row in batch], [Reply(row.reply, np.zeros(6, np.float32)) for row in batch])
+    return torch.cat([weight.ravel().cpu() for _, weight in learner.policy.weights(torch.float32)])
+
+
 def as_rank(rank, folder, device):
     join_two_ranks(rank, folder, device)
     packing.LONG_PATH = 1 << 30  # as on a GPU
-    pair = learners(folder, device, "model.dtype=bfloat16")
+    steady, resumed = (Learner(folder / "start", small(*TRAINING, *AS_7B), device) for _ in range(2))
     with torch.compiler.config.patch(fail_on_recompile_limit_hit=True):
-        for batch in batches():
-            found = []
-            for learner in pair:
-                learner.accumulate(learner.prepare(batch, noise(len(batch))), range(len(batch)))
-                found.append(torch.cat([full_tensor(each.grad).ravel() for each in learner.policy.parameters]))
-                learner.policy.model.zero_grad()
-            assert (found[1] - found[0]).norm() < 0.05 * found[0].norm()  # bfloat16 has 8 bits
+        found = {"gradients": gradients(steady), "first": train(steady)}
+        steady.save(folder / "saved")
+        resumed.restore(folder / "saved", 1)
+        found |= {"second": train(steady), "resumed": train(resumed)}
+    torch.save(found, folder / f"rank-{rank}.pt")
     dist.destroy_process_group()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpus(2))])
-def test_two_ranks_in_bfloat16_compile_a_deep_model_and_get_the_plain_gradient(tmp_path, device):
-    """It has more blocks than torch allows variants, so they must share their graphs."""
+def test_the_7b_recipes_learner_on_two_ranks_agrees_with_one_plain_rank_and_resumes(tmp_path, device):
+    """The model has more blocks than torch allows variants of a function, so they must share their graphs."""
     shape = {"num_hidden_layers": 9, "num_key_value_heads": 1, "initializer_range": 0.02}
-    test_fast_paths.model("qwen2", **shape).save_pretrained(tmp_path)
+    test_fast_paths.model("qwen2", **shape).save_pretrained(tmp_path / "start")
     torch.multiprocessing.spawn(as_rank, (tmp_path, device), nprocs=2)
+    two = torch.load(tmp_path / "rank-0.pt")
+
+    plain = Learner(tmp_path / "start", small(*TRAINING, "model.packing=false"), device)
+    for ours, expected in zip(two["gradients"], gradients(plain), strict=True):
+        assert (ours - expected).norm() < 0.05 * expected.norm()  # bfloat16 has 8 bits
+    start = torch.cat([weight.ravel().cpu() for _, weight in plain.weights()])
+    for stage in ("first", "second"):
+        assert torch.cosine_similarity(two[stage] - start, train(plain) - start, dim=0) > 0.95
+    # Without Adam's moments, the second step would be about as far off as it is long.
+    assert (two["resumed"] - two["second"]).norm() <= (device == "cuda") * 0.1 * (two["second"] - two["first"]).norm()

@@ -1,18 +1,25 @@
 """Two ranks under FSDP2, in real processes, against one."""
 
+import json
 import os
 import socket
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import distributed as dist
 from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import AutoModelForCausalLM
 
 from learner import logprobs
 from learner.ranks import full_tensor
+from t2spo_ray.modeling.policy import model_tensors
+from t2spo_ray.runs.store.local import LocalStore
 from t2spo_ray.types import CutOff
+from tests.families import write_model
 from tests.helpers import Learner, rows, small, steps
 
 COMMON = ["algorithm.kl=0.1", "learner.microbatch_tokens=300", "learner.minibatch=1000"]
@@ -80,7 +87,13 @@ def join_two_ranks(rank, folder, device):
 
 
 def as_rank(rank, policy, played, folder, device):
+    def write(store, name, content, whole=LocalStore.write):
+        with (folder / f"written-{rank}.txt").open("a") as log:
+            print(Path(store.location).name, len(content), file=log)
+        whole(store, name, content)
+
     join_two_ranks(rank, folder, device)
+    LocalStore.write = write
     logprobs.LOGITS_AT_ONCE = 2000
     torch.save(measure(policy, played, folder, device), folder / f"rank-{rank}.pt")
     dist.destroy_process_group()
@@ -121,6 +134,28 @@ def test_one_rank_goes_on_from_the_checkpoint_of_two(both, policy, played, kind)
     train(learner, played)
     torch.testing.assert_close(dict(learner.weights()), one[kind, "resumed"], atol=5e-5, rtol=0)
     assert "FSDP" not in "".join(path.read_text() for path in (folder / f"{kind}-2").glob("*.json"))
+
+
+@pytest.mark.parametrize("kind", ["full", "ppo"])
+def test_each_rank_writes_its_share_of_a_checkpoint(both, kind):
+    folder = both[2]
+    whole = sum(file.stat().st_size for file in (folder / f"{kind}-2").rglob("*.safetensors"))
+    for rank in range(2):
+        lines = map(str.split, (folder / f"written-{rank}.txt").read_text().splitlines())
+        assert 0.35 < sum(int(size) for name, size in lines if name == f"{kind}-2") / whole < 0.65
+
+
+@pytest.mark.parametrize("family", ["Qwen2.5", "Mixtral", "Gemma 3 from 4B"])
+def test_a_model_in_several_files_loads_in_transformers(tmp_path, monkeypatch, family):
+    monkeypatch.setattr("learner.shards.FILE_BYTES", 50_000)
+    write_model(family, tmp_path / "start")
+    learner = Learner(tmp_path / "start", small())
+    learner.save(tmp_path / "saved")
+    index = json.loads((tmp_path / "saved/model.safetensors.index.json").read_text())["weight_map"]
+    files = [*(tmp_path / "saved").glob("*.safetensors")]
+    assert len(files) > 3 and index == {name: file.name for file in files for name in load_file(file)}
+    loaded = AutoModelForCausalLM.from_pretrained(tmp_path / "saved")
+    torch.testing.assert_close(model_tensors(loaded), dict(learner.weights()), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("kind", ["full", "lora"])

@@ -208,7 +208,7 @@ def test_the_reference_stays_the_starting_policy(policy, played, options):
 def test_lora_broadcasts_what_peft_would_merge(policy, played, tmp_path):
     learner = Learner(policy, small("learner.lora.rank=4", "learner.lr=3e-3"))
     learner.train(played, noise(len(steps(played))))
-    learner.policy.save(tmp_path)
+    learner.save(tmp_path)
     merged = PeftModel.from_pretrained(load_policy(policy, "cpu"), tmp_path).merge_and_unload()
     torch.testing.assert_close(dict(learner.weights()), dict(merged.named_parameters()))
     assert not torch.equal(flat(learner), flat(Learner(policy, small())))

@@ -20,12 +20,14 @@ if not any(metadata.distributions(name="vllm")):
 from tests.vllm import no_gpu  # isort: skip
 
 import ray
+import torch
+from vllm.distributed.weight_transfer import packed_tensor
 from vllm.platforms import current_platform
 from vllm.platforms.interface import DeviceCapability
 
 from actors.rollout.engines import Request, make_engine
 from actors.rollout.engines.support import require_vllm
-from actors.rollout.engines.vllm_engine import engine_arguments
+from actors.rollout.engines.vllm_engine import _set_environment, engine_arguments
 from actors.workers.weight_sender import WeightSender
 from t2spo_ray.modeling.call_formats import HERMES
 from t2spo_ray.modeling.chat import Chat
@@ -118,8 +120,15 @@ def test_a_blank_model_ends_with_the_values_that_vllm_reads_from_the_checkpoint(
     [("nccl", APART, 2), ("ipc", SHARED, 1), ("objects", [*SHARED, "rollout.transfer=objects"], 1)],
 )
 def test_each_transfer_brings_merged_adapters_again_and_again_and_listens_only_on_loopback(
-    tmp_path, transfer, options, count
+    tmp_path, monkeypatch, transfer, options, count
 ):
+    def share(tensor, plain=packed_tensor.reduce_tensor):
+        allocators.append(torch._C._accelerator_getAllocatorSettings())
+        return plain(tensor)
+
+    allocators = []
+    monkeypatch.setattr(packed_tensor, "reduce_tensor", share)
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:64,expandable_segments:True")
     write_model("Qwen2.5", tmp_path / "start", vocab_size=10_000)  # its embedding is larger than a bucket
     config = settings(*options, "learner.lora.rank=2")
     assert config.transfer == transfer
@@ -155,6 +164,7 @@ def test_each_transfer_brings_merged_adapters_again_and_again_and_listens_only_o
 
     asyncio.run(check())
     assert os.environ["NCCL_SOCKET_IFNAME"] == os.environ["GLOO_SOCKET_IFNAME"] == "lo"
+    assert allocators == ["max_split_size_mb:64,expandable_segments:False"] * 3 * (transfer == "ipc")
 
 
 def test_vllm_takes_every_kind_of_request_and_its_replies_are_read(tmp_path):
@@ -200,7 +210,11 @@ def test_vllm_admits_our_grammars_and_its_masks_are_those_that_the_learner_gets(
         assert theirs.accept_tokens("", [token])
 
 
-@pytest.mark.parametrize("options", [APART, SHARED, [*APART, "rollout.gpus=2"]], ids=["apart", "shared", "parallel"])
+@pytest.mark.parametrize(
+    "options",
+    [APART, SHARED, [*APART, "rollout={gpus: 0.5, workers: 2}"], [*APART, "rollout.gpus=2"]],
+    ids=["apart", "shared", "two on one", "parallel"],
+)
 def test_the_cuda_platform_takes_our_arguments_and_its_graphs_cover_steps_with_a_prompt(tmp_path, monkeypatch, options):
     monkeypatch.setitem(sys.modules, "vllm._C_stable_libtorch", ModuleType("kernels"))  # they need the driver
     from vllm.platforms.cuda import NonNvmlCudaPlatform
@@ -213,7 +227,7 @@ def test_the_cuda_platform_takes_our_arguments_and_its_graphs_cover_steps_with_a
         is_cumem_allocator_available = no_gpu.NoKernels.is_cumem_allocator_available
 
     write_model("Llama 3", tmp_path)
-    config = settings(*options)
+    config = settings(*options, "rollout.vllm.gpu_memory_utilization=0.3")
     monkeypatch.setattr(current_platform, "__class__", H100)
     found = engine_arguments(tmp_path, config, blank=True).create_engine_config()
     sizes = found.compilation_config.cudagraph_capture_sizes
@@ -222,3 +236,13 @@ def test_the_cuda_platform_takes_our_arguments_and_its_graphs_cover_steps_with_a
     assert found.parallel_config.world_size == max(1, config.rollout.gpus)
     assert found.model_config.enable_sleep_mode == config.run.shared_gpu
     assert found.cache_config.gpu_memory_utilization == config.rollout.gpu_memory_share
+    # On a shared GPU, the cache's size must not follow from what other processes take while vLLM starts.
+    fixed = found.cache_config.kv_cache_memory_bytes
+    assert fixed == (pytest.approx(0.3 * (80 << 30) - 2e9, rel=1e-3) if config.rollout.gpus < 1 else None)
+
+
+@pytest.mark.parametrize(("options", "threads"), [([], None), (["rollout.threads=3"], "3")])
+def test_vllm_chooses_its_own_threads_on_a_gpu_unless_they_are_set(monkeypatch, options, threads):
+    monkeypatch.setenv("OMP_NUM_THREADS", threads or "64")  # as the actor sets it
+    _set_environment(settings(*APART, *options))
+    assert os.environ.get("OMP_NUM_THREADS") == threads

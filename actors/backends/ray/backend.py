@@ -3,24 +3,23 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from statistics import median
-from typing import Any
 
 import ray
 from ray.exceptions import RayError
-from ray.util.placement_group import placement_group
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from actors.backends.protocol import StateLost
 from actors.backends.ray.cluster import spawn
 from actors.backends.ray.dispatch import Dispatcher, Rollout
+from actors.backends.ray.placement import scheduling_strategies
 from actors.backends.ray.pool import Worker, WorkerPool
 from actors.backends.stopping import StopSignal
 from actors.workers import Job, LearnerActor, MemoryActor, RolloutActor, WeightUpdate, required_actors
 from actors.workers.base import Actor
 from actors.workers.faults import is_loss, root_cause, summarize
-from actors.workers.handles import Handle, R, Ref, by_reference, remote, remote_pair
+from actors.workers.handles import A, Handle, R, Ref, by_reference, remote, remote_pair
 from actors.workers.memory import RoundSummary
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.types import Assignment, Episode, Metrics, Readings, ScoredBatch
@@ -43,9 +42,10 @@ class RayBackend:
         self._stop = stop
         self._say = say
         self._needs = {section: each for section, (_, each) in required_actors(job.config).items()}
-        self._placement = self._one_gpu() if job.config.run.shared_gpu else {}
-        self._learner_placement = self._placement or self._ranks_together()
-        self._pool = WorkerPool(job.config.rollout, self._spawn_worker, self._workers_asked_for, say)
+        self._strategies = scheduling_strategies(job.config)
+        self._pool = WorkerPool(
+            job.config.rollout, partial(self._spawn, RolloutActor, "rollout"), self._workers_asked_for, say
+        )
         self._dispatcher = Dispatcher(self._pool, self._play, self._deliver)
         self._memory_actor: Handle[MemoryActor] | None = None
         self._ranks: list[Handle[LearnerActor]] = []
@@ -67,8 +67,6 @@ class RayBackend:
         checkpoint = self._job.run.checkpoint(round) if round else None
         self._dispatcher.clear()
         self._replace_dead_actors()
-        if self._config.run.shared_gpu and first:  # vLLM would count what the learner loads meanwhile as its own
-            self._await_workers()
         restoring = [remote(rank, LearnerActor.restore)(checkpoint, round) for rank in self._ranks]
         self._get([*restoring, remote(self._memory, MemoryActor.restore)(checkpoint)], interruptible=True)
         if first:
@@ -91,7 +89,8 @@ class RayBackend:
         return episodes
 
     def read(self, episodes: Ref[list[Episode]]) -> Ref[Readings]:
-        if self._config.run.shared_gpu:
+        if self._config.run.shared_gpu:  # the GPU is the learner's until the next broadcast
+            self._pool.hold_starts()
             self._pool.ask(self._pool.ready, "sleep")
         calls = [remote_pair(rank, LearnerActor.read)(by_reference(episodes)) for rank in self._ranks]
         self._get([receipt for _, receipt in calls])
@@ -111,6 +110,7 @@ class RayBackend:
         return self._get([remote(rank, LearnerActor.update)(by_reference(batch)) for rank in self._ranks])[0]
 
     def broadcast(self, version: int) -> None:
+        self._pool.may_spawn = True
         number = self._weights.number + 1
         if self._config.transfer != "objects":
             self._weights = WeightUpdate(number, version)
@@ -195,19 +195,16 @@ class RayBackend:
             worker.update_number = self._weights.number
 
     def _replace_dead_actors(self) -> None:
-        job = self._job
         size = self._config.learner.ranks
         if not _all_respond(self._ranks):
             self._kill_ranks()
         if self._memory_actor and not _all_respond([self._memory]):
             ray.kill(self._memory)
             self._memory_actor = None
-        self._memory_actor = self._memory_actor or spawn(job, MemoryActor, self._needs["estimator"], **self._placement)
+        self._memory_actor = self._memory_actor or self._spawn(MemoryActor, "estimator")
         new = not self._ranks
         if new:
-            self._ranks = [
-                spawn(job, LearnerActor, job.config.learner, size, **self._learner_placement) for _ in range(size)
-            ]
+            self._ranks = [self._spawn(LearnerActor, "learner", size) for _ in range(size)]
         try:
             self._await_nodes()
             if new and size > 1:
@@ -271,9 +268,8 @@ class RayBackend:
                         return self._explain(theirs, set())
         return error
 
-    def _spawn_worker(self, peers: int) -> Handle[RolloutActor]:
-        placement = self._placement or {"scheduling_strategy": "SPREAD"}
-        return spawn(self._job, RolloutActor, self._config.rollout, peers, **placement)
+    def _spawn(self, kind: type[A], section: str, peers: int = 1) -> Handle[A]:
+        return spawn(self._job, kind, self._needs[section], peers, scheduling_strategy=self._strategies[section])
 
     def _workers_asked_for(self) -> int | None:
         if time.monotonic() >= self._next_look:
@@ -281,20 +277,6 @@ class RayBackend:
             with suppress(T2spoError):  # the next write reports a run folder that stays out of reach
                 return self._job.run.workers_asked_for()
         return None
-
-    def _ranks_together(self) -> dict[str, Any]:
-        """Scheduling options that put the learner's ranks on as few nodes as have room, since they exchange weights."""
-        learner = self._config.learner
-        if learner.ranks == 1 or not learner.demand:
-            return {}
-        together = placement_group([learner.demand] * learner.ranks, strategy="PACK")
-        return {"scheduling_strategy": PlacementGroupSchedulingStrategy(together)}
-
-    def _one_gpu(self) -> dict[str, Any]:
-        """Scheduling options that put all actors on one GPU. Left to itself, Ray may use several."""
-        demands = [each.demand for each in self._needs.values()]
-        bundle = {name: sum(demand.get(name, 0) for demand in demands) for demand in demands for name in demand}
-        return {"scheduling_strategy": PlacementGroupSchedulingStrategy(placement_group([bundle | {"GPU": 1}]), 0)}
 
 
 def _all_respond(actors: Sequence[Handle[Actor]]) -> bool:

@@ -9,7 +9,7 @@ import ray
 
 from actors.backends.ray import internals
 from actors.workers import Job
-from actors.workers.handles import A, Handle
+from actors.workers.handles import A, Handle, R
 from t2spo_ray.config import Resources
 from t2spo_ray.errors import ConfigError, T2spoError
 
@@ -69,11 +69,11 @@ def require_resources(actors: Mapping[str, tuple[int, Resources]]) -> None:
             raise ConfigError(f"an actor must fit on one node ({asked}), and none has more than {largest:g} {plural}")
 
 
-def on_a_gpu(function: Callable[[], int], needs: Resources, say: Callable[[str], None]) -> int:
-    """The function's result on a GPU that an actor with these needs could get."""
+def on_a_node(function: Callable[[], R], needs: Resources, say: Callable[[str], None]) -> R:
+    """The function's result on a node, and a GPU, that an actor with these needs could get."""
     asking = ray.remote(function).options(num_cpus=0, num_gpus=min(needs.gpus, 1), resources=needs.resources).remote()
     while not ray.wait([asking], timeout=60)[0]:
-        say("waiting for a free GPU. `ray status` shows what is in use")
+        say(f"waiting for a node with {needs.demand} free. `ray status` shows what is in use")
     return ray.get(asking)
 
 

@@ -64,7 +64,7 @@ class WorkerPool:
     def __post_init__(self) -> None:
         self.least, self.most = self.config.worker_range
         self.may_spawn = False
-        """Off while the learner and the memory wait for room, which a new worker could take."""
+        """Off while the learner or the memory needs room that a new worker could take."""
         self._maintained_at = time.monotonic()
         self._spawn_after = 0.0
         self._failed_starts = 0
@@ -95,6 +95,12 @@ class WorkerPool:
         worker.dismissed = dismissed
         if worker.starting:
             self.say(f"a rollout worker {why}; {len(self.ready)} at work")
+
+    def hold_starts(self) -> None:
+        """Start no worker until `may_spawn` is set again, and drop those that are still loading."""
+        self.may_spawn = False
+        for worker in [worker for worker in self.workers if not worker.ready]:
+            self.drop(worker, "will start again after the learner's turn", dismissed=True)
 
     def make_room(self) -> None:
         """Drop one worker above the minimum, so that the learner or the memory can have its place."""

@@ -21,9 +21,10 @@ from actors.rollout.engines.kv_cache import layer_kinds
 from actors.rollout.engines.loopback import LOOPBACK, keep_on_loopback
 from actors.rollout.engines.partial_reply import PartialReply
 from actors.rollout.engines.protocol import Request
+from learner.footprint import kv_cache_bytes
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.modeling.policy import is_multimodal, load_policy, text_config
+from t2spo_ray.modeling.policy import is_multimodal, load_policy, meta_policy, text_config
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Reply
 
@@ -50,7 +51,7 @@ def engine_arguments(folder: Path, config: Config, *, blank: bool) -> AsyncEngin
         worker_extension_cls=f"{vllm_files.__name__}.{vllm_files.Registered.__name__}",
         disable_log_stats=True,
         use_tqdm_on_load=False,
-        **(_gpu_arguments(config) if rollout.gpus else _cpu_arguments(folder, config)),
+        **(_gpu_arguments(folder, config) if rollout.gpus else _cpu_arguments(folder, config)),
     )
 
 
@@ -65,7 +66,7 @@ def _cpu_arguments(folder: Path, config: Config) -> dict[str, object]:
     }
 
 
-def _gpu_arguments(config: Config) -> dict[str, object]:
+def _gpu_arguments(folder: Path, config: Config) -> dict[str, object]:
     vllm = config.rollout.vllm
     batch = max(vllm.max_num_batched_tokens, config.rollout.concurrency)
     largest = min(vllm.max_cudagraph_capture_size, batch)
@@ -78,7 +79,17 @@ def _gpu_arguments(config: Config) -> dict[str, object]:
         "gpu_memory_utilization": config.rollout.gpu_memory_share,
         "max_num_batched_tokens": batch,
         "enable_sleep_mode": config.run.shared_gpu,
+        "kv_cache_memory_bytes": _fixed_kv_cache(folder, config) if config.rollout.gpus < 1 else None,
     }
+
+
+def _fixed_kv_cache(folder: Path, config: Config) -> int:
+    """The KV cache's size on a GPU that other processes use too.
+
+    vLLM would size it by how far the GPU's free memory fell while it started, and so count their memory as its own.
+    """
+    parameters = meta_policy(folder, trust=config.model.trust_remote_code).num_parameters()
+    return int(kv_cache_bytes(parameters, config, current_platform.get_device_total_memory()))
 
 
 def _set_environment(config: Config) -> None:
@@ -90,6 +101,9 @@ def _set_environment(config: Config) -> None:
         keep_on_loopback("NCCL")
     if config.transfer == "ipc":  # CUDA's handles reach vLLM's process pickled, over a local socket
         os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
+    if config.rollout.gpus and not config.rollout.threads:
+        # Left unset, vLLM loads with many threads and serves with one. Idle OpenMP threads would slow its steps.
+        os.environ.pop("OMP_NUM_THREADS", None)
     if not config.rollout.gpus:
         os.environ["VLLM_CPU_KVCACHE_SPACE"] = str(config.rollout.vllm.cpu_cache_gib)
         os.environ["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"

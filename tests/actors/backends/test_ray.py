@@ -19,6 +19,7 @@ from t2spo_ray.config import Resources
 from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.runs.folder import RunFolder
 from tests.helpers import assignments, small, steps, story
+from tests.servers import until
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +102,21 @@ def test_after_losing_the_memory_the_workers_go_back_to_the_checkpoints_weights(
     team.restore(0)
     team.broadcast(0)
     assert story(ray.get(one_round(team, 1, tasks=6)).episodes) == story(played)
+
+
+def test_on_a_shared_gpu_a_lost_engine_is_replaced_only_after_the_update(team, monkeypatch):
+    episodes = team.finish(team.start(assignments(small("rollout.tasks=2"), 2)))
+    run = team._config.run.model_copy(update={"shared_gpu": True})
+    monkeypatch.setattr(team, "_config", team._config.model_copy(update={"run": run}))
+    ray.kill(team._pool.workers[0].actor)
+    until(lambda: team._pool.wait() or (team._pool.workers[0].starting and not team.workers))
+
+    version = team.update(team.credit(2, episodes, team.read(episodes))[0])["policy/version"]
+    for _ in range(3):
+        team._pool.wait()
+    assert not team._pool.workers
+    team.broadcast(version)
+    assert {step.version for step in steps(ray.get(one_round(team, 3, tasks=2)).episodes)} == {version}
 
 
 def test_an_error_in_an_actor_reaches_the_driver_as_itself(team):

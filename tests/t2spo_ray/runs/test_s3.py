@@ -117,11 +117,12 @@ def test_a_checkpoints_optimizer_never_touches_the_local_disk(store, policy, pla
             super().cleanup()
 
     monkeypatch.setattr("t2spo_ray.runs.store.s3.TemporaryDirectory", Watched)
-    monkeypatch.setattr("learner.optimizer.FILE_BYTES", 100_000)
+    monkeypatch.setattr("learner.shards.FILE_BYTES", 100_000)
     first.save("saved")
     second.restore("saved", 1)
     second.save("again")
-    assert staged.count("model.safetensors") == 3
+    shards = [name for name in store.names("saved") if name.endswith(".safetensors")]
+    assert sorted(name for name in staged if name.endswith(".safetensors")) == shards  # only as they are restored
     assert not [name for name in staged if "moments" in name]
     assert len(names := store.names("saved/optimizer")) > 3
     assert all(store.read(f"saved/optimizer/{name}") == store.read(f"again/optimizer/{name}") for name in names)

@@ -1,0 +1,88 @@
+"""Where each GPU recipe's actors go, on Ray nodes that only declare GPUs."""
+
+import os
+import sys
+
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+from ray.util.placement_group import remove_placement_group
+
+from actors.backends.ray import cluster
+from actors.backends.ray.placement import scheduling_strategies
+from actors.workers import required_actors
+from learner.footprint import gpu_layout
+from t2spo_ray.config.loading import bundled, load_config
+from t2spo_ray.errors import ConfigError
+
+RECIPES = [name for name in bundled() if load_config(name).learner.gpus]
+CLUSTERS = {"one node": [6], "two nodes": [3, 3], "two small nodes": [1, 1]}
+
+
+class Placed:
+    """It takes an actor's place, and starts much faster."""
+
+    def __init__(self, *_):
+        pass
+
+    def devices(self):
+        node = ray.get_runtime_context().get_node_id()
+        return {(node, device) for device in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if device}
+
+
+@pytest.fixture(scope="module", params=CLUSTERS)
+def gpus(request):
+    """The GPUs on each node of a cluster that is connected."""
+    nodes = Cluster()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        patch.setenv("RAY_scheduler_spread_threshold", "0")  # as on busy nodes, Ray then prefers the emptiest
+        try:
+            for count in CLUSTERS[request.param]:
+                nodes.add_node(num_cpus=1, num_gpus=count, object_store_memory=80 << 20, include_dashboard=False)
+            ray.init(nodes.address)
+            yield CLUSTERS[request.param]
+        finally:
+            ray.shutdown()
+            nodes.shutdown()
+
+
+def place(config):
+    """Each actor's devices, by section. They start in the order in which a run starts them."""
+    strategies, actors, devices = scheduling_strategies(config), [], {}
+    ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    try:
+        for section in ("estimator", "learner", "rollout"):
+            count, needs = required_actors(config)[section]
+            new = [cluster.spawn(None, Placed, needs, scheduling_strategy=strategies[section]) for _ in range(count)]
+            actors += new
+            devices[section] = ray.get([actor.devices.remote() for actor in new], timeout=120)
+    finally:
+        for actor in actors:
+            ray.kill(actor)
+        for strategy in strategies.values():
+            if not isinstance(strategy, str):
+                remove_placement_group(strategy.placement_group)
+    return devices
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_each_actor_gets_the_devices_that_its_transfer_assumes(gpus, recipe):
+    config = load_config(recipe)
+    if config.learner.ranks > sum(gpus):
+        with pytest.raises(ConfigError, match="needs 6 GPUs"):
+            cluster.require_resources(required_actors(config))
+        return
+    cluster.require_resources(required_actors(config))
+    found = place(config)
+    (engine,), (memory,), ranks = found["rollout"], found["estimator"], found["learner"]
+    assert [*map(len, [engine, *ranks])] == [1] * (1 + config.learner.ranks)
+    if config.transfer == "ipc":
+        assert engine == memory == ranks[0]
+        return
+    assert config.transfer == "nccl"
+    assert len(engine.union(*ranks)) == 1 + config.learner.ranks  # NCCL cannot join two ranks on one GPU
+    assert not engine & memory  # vLLM takes most of its GPU
+    assert (memory == ranks[0]) == (("learner", "estimator") in gpu_layout(config))  # as the memory estimate assumes
+    nodes = {node for rank in ranks for node, _ in rank}
+    assert len(nodes) == 1 + (config.learner.ranks > max(gpus))
