@@ -38,7 +38,8 @@ from t2spo_ray.config.loading import load_config
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.modeling.tool_calls import ParsedReply
-from t2spo_ray.types import Assignment, Episode, Reply
+from t2spo_ray.prompt import Prompt
+from t2spo_ray.types import Assignment, Episode, Needs, Reply
 
 EPISODES = 256
 ROUNDS = 5
@@ -150,11 +151,9 @@ def conversation_cost(packing: bool) -> float:
     shape = LlamaConfig(
         hidden_size=192, intermediate_size=512, num_hidden_layers=3, num_attention_heads=3, vocab_size=4096
     )
-    policy = TrainableModel(
-        LlamaForCausalLM(shape), settings(f"model.packing={packing}"), Ranks("cpu"), keep_reference=False
-    )
+    policy = TrainableModel(LlamaForCausalLM(shape), settings(f"model.packing={packing}"), Ranks("cpu"), Needs())
     tokens = np.random.default_rng(0).integers(0, 4096, 100 * TURNS).astype(np.int32)
-    rows = [Row(tokens[: at + 70], tokens[at + 70 : at + 100]) for at in range(0, len(tokens), 100)]
+    rows = [Row(Prompt(tokens[: at + 70]), tokens[at + 70 : at + 100]) for at in range(0, len(tokens), 100)]
 
     def timed(work: Callable[[], object]) -> float:
         began = time.perf_counter()

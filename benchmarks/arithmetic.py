@@ -45,16 +45,15 @@ def attending(pairs: list[int]) -> Iterator[None]:
         yield
 
 
-def learner_flops(model: PreTrainedModel, steps: list[Step], passed: int, pairs: int, *, trimmed: bool) -> float:
+def learner_flops(model: PreTrainedModel, steps: list[Step], passed: int, pairs: int) -> float:
     """The arithmetic of an update with the totals of `counting` and `attending`. Masked scores count for nothing."""
     layers = model.config.num_hidden_layers
     block = (model.num_parameters() - model.get_input_embeddings().weight.numel()) / layers
     # A pair has a product with the key and one with the value.
     whole_block = block * passed + 2 * model.config.hidden_size * pairs
-    # The head and a trimmed last block see the replies alone: once in the reference pass, and thrice in training.
+    # The head sees the replies alone: once in the reference pass, and thrice in training.
     replies = 4 * sum(len(step.reply.ids) for step in steps)
-    last_block = whole_block * replies / passed if trimmed else whole_block
-    return 2 * ((layers - 1) * whole_block + last_block + model.get_output_embeddings().weight.numel() * replies)
+    return 2 * (layers * whole_block + model.get_output_embeddings().weight.numel() * replies)
 
 
 class PlainProduct:

@@ -25,7 +25,7 @@ from envs import Observation
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy
-from t2spo_ray.runs.episode_file import encode_episodes
+from t2spo_ray.runs.episode_file import encode_steps, step_table
 from t2spo_ray.runs.schedule import Sampler
 from t2spo_ray.types import Episode, Reply
 
@@ -73,7 +73,7 @@ def sizes(turns: int) -> dict[str, int]:
         "memory": held,
         "peak": peak,
         "pickled": len(pickle.dumps(episodes)),
-        "disk": len(encode_episodes(episodes)),
+        "disk": len(encode_steps(step_table(episodes))),
     }
 
 

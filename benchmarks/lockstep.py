@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from actors.rollout.engines import UpdatableEngine
 from benchmarks.workload import Workload
-from learner.activations import recompute_blocks
+from learner.activations import enable_gradient_checkpointing
 from learner.loss import k3, surrogate
 from t2spo_ray.config import Config
 from t2spo_ray.method.outcome import outcome_advantage
@@ -30,7 +30,7 @@ class Lockstep:
         self.model = load_policy(folder, device)
         enable_packing(self.model)
         self._reference = copy.deepcopy(self.model).requires_grad_(False)
-        recompute_blocks(self.model)
+        enable_gradient_checkpointing(self.model)
         settings = config.learner
         self._adam = torch.optim.AdamW(
             self.model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True

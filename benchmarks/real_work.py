@@ -15,6 +15,7 @@ from t2spo_ray.config import Config, EnvConfig, ModelConfig
 from t2spo_ray.config.loading import load_config, with_settings
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.schedule import task_stream
 from t2spo_ray.types import Tokens
 
@@ -76,4 +77,6 @@ class RealWorkload(Workload):
     def request(self, episode: int, step: int) -> Request:
         prompts = self.prompts[episode]  # in lock-step, a finished episode goes on with its last prompt
         prompt = prompts[min(step, len(prompts) - 1)] % self.shape["vocab_size"]
-        return Request(prompt, 1.0, episode * self.max_steps + step, max_tokens=reply_length(self.reply, episode, step))
+        return Request(
+            Prompt(prompt), 1.0, episode * self.max_steps + step, max_tokens=reply_length(self.reply, episode, step)
+        )

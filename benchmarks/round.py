@@ -42,7 +42,8 @@ from learner.compiling import LONG_SUM
 from learner.update import Learner, PreparedBatch
 from t2spo_ray.config import Config
 from t2spo_ray.method.outcome import outcome_advantage
-from t2spo_ray.types import Advantages, Episode, Estimates, ScoredBatch
+from t2spo_ray.method.registry import algorithm_needs
+from t2spo_ray.types import Advantages, Episode, ScoredBatch
 
 Phases = dict[str, dict[str, float]]
 
@@ -112,14 +113,16 @@ def hold_moments(learner: Learner) -> None:
 def train(learner: Learner, episodes: list[Episode], config: Config) -> None:
     """The learner's stages of a round, with GRPO's advantages."""
     advantages = Advantages(outcome_advantage(episodes, config.algorithm))
-    learner.update(ScoredBatch(episodes, learner.read(episodes), Estimates.none(episodes), advantages))
+    learner.update(ScoredBatch(episodes, learner.read(episodes), advantages))
 
 
 def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Phases:
     phases: Phases = {}
     engine = make_engine(folder, (), config)
     learner = (
-        Learner(folder, config, work.device) if ours else Lockstep(folder, config, work.device, work.baseline_rows)
+        Learner(folder, config, algorithm_needs(config), work.device)
+        if ours
+        else Lockstep(folder, config, work.device, work.baseline_rows)
     )
     if isinstance(learner, Learner):
         hold_moments(learner)
@@ -150,7 +153,7 @@ def one_round(folder: Path, work: Workload, config: Config, *, ours: bool) -> Ph
     phases["rollout"]["tokens_per_second"] = sum(len(step.reply.ids) for step in steps) / phases["rollout"]["seconds"]
     tokens, seconds = sum(len(step.prompt) + len(step.reply.ids) for step in steps), phases["learner"]["seconds"]
     phases["learner"] |= {"tokens_per_second": tokens / seconds, "passes": sum(passes) / tokens}
-    tflops = learner_flops(model, steps, sum(passes), sum(pairs), trimmed=ours) / seconds / 1e12
+    tflops = learner_flops(model, steps, sum(passes), sum(pairs)) / seconds / 1e12
     phases["learner"] |= {
         "tflops": tflops,
         "matmul_share": tflops / fmean(plain.tflops),

@@ -98,7 +98,7 @@ def _play(trainer: Any, work: Workload) -> tuple[list[list[int]], list[list[int]
     logprobs: list[list[float]] = []
     for step in range(max(work.lengths())):
         asked = [work.request(at, step) for at, length in enumerate(work.lengths()) if step < length]
-        batch = [each.prompt.tolist() for each in asked]
+        batch = [each.prompt.ids.tolist() for each in asked]
         lengths = [each.max_tokens or work.reply for each in asked]
         prompts += batch
         if not trainer.use_vllm:

@@ -11,6 +11,7 @@ from transformers import Qwen2Config, Qwen2ForCausalLM
 from actors.rollout.engines import Request
 from t2spo_ray.config import Config, ModelConfig
 from t2spo_ray.modeling.hub import fetch_policy
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.types import Assignment, Episode, Reply, Step
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -69,11 +70,11 @@ class Workload:
         own = (3, episode, step) if step else (2, episode // self.group_size)
         rest = tokens(int(np.random.default_rng(own).integers(*REST)), *own)
         prompt = np.concatenate([tokens(FIXED, 0), tokens(TASK, 1, episode // self.group_size), rest])
-        return Request(prompt, 1.0, episode * self.max_steps + step)
+        return Request(Prompt(prompt), 1.0, episode * self.max_steps + step)
 
     def episode(self, number: int, replies: list[Reply]) -> Episode:
         steps = [
-            Step("", (), self.request(number, at).prompt, reply, "", "", False, True, 0)
+            Step("", (), self.request(number, at).prompt.ids, reply, "", "", False, True, 0)
             for at, reply in enumerate(replies)
         ]
         assignment = Assignment("", 1, *divmod(number, self.group_size), 0, 1.0)

@@ -11,14 +11,15 @@ from typing import Any
 
 from envs.gym import GymText
 from envs.mix import MixSpec
-from envs.own import ClassSpec, spec_in_file, spec_of_reward
+from envs.own import spec_in_file, spec_of_reward
 from envs.prompter import Prompter
 from envs.protocol import Endpoint, Env, Observation, Outcome, Teacher, Turn
+from envs.registry import named_spec
 from envs.spec import ENV_FILE, REWARD_FILE, EnvSpec, read_sources
 from envs.tools import Tool, ToolError
 from t2spo_ray.config import EnvConfig, names_a_file
-from t2spo_ray.config.env import BUNDLED_ENV
-from t2spo_ray.errors import ConfigError, TransientError
+from t2spo_ray.config.loading import load_config
+from t2spo_ray.errors import TransientError
 from t2spo_ray.types import ToolCall
 
 __all__ = [
@@ -39,28 +40,14 @@ __all__ = [
     "make",
 ]
 
-BUILT_IN = {"alfworld": "envs.alfworld.spec:AlfWorldSpec", "webshop": "envs.webshop.spec:WebShopSpec"}
-BUNDLED = {
-    "recall": ("envs.bundled.recall:Recall", None),
-    "gem": ("envs.bundled.gem:Gem", "id"),
-    "openenv": ("envs.bundled.openenv:OpenEnv", "url"),
-}
-"""By the NAME in `env.name=NAME[:ARGUMENT]`: the class, and the option that takes the argument."""
-
 
 def make(name: str, **options: Any) -> Env:
-    """An environment by name. The options are those of `AlfWorld`, of `WebShop`, or of the class in the file."""
+    """An environment by name. The options are those of `AlfWorld`, of `WebShop`, or of the class that is named."""
     if name == "alfworld":
-        from envs.alfworld import AlfWorld
-
-        return AlfWorld(**options)
+        return resolve_name("envs.alfworld:AlfWorld")(**options)
     if name == "webshop":
-        from envs.webshop import WebShop
-
-        return WebShop(**options)
-    if names_a_file(name) or BUNDLED_ENV.fullmatch(name):
-        return load(EnvConfig(name=name, options=options)).make()
-    raise ConfigError(f"env.name: there is no environment {name!r}; use alfworld, webshop or a .py file")
+        return resolve_name("envs.webshop:WebShop")(**options)
+    return load(load_config(None, [f"env.name={name}"]).env.model_copy(update={"options": options})).make()
 
 
 def load(config: EnvConfig, sources: Mapping[str, bytes] | None = None) -> EnvSpec:
@@ -75,12 +62,8 @@ def load(config: EnvConfig, sources: Mapping[str, bytes] | None = None) -> EnvSp
         spec = spec_of_reward(config, sources[REWARD_FILE])
     elif names_a_file(config.name):
         spec = spec_in_file(config, sources[ENV_FILE])
-    elif config.name in BUILT_IN:
-        spec = resolve_name(BUILT_IN[config.name])(config)
     else:
-        name, _, argument = config.name.partition(":")
-        kind, option = BUNDLED[name]
-        spec = ClassSpec(config, resolve_name(kind), {option: argument} if option else {})
+        spec = named_spec(config)
     spec.sources = sources
     return spec
 

@@ -1,6 +1,5 @@
 """Users' environments and agents, checked against the protocols and given their optional parts."""
 
-import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,8 +12,9 @@ from typing import Any, cast
 import numpy as np
 from pydantic_core import to_json
 
+from envs.contract import is_helper
 from envs.event_loop import awaited, is_async, run_on_loop
-from envs.protocol import Endpoint, Observation, Outcome
+from envs.protocol import Closes, Endpoint, EndsEpisodes, HasTaskTypes, HasTools, Judge, MayBlock, Observation, Outcome
 from envs.random_state import RandomState
 from envs.rows import Row
 from envs.task_files import TaskFiles
@@ -33,7 +33,7 @@ class Checked:
         self.inner = inner
         self._task_files = task_files
         self._is_async = is_async(type(inner))
-        self.blocking = self._is_async or self.is_judge or bool(getattr(inner, "blocking", False))
+        self.blocking = self._is_async or self.is_judge or (isinstance(inner, MayBlock) and bool(inner.blocking))
         self._random = RandomState()
 
     def tasks(self, split: str) -> Sequence[str]:
@@ -49,30 +49,29 @@ class Checked:
         return [*map(plain, tasks)]
 
     def close(self) -> None:
-        if hasattr(self.inner, "close"):
+        if isinstance(self.inner, Closes):
             self.invoke(self.inner.close)
 
     def invoke(self, function: Callable[..., Any], *arguments: object) -> Any:
         """The result of one of the object's functions, which may be `async def`."""
         if self._is_async:
             return run_on_loop(partial(function, *arguments))
-        with nullcontext() if self.blocking else self._random.in_use():  # threads would undo each other's swaps
+        with nullcontext() if self.blocking else self._random.in_use():  # swapping global state is not thread-safe
             found = function(*arguments)
         return awaited(found)
 
     @property
     def has_task_types(self) -> bool:
         """Whether the object has a `task_type(task)` method."""
-        return callable(getattr(self.inner, "task_type", None))
+        return isinstance(self.inner, HasTaskTypes) and callable(self.inner.task_type)
 
     def task_type(self, task: str) -> str:
         return plain(str(self.invoke(self.inner.task_type, self._given(task)) or ""))
 
     @property
     def is_judge(self) -> bool:
-        """Whether the object has a `score(episodes)` method. One with other arguments is a helper of its own."""
-        score = getattr(self.inner, "score", None)
-        return callable(score) and [*inspect.signature(score).parameters] in (["episodes"], ["group"])
+        """Whether the object has a `score` method that is no helper of its own."""
+        return isinstance(self.inner, Judge) and callable(self.inner.score) and not is_helper(type(self.inner), "score")
 
     def score(self, episodes: list[Episode]) -> list[Outcome]:
         """What the object's judge gives each episode of a group. A plain number keeps a success, if it is above 0."""
@@ -100,7 +99,7 @@ class Checked:
 
 
 class CheckedEnv(Checked):
-    """A user's environment, as an `Env`."""
+    """A user's environment, as a `Env`."""
 
     _tools: dict[str, Tool]
 
@@ -115,7 +114,7 @@ class CheckedEnv(Checked):
 
     def tools(self) -> list[ToolSchema]:
         """The tools of the episode that `reset` has just begun."""
-        found = getattr(self.inner, "tools", None)
+        found = self.inner.tools if isinstance(self.inner, HasTools) else None
         given = self.invoke(found) if callable(found) else found
         if not (isinstance(given, (list, tuple)) and all(isinstance(t, Tool) or callable(t) for t in given)):
             raise self._broken("tools", f"must give a list of functions for env.reply=tools, and gave {given!r:.80}")
@@ -136,9 +135,9 @@ class CheckedEnv(Checked):
         return self._checked(call.name, result)
 
     @property
-    def wants_notice(self) -> bool:
+    def ends_episodes(self) -> bool:
         """Whether the environment has an `end_episode` method."""
-        return hasattr(self.inner, "end_episode")
+        return isinstance(self.inner, EndsEpisodes)
 
     def end_episode(self) -> None:
         """Tell the environment that its episode is over, also if it was cut off."""
@@ -149,8 +148,9 @@ class CheckedEnv(Checked):
             raise self._broken(
                 method, f"must return an envs.Observation, not {seen!r:.80}. For Gymnasium, use envs.GymText"
             )
-        if not isinstance(seen.text, str):
-            raise self._broken(method, f"gave a text that is no string: {seen.text!r:.80}")
+        for text in (seen.text, seen.goal):
+            if not isinstance(text, str):
+                raise self._broken(method, f"gave a text that is no string: {text!r:.80}")
         if not isinstance(seen.actions, (list, tuple)) or not all(isinstance(item, str) for item in seen.actions):
             raise self._broken(method, f"gave actions that are no list of strings: {seen.actions!r:.80}")
         outcome = as_outcome(Outcome(seen.reward, seen.success, seen.info), self._name(method))
@@ -162,6 +162,7 @@ class CheckedEnv(Checked):
             done=bool(seen.done),
             truncated=bool(seen.truncated),
             messages=seen.messages,
+            goal=plain(seen.goal),
             **vars(outcome),
         )
 

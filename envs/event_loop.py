@@ -14,7 +14,7 @@ from typing import Any
 _loops: list[asyncio.AbstractEventLoop] = []
 _starting = threading.Lock()
 _tasks: set[asyncio.Task[None]] = set()
-"""A loop keeps only weak references to its tasks."""
+"""The running tasks. asyncio holds only weak references to them."""
 
 
 def run_on_loop(function: Callable[[], Any]) -> Any:

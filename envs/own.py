@@ -14,9 +14,10 @@ from typing import Any
 
 from envs.bundled.prompts import Prompts, prompt_messages
 from envs.checked import CheckedAgent, CheckedEnv
+from envs.contract import require_contract
 from envs.event_loop import is_async, run_on_loop
 from envs.prompter import Prompter
-from envs.protocol import Env, Observation, Teacher
+from envs.protocol import Agent, Env, HasExpert, HasPrompter, MayBlock, Observation, Playable, Teacher
 from envs.spec import EnvSpec
 from envs.task_files import TaskFiles
 from t2spo_ray.config import GENERATED, EnvConfig, split_file_name
@@ -34,15 +35,16 @@ class ClassSpec(EnvSpec):
     def __init__(self, config: EnvConfig, kind: type, options: Mapping[str, Any]) -> None:
         super().__init__(config)
         self._kind = kind
+        require_contract(kind, Agent if self.is_agent else Playable)
         self._options = (
             config.options | ({} if config.data in (None, GENERATED) else {"data": config.data}) | {**options}
         )
-        self._blocking = self.is_agent or is_async(kind) or getattr(kind, "blocking", False) is True
+        self._blocking = self.is_agent or is_async(kind) or (isinstance(kind, MayBlock) and kind.blocking is True)
         if config.tasks.given:
             self.task_files = TaskFiles(config.tasks, prompt_messages if config.reward else None)
         elif _lacks(kind, ["tasks"]):
             raise ConfigError(f"{kind.__name__} in {config.name} has no method `tasks`. Add it, or set env.tasks.train")
-        self.prompter_type = getattr(kind, "prompter", Prompter)
+        self.prompter_type = kind.prompter if isinstance(kind, HasPrompter) else Prompter
         if not (isinstance(self.prompter_type, type) and issubclass(self.prompter_type, Prompter)):
             raise ConfigError(
                 f"{config.name}: `prompter` must be a subclass of envs.Prompter, not {self.prompter_type!r}"
@@ -74,7 +76,7 @@ class ClassSpec(EnvSpec):
 
     def teacher(self, env: Env, first: Observation, rng: random.Random) -> Teacher:
         assert isinstance(env, CheckedEnv)
-        if not hasattr(env.inner, "expert"):
+        if not isinstance(env.inner, HasExpert):
             return super().teacher(env, first, rng)
         return lambda past, now: env.invoke(env.inner.expert)
 

@@ -1,4 +1,4 @@
-"""Words a pre-action state, from nothing but what the agent has seen and done."""
+"""Turns a state into text, using only what the agent has seen and done."""
 
 import hashlib
 from collections.abc import Sequence
@@ -52,17 +52,23 @@ class Prompter:
         if self._has_own_template or self.style == "compact" or (self.tags and not past):
             return self.prompt(past, now)
         text = self.scene(now.text) if past else now.text
+        if not past and now.goal not in text:
+            text = f"{now.goal}\n{text}"
         actions = self.shown_actions(now)
         return "\n".join([text, "", "Admissible actions:", *actions]) if actions else text
 
     def state(self, past: Sequence[Turn], now: Observation) -> dict[str, str]:
         """The texts that the estimator reads, one for each name in `estimator.state_fields`."""
         return {
-            "task": self.task(past[0].observation if past else now.text),
+            "task": self.goal(past, now),
             "deeds": ", ".join(self.deeds(past, now)) or "nothing",
             "window": "\n".join(f"{turn.observation}\n> {turn.action}" for turn in self.recent(past, now)),
             "observation": self.scene(now.text),
         }
+
+    def goal(self, past: Sequence[Turn], now: Observation) -> str:
+        """The task in words: as the environment stated it, or else from the first observation."""
+        return now.goal or self.task(past[0].observation if past else now.text)
 
     def task(self, first: str) -> str:
         """The task in words, from the episode's first observation."""
@@ -73,14 +79,14 @@ class Prompter:
         return text
 
     def deeds(self, past: Sequence[Turn], now: Observation) -> list[str]:
-        """The earlier actions that still matter, and that the observation may not show."""
+        """The action history: the earlier actions that still matter, and that the observation may not show."""
         taken = [turn.action for turn in past if (turn.action in turn.actions if turn.actions else turn.action)]
         return [action[: self.max_action_chars] for action in taken[-10:]]
 
     def identity(self, past: Sequence[Turn], now: Observation) -> str:
-        """A text that states of a task share if actions do the same in them. Graph credit merges such states.
+        """A key that is equal for equivalent states of a task. Graph credit merges such states.
 
-        Empty, as by default, the state is its whole history.
+        If it is empty, as by default, two states are equal only if their whole histories are.
         """
         return ""
 

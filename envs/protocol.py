@@ -1,10 +1,18 @@
-"""What the trainer needs from an environment."""
+"""The contract between the trainer and an environment or an agent.
+
+A class need not derive from these protocols. It must have the members of `Playable` or of `Agent`, and may have those
+of any other protocol here. Any method may be `async def`. With `env.tasks`, a task is its row, as a `dict`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from t2spo_ray.types import Ending, Message, ToolCall
+from t2spo_ray.types import Ending, Episode, Message, ToolCall
+
+if TYPE_CHECKING:
+    from envs.prompter import Prompter
+    from envs.tools import Tool
 
 
 @dataclass(frozen=True)
@@ -26,30 +34,13 @@ class Observation:
     """Numbers to log. The episode's last value of each is averaged into `train/info_NAME` or `eval/info_NAME`."""
     messages: Sequence[Message] = ()
     """From `reset`: the chat that the policy goes on from, in place of a prompt made from `text`."""
+    goal: str = ""
+    """From `reset`: the task in words, which every prompt repeats. Unset: the whole first observation."""
 
     @property
     def ending(self) -> Ending:
         """The ending of an episode that stops at this observation."""
         return "success" if self.success else "failure" if self.done and not self.truncated else "truncated"
-
-
-class Env(Protocol):
-    """An environment, which plays one episode at a time. Concurrent episodes each get an object of their own."""
-
-    blocking: bool
-    """Whether `reset` and `step` wait long enough to be called from a thread."""
-
-    def tasks(self, split: str) -> Sequence[str]:
-        """The ids of a split's tasks, always in one order."""
-
-    def reset(self, task: str) -> Observation:
-        """Begin an episode of a task, and return its first observation."""
-
-    def step(self, action: str) -> Observation:
-        """Take an action, and return what follows."""
-
-    def close(self) -> None:
-        """Free what the environment holds."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +59,83 @@ class Outcome:
     reward: float
     success: bool
     info: Mapping[str, float] = field(default_factory=dict)
+
+
+class Playable(Protocol):
+    """An environment, which plays one episode at a time. Concurrent episodes each get an object of their own."""
+
+    def reset(self, task: str) -> Observation:
+        """Begin an episode of a task, and return its first observation."""
+
+    def step(self, action: str) -> Observation:
+        """Take an action, and return what follows."""
+
+
+class Agent(Protocol):
+    """An agent, which calls the policy itself."""
+
+    def run(self, task: str, endpoint: Endpoint) -> float | Outcome:
+        """Play an episode, and return how it went."""
+
+
+@runtime_checkable
+class ListsTasks(Protocol):
+    """Required, unless the tasks are the rows of `env.tasks`."""
+
+    def tasks(self, split: str) -> Sequence[str]:
+        """The ids of a split's tasks, always in one order."""
+
+
+@runtime_checkable
+class HasTaskTypes(Protocol):
+    def task_type(self, task: str) -> str:
+        """The name under which the task's results are also logged."""
+
+
+@runtime_checkable
+class Judge(Protocol):
+    def score(self, episodes: list[Episode]) -> Sequence[float | Outcome]:
+        """The reward of each episode of a finished group, in place of its own."""
+
+
+@runtime_checkable
+class HasExpert(Protocol):
+    def expert(self) -> str | ToolCall:
+        """The best action now, as a demonstration for SFT."""
+
+
+@runtime_checkable
+class HasTools(Protocol):
+    def tools(self) -> Sequence["Tool | Callable[..., Any]"]:
+        """The tools of the episode that `reset` has just begun. It may be a list in place of a method."""
+
+
+@runtime_checkable
+class EndsEpisodes(Protocol):
+    def end_episode(self) -> None:
+        """Take note that the episode has ended, or has been cut off."""
+
+
+@runtime_checkable
+class Closes(Protocol):
+    def close(self) -> None:
+        """Free what the object holds."""
+
+
+@runtime_checkable
+class MayBlock(Protocol):
+    blocking: bool
+    """Whether its methods wait on something, so that they must be called from a thread."""
+
+
+@runtime_checkable
+class HasPrompter(Protocol):
+    prompter: type["Prompter"]
+    """The class that words its prompts."""
+
+
+class Env(Playable, ListsTasks, Closes, MayBlock, Protocol):
+    """An environment as `EnvSpec.make` returns it. A user's class is wrapped in one."""
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,11 @@ def with_states(episode: Episode, prompter: Prompter, fields: Sequence[str]) -> 
     turns = [Turn(step.observation, step.action, step.actions) for step in episode.steps]
     steps = []
     for at, step in enumerate(episode.steps):
-        view = view_state(prompter, turns[:at], Observation(step.observation, [*step.actions]), fields)
-        steps.append(replace(step, **vars(view), prompt=NO_REPLY.ids, reply=NO_REPLY, text=""))
-    return replace(episode, steps=steps, cut_off=None, goal=prompter.task(turns[0].observation))
+        view = view_state(
+            prompter, turns[:at], Observation(step.observation, [*step.actions], goal=episode.goal), fields
+        )
+        steps.append(step.changed(**vars(view), prompt=NO_REPLY.ids, reply=NO_REPLY, text=""))
+    return replace(episode, steps=steps, cut_off=None, goal=episode.goal or prompter.task(turns[0].observation))
 
 
 def _from_lines(file: Path) -> list[Episode]:
@@ -65,4 +67,4 @@ def _from_record(line: str, origin: str) -> Episode:
     if split not in TRAINING_SPLITS + HELD_OUT_SPLITS:
         raise DataError(f"{origin} has the split {split!r}. Use one of: {', '.join(TRAINING_SPLITS + HELD_OUT_SPLITS)}")
     assignment = Assignment(task, 0, 0, 0, 0, 1.0, held_out=split not in TRAINING_SPLITS)
-    return Episode(assignment, steps, "success" if won else "failure", "")
+    return Episode(assignment, steps, "success" if won else "failure", "", float(won))

@@ -16,11 +16,11 @@ def blocks(model: nn.Module) -> list[nn.Module]:
     return [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]
 
 
-def recompute_blocks(model: PreTrainedModel) -> None:
-    """Keep only each block's input. That costs a second forward pass."""
+def enable_gradient_checkpointing(model: PreTrainedModel) -> None:
+    """Keep only each block's input, and recompute the rest in the backward pass."""
     model.gradient_checkpointing_enable({"use_reentrant": False})
     for block in blocks(model):
-        block.training = True  # it recomputes only in training mode. Its children stay out, and so does their dropout
+        block.training = True  # checkpointing needs this. Its children stay in eval mode, so dropout stays off
 
 
 def can_recompute_gates(shape: Any, config: Config) -> bool:
@@ -32,7 +32,7 @@ def can_recompute_gates(shape: Any, config: Config) -> bool:
 
 
 def recompute_gates(model: nn.Module) -> None:
-    """Keep two of the four wide tensors of each gated MLP. The others are found again with no matrix product."""
+    """Selective checkpointing of each gated MLP: keep `gate` and `up`, and recompute `act(gate) * up`."""
     for block in blocks(model):
         mlp = block.get_submodule("mlp")
         mlp.forward = MethodType(_gated_mlp, mlp)  # `torch.compile` would compile again for each `partial`

@@ -4,7 +4,7 @@ from t2spo_ray.config import Config
 from t2spo_ray.errors import ModelError
 
 MAX_GAP = {"float32": 0.05, "bfloat16": 0.3}
-"""By precision, a mean gap in nats that is far beyond rounding at temperature 1."""
+"""By dtype, the largest mean log-probability difference that is accepted, in nats at temperature 1."""
 
 
 def require_agreement(gap: float, config: Config, when: str) -> None:

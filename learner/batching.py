@@ -8,53 +8,54 @@ from functools import cached_property
 
 import numpy as np
 
-from t2spo_ray.modeling.packing import covering, is_prefix
-from t2spo_ray.types import Episode, Floats, Mask, Step, Tokens, shared_length
+from t2spo_ray.modeling.packing import covering
+from t2spo_ray.prompt import NO_PROMPT, Prompt
+from t2spo_ray.types import Episode, Floats, Mask, Step, Tokens
 
 PATH_SLACK = 3
-"""Attention sees a pack's rows whole and padded. That may come to this many times the token budget."""
+"""Attention unpacks and pads a micro-batch's rows. Their tokens may be this many times the token budget."""
 
 
 @dataclass(frozen=True)
 class Row:
     """One environment step as tokens: its prompt, its reply, and the mask that the reply was sampled under."""
 
-    prompt: Tokens
+    prompt: Prompt
     reply: Tokens
     allowed: list[Mask] | None = None
-    joined: Tokens | None = None
-    """An array that begins with the prompt and the reply, if there is one already."""
+    joined: Prompt | None = None
+    """A sequence that begins with the prompt and the reply, if there is one already."""
 
     @classmethod
     def of_steps(cls, steps: Sequence[Step]) -> "list[Row]":
         """The steps' rows. A conversation's turns are views of its last one, so that it takes linear space."""
         rows = []
-        tokens = np.zeros(0, np.int32)
+        tokens = NO_PROMPT
         for step in reversed(steps):
-            prompt = step.prompt
-            own = np.concatenate([prompt, step.reply.ids])
-            if not is_prefix(own, tokens):
+            prompt = step.whole_prompt
+            own = Prompt.joined(prompt, step.reply.ids)
+            if not tokens.starts_with(own):
                 tokens = own
             rows.append(cls(tokens[: len(prompt)], step.reply.ids, step.reply.allowed, tokens))
         return rows[::-1]
 
     @classmethod
-    def of_prompt(cls, prompt: Tokens) -> "Row":
+    def of_prompt(cls, prompt: Prompt) -> "Row":
         """The row of a state alone, with no reply."""
-        return cls(prompt, prompt[:0], joined=prompt)
+        return cls(prompt, NO_PROMPT.ids, joined=prompt)
 
     @cached_property
     def unforced(self) -> list[int]:
-        """The places of the reply's tokens that had an alternative. The others have probability 1.
+        """The positions in the reply where constrained decoding left a choice. The other tokens have probability 1.
 
-        Under a grammar, all count as such.
+        Under a grammar, every position counts as a choice.
         """
         return [at for at in range(len(self.reply)) if not self.allowed or len(self.allowed[at]) > 1]
 
     @cached_property
-    def inputs(self) -> Tokens:
+    def inputs(self) -> Prompt:
         """The tokens that the model must see: up to the last one that predicts an unforced token."""
-        joined = np.concatenate([self.prompt, self.reply]) if self.joined is None else self.joined
+        joined = Prompt.joined(self.prompt, self.reply) if self.joined is None else self.joined
         return joined[: len(self.prompt) + (self.unforced[-1] if self.unforced else 0)]
 
 
@@ -77,9 +78,9 @@ def plan_minibatches(
     runs: list[list[int]] = []
     steps = ((episode, at, step) for episode in episodes for at, step in enumerate(episode.steps))
     for number, (episode, at, step) in enumerate(steps):
-        before = episode.steps[at - 1].prompt
-        prompt = step.prompt
-        goes_on = len(before) < len(prompt) and is_prefix(before, prompt)
+        before = episode.steps[at - 1].whole_prompt
+        prompt = step.whole_prompt
+        goes_on = len(before) < len(prompt) and prompt.starts_with(before)
         if not (at and (whole or goes_on)):
             runs.append([])
         runs[-1].append(number)
@@ -96,7 +97,7 @@ def plan_microbatches(
 ) -> list[list[list[int]]]:
     """For each rank, its micro-batches: lists of rows that fit the token budget. A longer row goes alone.
 
-    A row that another begins with goes with that one, at no cost. Ranks get about equal numbers of tokens.
+    A row that is a prefix of another goes with that one, at no cost. Ranks get about equal numbers of tokens.
     """
     covered = defaultdict(list)
     for index, cover in zip(chosen, covering([rows[index].inputs for index in chosen]), strict=True):
@@ -109,9 +110,9 @@ def _plan(rows: Sequence[Row], chosen: list[int], budget: int, ranks: int, packe
     if not packed:
         by_length = sorted(chosen, key=lambda index: len(rows[index].inputs))
         return [[*_padded(rows, by_length[rank::ranks], budget)] for rank in range(ranks)]
-    order = sorted(chosen, key=lambda index: rows[index].inputs.tobytes())
+    order = sorted(chosen, key=lambda index: rows[index].inputs.key())
     inputs = [rows[index].inputs for index in order]
-    own = [len(each) - (shared_length(inputs[at - 1], each) if at else 0) for at, each in enumerate(inputs)]
+    own = [len(each) - (each.shared_length(inputs[at - 1]) if at else 0) for at, each in enumerate(inputs)]
     owner = ((np.cumsum(own) - np.divide(own, 2)) * ranks // max(1, sum(own))).clip(0, ranks - 1)
     parts = ([(order[at], own[at]) for at in np.flatnonzero(owner == rank)] for rank in range(ranks))
     return [[*_packed(rows, part, budget)] for part in parts]

@@ -22,6 +22,5 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
 
 def compile_blocks(model: nn.Module) -> None:
     """Compile a model block by block. They all share their graphs, so a deep model takes no longer."""
-    # A trimmed block has little left to gain, and would need graphs of its own.
-    for block in blocks(model)[:-1] if getattr(model, "trims_last_block", False) else blocks(model):
+    for block in blocks(model):
         block.forward = compiled(block.forward)

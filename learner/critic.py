@@ -17,14 +17,15 @@ from learner.shards import own_files
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.modeling.policy import Weights, load_policy
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.store import Store
-from t2spo_ray.types import Floats, Metrics, Tokens
+from t2spo_ray.types import Floats, Metrics, Needs
 
 
 class Critic:
     """The value model and its optimizer."""
 
-    def __init__(self, folder: Path, config: Config, ranks: Ranks) -> None:
+    def __init__(self, folder: Path, config: Config, ranks: Ranks, needs: Needs) -> None:
         model = load_policy(folder, "cpu", trust=config.model.trust_remote_code)
         head = nn.Linear(model.get_output_embeddings().in_features, 1)
         for parameter in head.parameters():
@@ -33,12 +34,12 @@ class Critic:
         model.set_output_embeddings(head)
         self._clip = config.algorithm.ppo.value_clip
         self._ranks = ranks
-        self.value_model = TrainableModel(model, config, ranks, keep_reference=False, new_head=head, has_critic=True)
+        self.value_model = TrainableModel(model, config, ranks, needs, new_head=head)
         settings = config.learner.model_copy(update={"lr": config.algorithm.ppo.critic_lr})
         self.optimizer = Optimizer(self.value_model, settings, ranks)
 
     @torch.no_grad()
-    def values(self, prompts: Sequence[Tokens]) -> Floats:
+    def values(self, prompts: Sequence[Prompt]) -> Floats:
         """The value of the state that each prompt shows."""
         rows = [*map(Row.of_prompt, prompts)]
         found = torch.zeros(len(prompts), device=self._ranks.device)
@@ -46,7 +47,7 @@ class Critic:
             found[group] += self._values(rows, group) * is_real
         return self._ranks.sum(found).double().cpu().numpy()
 
-    def fit(self, prompts: Sequence[Tokens], old: Floats, targets: Floats, minibatches: list[list[int]]) -> Metrics:
+    def fit(self, prompts: Sequence[Prompt], old: Floats, targets: Floats, minibatches: list[list[int]]) -> Metrics:
         """Make one pass of the clipped value loss over the mini-batches, and return its metrics."""
         rows = [*map(Row.of_prompt, prompts)]
         losses = []

@@ -10,6 +10,7 @@ from learner.activations import can_recompute_gates
 from learner.logprobs import LOGITS_AT_ONCE, can_fuse_head
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.packing import can_pack
+from t2spo_ray.types import Needs
 
 PROCESS = 1e9
 """An allowance for each process's CUDA context, library workspaces and transfer buffers."""
@@ -31,19 +32,19 @@ class Footprint:
     """The part of `state` that is freed between updates."""
     activations: float
     recomputed: float
-    """The activations, if they are recomputed."""
+    """The activations with gradient checkpointing."""
     gathered: float
-    """What a rank needs besides, to keep whole weights and whole gradients through a mini-batch."""
+    """The extra bytes without resharding, when a rank keeps the full weights and gradients through a mini-batch."""
 
     @classmethod
-    def of(cls, parameters: int, shape: Any, config: Config, *, has_critic: bool = False) -> "Footprint":
+    def of(cls, parameters: int, shape: Any, config: Config, needs: Needs) -> "Footprint":
         """The footprint of a model with this many parameters. `shape` is its transformers config."""
         learner = config.learner
         width = weight_bytes(config)
         full = not learner.lora.rank
-        models = 1 + has_critic
+        models = 1 + needs.critic
         trained = 16 if full else 4  # float32 weights, gradients and AdamW's two moments
-        reference = width * (config.keeps_reference and full)
+        reference = width * (reads_reference(needs) and full)
         working = 2 * (width == 2 and learner.ranks == 1 and full)
         state = parameters * ((trained + working) * models + reference) / learner.ranks
         gradients = parameters * 4 * full * models / learner.ranks
@@ -77,6 +78,11 @@ class Footprint:
     def peak(self, *, recompute: bool, reshard: bool) -> float:
         """The most that an update holds at once."""
         return self.state + (self.recomputed if recompute else self.activations) + (0 if reshard else self.gathered)
+
+
+def reads_reference(needs: Needs) -> bool:
+    """Whether the learner must keep the starting policy: for the KL term, or for its hidden states."""
+    return "reference" in needs.readings or "hidden" in needs.readings
 
 
 def learner_room(parameters: int, shape: Any, config: Config, card: float) -> float:

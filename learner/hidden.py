@@ -17,11 +17,11 @@ from learner.logprobs import PLAIN_HEADS
 from learner.model import TrainableModel
 
 MAX_WIDTH = 512
-"""Further columns are left out, which bounds the history. What a layer knows is spread over all of them."""
+"""Only this many columns are kept, to bound the history's size. A layer's information is spread over all columns."""
 
 
 class HiddenStates:
-    """Collects a vector for each row's prompt from the passes of a model, so that a pass can serve two ends."""
+    """Collects a vector for each row's prompt from the passes of a model, so that the KL term's pass serves too."""
 
     def __init__(self, policy: TrainableModel, rows: Sequence[Row]) -> None:
         self._policy = policy

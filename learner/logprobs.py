@@ -13,9 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 from learner.batching import Row
 from learner.head import FORBIDDEN as FORBIDDEN
 from learner.head import FusedHead, logprob_and_entropy, masked
-from t2spo_ray.modeling.outputs import logits_at
 from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, covering
-from t2spo_ray.types import Tokens
+from t2spo_ray.modeling.policy import logits_at
+from t2spo_ray.prompt import Prompt
 
 POSITIONS_AT_ONCE = 512
 LOGITS_AT_ONCE = 1 << 26
@@ -70,20 +70,20 @@ class ForwardPass:
         logprob, entropy = found.new_zeros((starts[-1], 2)).index_copy(0, at, found).unbind(1)
         return logprob, entropy
 
-    def outputs(self, model: nn.Module, inputs: Sequence[Tokens], places: Sequence[tuple[int, int]]) -> Tensor:
+    def outputs(self, model: nn.Module, inputs: Sequence[Prompt], places: Sequence[tuple[int, int]]) -> Tensor:
         """What the model's head gives at each place: a sequence's number and a position in it."""
         sequence, position = torch.tensor(places, dtype=torch.long, device=self.device).reshape(-1, 2).unbind(1)
         paths, path_of, arguments = self.layout(inputs)
         return self.run(model, paths[path_of[sequence], position], arguments)
 
-    def layout(self, inputs: Sequence[Tokens]) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    def layout(self, inputs: Sequence[Prompt]) -> tuple[Tensor, Tensor, dict[str, Any]]:
         """Sequences as one batch: paths of places in its flattened tokens, each one's path, and the model's inputs."""
         if self.packed:
             pack = Pack.of(inputs, self.device)
             return pack.paths, pack.path_of, pack.arguments
         kept, path_of = np.unique(covering(inputs), return_inverse=True)
         # Padding on the right needs no mask: neither causal attention nor a recurrent layer looks ahead.
-        ids = pad_sequence([torch.tensor(inputs[number], dtype=torch.long) for number in kept], batch_first=True)
+        ids = pad_sequence([torch.tensor(inputs[number].ids, dtype=torch.long) for number in kept], batch_first=True)
         paths = torch.arange(ids.numel(), device=self.device).view_as(ids)
         return paths, torch.tensor(path_of, device=self.device), {"input_ids": ids.to(self.device)}
 

@@ -12,14 +12,14 @@ from t2spo_ray.errors import ConfigError
 from t2spo_ray.packages import load_attribute
 
 MAX_LOG_RATIO = 20.0
-"""Far beyond any clip, and short of where `exp` overflows."""
+"""Log-ratios are clamped to this, so that `exp` cannot overflow. It is far outside any clip range."""
 ROUNDING_GAP = 1e-3
-"""In nats. A smaller gap varies with how an engine happened to batch, so a weight for it would vary from run to run."""
+"""In nats. A smaller gap gets the weight 1: it depends on the engine's batching, and would make runs irreproducible."""
 
 Loss = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 """`(logprobs, old_logprobs, advantages, mask)` gives a loss for each token.
 
-All are [steps, tokens] and padded on the right, except `advantages`, which is [steps, 1].
+All are [steps, tokens] and padded on the right, except that `advantages` is [steps, 1] unless it is given by token.
 """
 
 
@@ -31,6 +31,8 @@ def ppo(logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, mask: Tensor
 def gspo(logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, mask: Tensor, config: AlgorithmConfig) -> Tensor:
     """The clipped surrogate, with one ratio for each reply: the geometric mean of its tokens' (arXiv 2507.18071)."""
     log_ratio = ((logprobs - old_logprobs) * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True)
+    if advantages.shape[1] > 1:  # GSPO-token: the same ratio, but each token's advantage moves only that token
+        log_ratio = log_ratio.detach() + logprobs - logprobs.detach()
     return surrogate(log_ratio, advantages, config).expand_as(logprobs)
 
 
@@ -75,9 +77,9 @@ def k3(logprob: Tensor, reference: Tensor) -> Tensor:
 
 
 def importance(old: Tensor, sampled: Tensor, cap: float) -> Tensor:
-    """The truncated importance weight: how much likelier the learner's old policy makes a token than its sampler did.
+    """The truncated importance weight, `min(pi_old / pi_sampler, cap)`.
 
-    It corrects for the engine's arithmetic, and for older weights having sampled.
+    It corrects for the engine's different arithmetic, and for off-policy steps.
     """
     gap = old - sampled
     return torch.where(gap.abs() < ROUNDING_GAP, 1.0, gap.clamp(max=math.log(cap)).exp())

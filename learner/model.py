@@ -13,11 +13,10 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from learner.activations import can_recompute_gates, recompute_blocks, recompute_gates
-from learner.allocator import keep_freed_memory
+from learner.activations import can_recompute_gates, enable_gradient_checkpointing, recompute_gates
 from learner.batching import Row, plan_microbatches
 from learner.compiling import compile_blocks
-from learner.footprint import Footprint, learner_room
+from learner.footprint import Footprint, learner_room, reads_reference
 from learner.head import FusedHead
 from learner.logprobs import ForwardPass
 from learner.precision import MasterWeights, cast_parameters
@@ -28,15 +27,16 @@ from t2spo_ray.modeling.hub import loading
 from t2spo_ray.modeling.packing import enable_packing
 from t2spo_ray.modeling.policy import Weights, as_in_checkpoint, load_policy, model_tensors
 from t2spo_ray.runs.store import Store, open_store
+from t2spo_ray.types import Needs
 
 ADAPTER = "default"
 WEIGHTS = "model.safetensors"
 
 
 class TrainableModel:
-    """A model set up for training: with its adapters, sharded over the ranks, and with a reference if asked.
+    """A model set up for training: with its adapters, sharded over the ranks, and with a reference if one is read.
 
-    A `new_head` is trained whole, also beside adapters. `has_critic` says that a second model shares the device.
+    `needs` are the algorithm's. A `new_head`, as a critic has, is trained whole, also beside adapters.
     """
 
     def __init__(
@@ -44,25 +44,22 @@ class TrainableModel:
         model: PreTrainedModel,
         settings: Config,
         ranks: Ranks,
+        needs: Needs,
         *,
-        keep_reference: bool,
         new_head: nn.Module | None = None,
-        has_critic: bool = False,
     ) -> None:
         config = settings.learner
         dtype = getattr(torch, settings.model.dtype)
         self.device = ranks.device
-        if self.device.type == "cpu":
-            keep_freed_memory()
         self._settings = settings
         self._ranks = ranks
         self._lora = config.lora.rank > 0
         head = FusedHead.compiled() if config.compile else FusedHead()
         self.forward = ForwardPass(ranks.device, dtype, settings.model.packing and enable_packing(model), head)
-        recompute, self._reshards = ranks.broadcast(_savings_needed(model, settings, ranks.device, has_critic))
+        recompute, self._reshards = ranks.broadcast(_savings_needed(model, settings, ranks.device, needs))
         self._frozen = None
         self._masters = None
-        if keep_reference and not self._lora:
+        if reads_reference(needs) and not (self._lora or new_head):
             frozen = copy.deepcopy(model).requires_grad_(False)
             cast_parameters(frozen, dtype)
             self._frozen = ranks.shard(frozen, dtype, reshard=self._reshards)
@@ -81,7 +78,7 @@ class TrainableModel:
         if new_head:
             new_head.requires_grad_(True)
         if recompute:
-            recompute_blocks(model)
+            enable_gradient_checkpointing(model)
         elif can_recompute_gates(self._base.config, settings):
             recompute_gates(model)
         ranks.shard(model, dtype, reshard=self._reshards)
@@ -248,12 +245,10 @@ def _pattern(names: Iterable[str]) -> str:
     return "|".join(sorted({re.sub(r"\b\d+\b", r"\\d+", re.escape(name)) for name in names}))
 
 
-def _savings_needed(
-    model: PreTrainedModel, config: Config, device: torch.device, has_critic: bool
-) -> tuple[bool, bool]:
+def _savings_needed(model: PreTrainedModel, config: Config, device: torch.device, needs: Needs) -> tuple[bool, bool]:
     """Whether to recompute activations, and whether to reshard weights: as configured, or else as memory requires."""
     if device.type != "cuda":
         return bool(config.learner.recompute), bool(config.learner.reshard)
     parameters = model.num_parameters()
     room = learner_room(parameters, model.config, config, torch.cuda.get_device_properties(device).total_memory)
-    return Footprint.of(parameters, model.config, config, has_critic=has_critic).savings(config, room)
+    return Footprint.of(parameters, model.config, config, needs).savings(config, room)

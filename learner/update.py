@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from learner.activations import blocks
 from learner.agreement import require_agreement
 from learner.batching import Row, plan_minibatches, token_weights
 from learner.critic import Critic
@@ -22,14 +21,14 @@ from learner.loss import LOSSES, importance, k3, load_loss
 from learner.model import TrainableModel
 from learner.optimizer import Optimizer, rate_share
 from learner.ranks import Ranks
+from learner.readings import ReadPass, reading_type
 from t2spo_ray.config import Config
-from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.policy import Weights, in_buckets, load_policy
 from t2spo_ray.runs.schedule import derive_seed
-from t2spo_ray.types import Episode, Flags, Floats, Metrics, Readings, ScoredBatch, Step, steps_of
+from t2spo_ray.types import Episode, Flags, Floats, Metrics, Needs, Readings, ScoredBatch, Step, steps_of
 
 CLOSE_SAMPLER_GAP = 0.02
-"""In nats. Up to this mean gap, a tenth of the default clip range, `auto` takes the sampler for the old policy."""
+"""In nats. Up to this mean gap, `old_logprobs=auto` uses the sampler's. It is a tenth of the default clip range."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,8 @@ class PreparedBatch:
     """By row, the relative weight of each of its tokens in the loss. None if all weigh the same."""
     stale: bool = False
     """Whether older weights sampled any of the steps."""
+    token_advantage: list[Tensor] | None = None
+    """By row, what is added to `advantage` for each token."""
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -59,37 +60,30 @@ class Learner:
     With several ranks, each has one of these, and all get the same calls with the same episodes.
     """
 
-    def __init__(self, folder: Path, config: Config, device: str = "cpu", *, critic: bool = False) -> None:
-        self._config = config
+    def __init__(self, folder: Path, config: Config, needs: Needs, device: str = "cpu") -> None:
+        self.config = config
+        self.needs = needs
         torch.manual_seed(config.run.seed)  # adapters start at random
         self.ranks = Ranks(device)
         model = load_policy(folder, "cpu", trust=config.model.trust_remote_code)
-        if config.estimator.features == "hidden" and not blocks(model):
-            raise ConfigError(f"{config.model.name} has no blocks that we can read. Set estimator.features=words")
-        self.policy = TrainableModel(
-            model, config, self.ranks, keep_reference=config.keeps_reference, has_critic=critic
-        )
+        self.policy = TrainableModel(model, config, self.ranks, needs)
         self._optimizer = Optimizer(self.policy, config.learner, self.ranks)
-        self.critic = Critic(folder, config, self.ranks) if critic else None
+        self.critic = Critic(folder, config, self.ranks, needs) if needs.critic else None
+        self._readings = {name: reading_type(name)(self) for name in needs.readings}
         self._loss = load_loss(config.algorithm)
         self.version = 0
         """The number of rounds trained."""
         self._steps_at_version = 0
 
     def read(self, episodes: list[Episode]) -> Readings:
-        """What is needed of these: the reference's log-probabilities and hidden states, and the critic's values."""
-        rows = Row.of_steps(steps_of(episodes))
-        reference, hidden = self._read_reference(rows)
-        values = bootstrap_values = None
-        if self.critic:
-            prompts = [row.prompt for row in rows]
-            cut_offs = [episode.cut_off.prompt for episode in episodes if episode.cut_off]
-            values, bootstrap_values = np.split(self.critic.values(prompts + cut_offs), [len(prompts)])
-        return Readings(reference, values, bootstrap_values, hidden)
+        """The readings of a round's episodes that the algorithm, its estimator and the KL term need."""
+        batch = ReadPass(self, episodes)
+        with torch.no_grad():
+            return {name: reading.read(batch) for name, reading in self._readings.items()}
 
     def update(self, scored: ScoredBatch) -> Metrics:
         """Train on a round's steps with their advantages, and return the metrics."""
-        config = self._config
+        config = self.config
         steps = steps_of(scored.episodes)
         if not steps:
             return {}
@@ -113,9 +107,10 @@ class Learner:
         if reports:
             metrics |= {key: fmean(report[key] for report in reports) for key in reports[0]}
         if self.critic:
-            assert scored.readings.values is not None and scored.advantages.value_targets is not None
+            assert scored.advantages.value_targets is not None
             prompts = [row.prompt for row in batch.rows]
-            metrics |= self.critic.fit(prompts, scored.readings.values, scored.advantages.value_targets, minibatches)
+            values = scored.readings["critic"][: len(prompts)]
+            metrics |= self.critic.fit(prompts, values, scored.advantages.value_targets, minibatches)
         self.version += 1
         self._steps_at_version = self._optimizer_steps()
 
@@ -131,7 +126,7 @@ class Learner:
         """Refuse an engine whose log-probabilities for these steps are not those of the present weights."""
         ours = torch.cat(self.logprobs(Row.of_steps(steps))).cpu().numpy()
         theirs = np.concatenate([step.reply.logprobs for step in steps])
-        require_agreement(float(np.abs(ours - theirs).mean()), self._config, "on a probe after the weight transfer")
+        require_agreement(float(np.abs(ours - theirs).mean()), self.config, "on a probe after the weight transfer")
 
     def is_at(self, version: int) -> bool:
         """Whether the weights are exactly those after that many rounds. A broken update may have moved them."""
@@ -144,7 +139,7 @@ class Learner:
 
         While the weights are still the old ones, `first_pass` takes this rank's log-probabilities, by row.
         """
-        algorithm = self._config.algorithm
+        algorithm = self.config.algorithm
         policy = self.policy
         lengths = batch.lengths
         tokens = int(lengths[[*chosen]].sum())  # of the mini-batch, however it is split
@@ -153,7 +148,7 @@ class Learner:
         sums: dict[str, Tensor] = {}
         for group, is_real in policy.microbatches(batch.rows, self._with_gradient(batch, chosen)):
             rows = [batch.rows[index] for index in group]
-            logprob, entropy = policy.forward.replies(policy.model, rows, self._config.rollout.temperature)
+            logprob, entropy = policy.forward.replies(policy.model, rows, self.config.rollout.temperature)
             old = torch.cat([batch.old[index] for index in group])
             if first_pass is not None and is_real:
                 _scatter(logprob.detach(), first_pass, group)
@@ -175,9 +170,30 @@ class Learner:
                 sums[name] = sums.get(name, 0) + term.detach().double() * is_real
         return dict(zip(sums, self.ranks.sum(torch.stack([*sums.values()])).tolist(), strict=True))
 
-    def logprobs(self, rows: list[Row], chosen: Sequence[int] | None = None) -> list[Tensor]:
-        """The log-probability of each row's reply tokens under the present weights; zeros for rows not chosen."""
-        return self._logprobs(self.policy.model, rows, range(len(rows)) if chosen is None else chosen)
+    @torch.no_grad()
+    def logprobs(
+        self,
+        rows: list[Row],
+        chosen: Sequence[int] | None = None,
+        model: nn.Module | None = None,
+        hidden: HiddenStates | None = None,
+    ) -> list[Tensor]:
+        """The log-probabilities of each row's reply tokens, by default under the policy; zeros for rows not chosen.
+
+        Another `model` must be set up as the policy is. `hidden` collects its hidden states from the same passes.
+        """
+        model = self.policy.model if model is None else model
+        lengths = [len(row.reply) for row in rows]
+        every = torch.zeros(sum(lengths), device=self.policy.device)
+        found = [*every.split(lengths)]
+        wanted = [index for index in (range(len(rows)) if chosen is None else chosen) if hidden or rows[index].unforced]
+        temperature = self.config.rollout.temperature
+        for group, is_real in self.policy.microbatches(rows, wanted) if wanted else ():
+            with hidden.of_pass(model, group, is_real) if hidden else nullcontext():
+                logprob, _ = self.policy.forward.replies(model, [rows[index] for index in group], temperature)
+            if is_real:
+                _scatter(logprob, found, group)
+        return [*self.ranks.sum(every).split(lengths)]
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
         """The policy's whole weights, one at a time, in the engines' precision."""
@@ -185,31 +201,16 @@ class Learner:
 
     def buckets(self) -> Iterator[Weights]:
         """The weights on the CPU, in pieces of `learner.bucket_mib`."""
-        return in_buckets(self.weights(), self._config.learner.bucket_mib << 20)
+        return in_buckets(self.weights(), self.config.learner.bucket_mib << 20)
 
     @property
     def optimizers(self) -> dict[str, Optimizer]:
         """The optimizers, by their folders in a checkpoint."""
         return {"optimizer": self._optimizer} | ({"critic/optimizer": self.critic.optimizer} if self.critic else {})
 
-    def _read_reference(self, rows: list[Row]) -> tuple[list[np.ndarray] | None, Floats | None]:
-        """The reference's log-probabilities and hidden states, each if it is needed, from one pass."""
-        kl = self._config.algorithm.kl
-        if not kl and self._config.estimator.features != "hidden":
-            return None, None
-        rows = rows if kl else [Row.of_prompt(row.prompt) for row in rows]
-        hidden = HiddenStates(self.policy, rows) if self._config.estimator.features == "hidden" else None
-        logprobs = None
-        with self.policy.reference() as model:
-            if kl:
-                logprobs = [each.cpu().numpy() for each in self._logprobs(model, rows, range(len(rows)), hidden)]
-            elif hidden:
-                hidden.read(model)
-        return logprobs, self.ranks.sum(hidden.means).cpu().numpy() if hidden else None
-
     def _plan(self, episodes: list[Episode], epoch: int) -> list[list[int]]:
         """The mini-batches of one pass."""
-        config = self._config
+        config = self.config
         return plan_minibatches(
             episodes,
             config.learner.minibatch,
@@ -222,23 +223,24 @@ class Learner:
         """The batch as tensors. The old policy's log-probabilities start as the sampler's."""
         steps = steps_of(scored.episodes)
         sampled = self._tensors([step.reply.logprobs for step in steps])
-        reference = scored.readings.reference
+        per_token = scored.advantages.per_token
         return PreparedBatch(
             rows=Row.of_steps(steps),
             advantage=scored.advantages.per_step,
             old=[each.clone() for each in sampled],
-            reference=None if reference is None else self._tensors(reference),
+            reference=self._tensors(scored.readings["reference"]) if self.config.algorithm.kl else None,
             sampled=sampled,
-            token_weight=token_weights(scored.episodes, self._config.algorithm.loss_mean),
+            token_weight=token_weights(scored.episodes, self.config.algorithm.loss_mean),
             stale=any(step.version < self.version for step in steps),
+            token_advantage=None if per_token is None else self._tensors([*map(np.asarray, per_token)]),
         )
 
     def _old_is_sampler(self, batch: PreparedBatch) -> bool:
-        """Whether the ratio is against the sampler, however far that is from the learner.
+        """Whether the sampler's log-probabilities serve as the old policy's, however large the gap is.
 
-        Never for stale steps: the clip would tie the policy to weights that it has already left.
+        Never for off-policy steps: the clip would then pull the policy back towards older weights.
         """
-        return self._config.learner.old_logprobs == "sampler" and not batch.stale
+        return self.config.learner.old_logprobs == "sampler" and not batch.stale
 
     def _first_minibatch(self, batch: PreparedBatch, chosen: list[int]) -> tuple[Metrics, Metrics]:
         """Accumulate the first mini-batch, and return its means and the sampler's gap.
@@ -255,13 +257,13 @@ class Learner:
         if not self._old_is_sampler(batch):
             _scatter(ours, batch.old, measured)
         if not batch.stale:
-            require_agreement(gap.mean().item(), self._config, f"in round {self.version + 1}")
+            require_agreement(gap.mean().item(), self.config, f"in round {self.version + 1}")
         name = "stale_gap" if batch.stale else "sampler_gap"
         return report, {name: gap.mean().item(), f"{name}_max": gap.max().item()}
 
     def _find_old_logprobs(self, batch: PreparedBatch, done: list[int], sampler_gap: float) -> None:
         """Put our own log-probabilities into `batch.old` for the other rows, as `learner.old_logprobs` asks."""
-        is_close = self._config.learner.old_logprobs == "auto" and sampler_gap <= CLOSE_SAMPLER_GAP
+        is_close = self.config.learner.old_logprobs == "auto" and sampler_gap <= CLOSE_SAMPLER_GAP
         if is_close or self._old_is_sampler(batch):
             return
         needed = sorted({*np.flatnonzero(self._in_policy_loss(batch)).tolist()} - {*done})
@@ -276,20 +278,20 @@ class Learner:
     def _loss_weights(self, batch: PreparedBatch, chosen: list[int]) -> Floats:
         """By row, the factor of each of its tokens in the loss of this mini-batch."""
         weight = np.ones(len(batch.rows)) if batch.token_weight is None else batch.token_weight
-        if self._config.algorithm.loss_mean == "constant":
-            return weight / (len(chosen) * self._config.rollout.max_reply_tokens)
+        if self.config.algorithm.loss_mean == "constant":
+            return weight / (len(chosen) * self.config.rollout.max_reply_tokens)
         return weight / (weight * batch.lengths)[chosen].sum()
 
     def _optimizer_steps(self) -> int:
         return sum(optimizer.steps for optimizer in self.optimizers.values())
 
     def _in_policy_loss(self, batch: PreparedBatch) -> Flags:
-        """By row, whether it has a part in the policy loss. The built-in ones are 0 where the advantage is."""
-        return (batch.advantage != 0) | (self._config.algorithm.loss not in LOSSES)
+        """By row, whether it has a part in the policy loss. The built-in losses are 0 for an advantage of 0."""
+        return (batch.advantage != 0) | (batch.token_advantage is not None or self.config.algorithm.loss not in LOSSES)
 
     def _with_gradient(self, batch: PreparedBatch, chosen: Sequence[int]) -> list[int]:
         """The chosen rows that can have a gradient, or a part in the loss."""
-        everywhere = self._config.algorithm.kl or self._config.algorithm.entropy
+        everywhere = self.config.algorithm.kl or self.config.algorithm.entropy
         in_loss = self._in_policy_loss(batch)
         return [index for index in chosen if in_loss[index] or (everywhere and batch.rows[index].unforced)]
 
@@ -297,7 +299,7 @@ class Learner:
         self, batch: PreparedBatch, group: list[int], logprob: Tensor, old: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The loss, and whether the ratio left the clip range: for each token, or with a critic for each turn."""
-        algorithm = self._config.algorithm
+        algorithm = self.config.algorithm
         lengths = batch.lengths[group].tolist()
 
         def by_step(flat: Tensor) -> Tensor:
@@ -309,25 +311,11 @@ class Learner:
         logprob = by_step(logprob)
         old = by_step(old)
         advantage = torch.tensor(batch.advantage[group, None], dtype=torch.float32, device=self.policy.device)
+        if batch.token_advantage is not None:
+            advantage = advantage + by_step(torch.cat([batch.token_advantage[index] for index in group]))
         loss = self._loss(logprob, old, advantage, mask) * importance(old, sampled, algorithm.importance_cap)
         ratio = (logprob - old).exp()
         return loss[mask], (ratio != ratio.clamp(*algorithm.ratio_range))[mask]
-
-    @torch.no_grad()
-    def _logprobs(
-        self, model: nn.Module, rows: list[Row], chosen: Sequence[int], hidden: HiddenStates | None = None
-    ) -> list[Tensor]:
-        lengths = [len(row.reply) for row in rows]
-        every = torch.zeros(sum(lengths), device=self.policy.device)
-        found = [*every.split(lengths)]
-        wanted = [index for index in chosen if hidden or rows[index].unforced]
-        temperature = self._config.rollout.temperature
-        for group, is_real in self.policy.microbatches(rows, wanted) if wanted else ():
-            with hidden.of_pass(model, group, is_real) if hidden else nullcontext():
-                logprob, _ = self.policy.forward.replies(model, [rows[index] for index in group], temperature)
-            if is_real:
-                _scatter(logprob, found, group)
-        return [*self.ranks.sum(every).split(lengths)]
 
 
 def _scatter(flat: Tensor, by_row: list[Tensor], group: list[int]) -> None:

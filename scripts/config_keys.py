@@ -5,7 +5,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from t2spo_ray.config import Config
-from t2spo_ray.config.loading import fields
+from t2spo_ray.config.parsing import fields
 
 HEADING = "## Keys\n"
 

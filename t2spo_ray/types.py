@@ -1,8 +1,7 @@
 """The vocabulary of a round.
 
-An `Assignment` is played as an `Episode` of `Step`s. The learner takes `Readings` of a round's episodes, and the
-estimator gives `Estimates` for them. An algorithm gets all that as a `Batch`, and returns `Advantages`. The learner
-trains on the `ScoredBatch`.
+An `Assignment` is played as an `Episode` of `Step`s. The learner computes the `Readings` that the algorithm `Needs`.
+The algorithm gets both as a `Batch`, and returns `Advantages`. The learner trains on the `ScoredBatch`.
 """
 
 from collections.abc import Sequence
@@ -11,11 +10,13 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from t2spo_ray.prompt import Prompt, SharedPrompt
+from t2spo_ray.prompt import Tokens as Tokens
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-Tokens = NDArray[np.int32]
 Mask = list[int] | bytes
 """The tokens that could be sampled at one position: a few by their ids, or a grammar's as compressed bits."""
 Ending = Literal["success", "failure", "truncated"]
@@ -25,22 +26,13 @@ Message = dict[str, Any]
 ToolSchema = dict[str, Any]
 """A tool, as OpenAI's API and chat templates describe it."""
 
-NOTES = {
-    "no_prediction": "there was no prediction",
-    "unchanged": "the observation did not change",
-    "failure": "the episode failed here",
-    "cut_off": "the step limit ended the episode here",
-    "no_drop": "the distance did not change",
-    "tied": "no other action from this state was seen to be better or worse",
-    "gated": "the gate, the weight or the trust was 0",
-    "clipped": "clipped",
-}
-"""Why a step's credit is 0, or that it was clipped: the stored key, and its words for a reader."""
+Readings = dict[str, Any]
+"""What the learner computed for a round's episodes, by name: an array by step, or a list of arrays by token."""
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """An episode to play. Any worker plays it alike."""
+    """An episode to play. Its seed makes the result the same on any worker."""
 
     task: str
     round: int
@@ -79,34 +71,15 @@ class ToolCall:
         return f"{self.name}({', '.join(arguments)})"
 
 
-@dataclass(frozen=True, eq=False)
-class SharedPrompt:
-    """A prompt as the first `kept` ids of an earlier one and those that it adds. A conversation takes linear space."""
-
-    added: Tokens
-    earlier: "SharedPrompt | None" = None
-    kept: int = 0
-
-    def ids(self) -> Tokens:
-        """The whole prompt."""
-        parts = [self.added]
-        missing = self.kept
-        link = self.earlier
-        while link and missing:
-            parts.append(link.added[: max(0, missing - link.kept)])
-            missing = min(missing, link.kept)
-            link = link.earlier
-        return np.concatenate(parts[::-1]) if self.kept else self.added
-
-
 class _PromptField:
-    """A field that is kept as a `SharedPrompt`, and read as an array."""
+    """A field that is kept as a `SharedPrompt`, and read as token ids."""
 
     def __get__(self, step: "Step", _: type) -> Tokens:
-        return step.shared_prompt.ids()
+        return step.whole_prompt.ids
 
-    def __set__(self, step: "Step", prompt: Tokens | SharedPrompt) -> None:
-        vars(step)["prompt"] = prompt if isinstance(prompt, SharedPrompt) else SharedPrompt(prompt)
+    def __set__(self, step: "Step", prompt: Tokens | Prompt | SharedPrompt) -> None:
+        prompt = Prompt(prompt) if isinstance(prompt, np.ndarray) else prompt
+        vars(step)["prompt"] = SharedPrompt(prompt) if isinstance(prompt, Prompt) else prompt
 
 
 @dataclass(frozen=True)
@@ -118,7 +91,7 @@ class Step:
     state: tuple[str, ...]
     """The texts that describe this pre-action state to the estimator."""
     prompt: Tokens
-    """The token ids that the policy read. They are kept as a `SharedPrompt`, which may also be given here."""
+    """The token ids that the policy read. `whole_prompt` has their images too. Change a step with `changed`."""
     reply: Reply
     text: str
     """The reply, decoded for reading. Training uses `reply.ids`."""
@@ -130,9 +103,9 @@ class Step:
     actions: tuple[str, ...] = ()
     """The commands that were admissible."""
     deeds: tuple[str, ...] = ()
-    """The earlier actions that still matter."""
+    """The action history: the earlier actions that still matter."""
     key: str = ""
-    """The state's identity among the episodes of its task. Empty: it is its whole history."""
+    """Equal for equal states of one task. If it is empty, two states are equal only if their histories are."""
     reward: float = 0.0
     """What the environment gave for the action."""
     reply_cut: bool = False
@@ -142,18 +115,24 @@ class Step:
     def shared_prompt(self) -> SharedPrompt:
         return vars(self)["prompt"]
 
+    @property
+    def whole_prompt(self) -> Prompt:
+        return self.shared_prompt.whole()
+
+    def changed(self, **changes: Any) -> "Step":
+        """A copy with other values in some fields. `dataclasses.replace` would keep only the prompt's ids."""
+        changes.setdefault("prompt", self.shared_prompt)
+        return replace(self, **changes)
+
     def after(self, earlier: Sequence["Step"]) -> "Step":
         """This step, keeping only what its prompt adds to the most similar prompt among some earlier steps."""
         if not earlier:
             return self
-        prompt = self.prompt
-        shared = [shared_length(step.prompt, prompt) for step in earlier]
+        prompt = self.whole_prompt
+        shared = [prompt.shared_length(step.whole_prompt) for step in earlier]
         kept = max(shared)
-        similar = earlier[shared.index(kept)]
-        return self.with_prompt(SharedPrompt(prompt[kept:].copy(), similar.shared_prompt, kept))
-
-    def with_prompt(self, prompt: SharedPrompt) -> "Step":
-        return replace(self, prompt=prompt)  # type: ignore[arg-type]
+        added = Prompt.joined(prompt[kept:])  # a copy, since a view would keep the whole array alive
+        return self.changed(prompt=SharedPrompt(added, earlier[shared.index(kept)].shared_prompt, kept))
 
 
 Step.prompt = _PromptField()  # type: ignore[assignment]  # within the class, it would count as a default
@@ -174,7 +153,7 @@ class CutOff:
     """The state in which the step limit ended an episode."""
 
     state: tuple[str, ...]
-    prompt: Tokens
+    prompt: Prompt
 
 
 @dataclass(frozen=True)
@@ -213,34 +192,20 @@ class Episode:
 
 @dataclass(frozen=True)
 class Prior:
-    """The estimator's predicted value of the states before and after each step. After an episode's last it is 0."""
+    """The predicted values of the states before and after each step. After an episode's last step the value is 0."""
 
     before: Floats
     after: Floats
     trust: float
     """From 0 to 1: how far the estimator has predicted new episodes better than a constant."""
     spread: float = 1.0
-    """The highest return so far less the lowest."""
+    """`highest - lowest`, of all returns so far."""
     lowest: float = 0.0
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """A state in the estimator's history, as a report cites it."""
-
-    task: str
-    round: int
-    observation: str
-    """Its beginning, if it is long."""
-    ending: str
-    """How its episode ended."""
-    label: float
-    """What the estimator was told of it: its return, or its steps to success."""
-
-
-@dataclass(frozen=True)
 class Estimates:
-    """The estimator's output: one entry for each step of a batch, in the order of its episodes and their steps."""
+    """What a built-in estimator predicts for each step of a batch: T2SPO's distances and credit, or state values."""
 
     distance: Floats
     """The predicted steps to success; NaN where there is no prediction."""
@@ -249,11 +214,9 @@ class Estimates:
     credit: Floats
     """T2SPO's `c_t`."""
     note: NDArray[np.str_]
-    """Why the credit is 0, or that it was clipped: a key of `NOTES`, or empty."""
+    """Why the credit is 0, or that it was clipped; else empty."""
     prior: Prior | None = None
-    """For an algorithm that needs a prior, once the history is large enough."""
-    evidence: list[list[Evidence]] | None = None
-    """For each step, the states of the history that are most like its own."""
+    """The predicted state values, once the history is large enough."""
 
     @classmethod
     def none(cls, episodes: list[Episode]) -> "Estimates":
@@ -263,17 +226,17 @@ class Estimates:
 
 
 @dataclass(frozen=True)
-class Readings:
-    """What the learner's models give for a round's episodes before the update. Each is None unless it was asked for."""
+class Needs:
+    """What the trainer must run for an algorithm."""
 
-    reference: list[NDArray[np.float32]] | None = None
-    """For each step, the log-probabilities of its reply under the starting policy."""
-    values: Floats | None = None
-    """The critic's value of each step's state."""
-    bootstrap_values: Floats | None = None
-    """The critic's value of the state after each truncated episode."""
-    hidden: Floats | None = None
-    """For each step, a vector of the starting policy's hidden states."""
+    estimator: bool = False
+    """Gives the algorithm T2SPO's estimator, whose predictions are in `Batch.estimates`."""
+    critic: bool = False
+    """Trains a critic, whose values are in `Batch.values`, and makes the likelihood ratio one for each turn."""
+    prior: bool = False
+    """With `estimator`: it predicts state values in place of distances, in `Estimates.prior`."""
+    readings: tuple[str, ...] = ()
+    """The names to find in `Batch.readings`: those in `learner/readings.py`, or your own as `FILE.py:CLASS`."""
 
 
 @dataclass(frozen=True)
@@ -282,21 +245,28 @@ class Batch:
 
     episodes: list[Episode]
     estimates: Estimates
-    """`Estimates.none`, unless the algorithm needs the estimator and that has enough history."""
-    values: Floats | None = None
-    """The critic's value of each step's state, if the algorithm needs a critic."""
-    bootstrap_values: Floats | None = None
-    """The critic's value of the state after each truncated episode."""
+    """The predictions of the algorithm's estimator, or else `Estimates.none`."""
+    readings: Readings = field(default_factory=dict)
 
     @cached_property
     def steps(self) -> list[Step]:
         """The steps of all episodes, one episode after another."""
         return steps_of(self.episodes)
 
+    @property
+    def values(self) -> Floats:
+        """The critic's value of each step's state, if the algorithm needs a critic."""
+        return self.readings["critic"][: len(self.steps)]
+
+    @property
+    def bootstrap_values(self) -> Floats:
+        """The critic's value of the state after each truncated episode."""
+        return self.readings["critic"][len(self.steps) :]
+
 
 @dataclass(frozen=True)
 class Advantages:
-    """What an algorithm returns for a batch."""
+    """What an algorithm returns for a batch: the advantages, what explains them, and metrics."""
 
     per_step: Floats
     """The advantage of each step, which applies to all its generated tokens."""
@@ -305,30 +275,24 @@ class Advantages:
     value_targets: Floats | None = None
     """What the critic is trained towards at each step, if the algorithm needs a critic."""
     credit: Floats | None = None
-    """The part of `per_step` that is the algorithm's own step credit. It is logged and stored in place of T2SPO's."""
+    """The part of `per_step` that is step credit. It is logged and stored."""
     state_values: Floats | None = None
     """The return that the algorithm expected before each step. It is stored, and the report explains credit with it."""
     action_values: Floats | None = None
     """The return that it expected once the step's action was taken, the step's own reward included."""
     no_credit: str = "tied"
-    """Why `credit` is 0 where it is: a key of `NOTES`."""
+    """A word for why `credit` is 0 where it is. The share of such steps is logged as `credit/WORD`."""
+    per_token: Sequence[ArrayLike] | None = None
+    """For each step, an advantage for each token of its reply. It is added to the step's."""
 
 
 @dataclass(frozen=True)
 class ScoredBatch:
-    """A round's episodes with their advantages, and with what those were made from."""
+    """What the learner trains on: a round's episodes, its readings of them, and their advantages."""
 
     episodes: list[Episode]
     readings: Readings
-    estimates: Estimates
     advantages: Advantages
-
-
-def shared_length(one: Tokens, other: Tokens) -> int:
-    """The length of the two sequences' common prefix."""
-    length = min(len(one), len(other))
-    differ = one[:length] != other[:length]
-    return int(differ.argmax()) if differ.any() else length
 
 
 def steps_of(episodes: list[Episode]) -> list[Step]:

@@ -65,7 +65,7 @@ class Scripted:
     async def generate(self, request):
         self.requests.append(request)
         partial = PartialReply(request, self.chat.stop_ids, 400)
-        for token in spelled(self.chat, self.replies(self.chat.tokenizer.decode(request.prompt))):
+        for token in spelled(self.chat, self.replies(self.chat.tokenizer.decode(request.prompt.ids))):
             if not partial.done:
                 partial.add(token, np.log(0.5))
         await asyncio.sleep(self.seconds)

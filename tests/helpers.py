@@ -17,12 +17,14 @@ from actors.rollout.warmstart import warm_start
 from learner import update
 from learner.batching import Row
 from learner.checkpoint import restore_learner, save_learner
+from t2spo_ray.config import CreditConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.estimator.history import steps_to_success
 from t2spo_ray.method.registry import algorithm_needs, load_algorithm
 from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.policy import in_buckets
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.schedule import Sampler
 from t2spo_ray.runs.store import open_store
 from t2spo_ray.types import Assignment, Batch, Episode, Estimates, Reply, ScoredBatch, Step
@@ -33,11 +35,12 @@ SMALL = [
     "model.tiny={layers: 2, heads: 2}",
     "warmstart={steps: 120, episodes: 200, batch: 16, lr: 3e-3, noise: 0.1, mistakes: 0}",
     "rollout={workers: 1, tasks: 3, group_size: 4, max_prompt_tokens: 400, max_reply_tokens: 24}",
-    "estimator.min_support=8",
-    "algorithm.name=t2spo",
-    "credit.gate_by=constant",  # for credit from the second round on
     "learner={minibatch: 32, lr: 3e-4}",
 ]
+"""With the default algorithm."""
+PAPER = ["algorithm.name=t2spo", "estimator.min_support=8", "credit.gate_by=constant"]
+"""The paper's algorithm, with credit from the second round on."""
+BARE = CreditConfig(weight=1, gate_by="constant")
 
 
 def small(*overrides):
@@ -49,20 +52,21 @@ class Learner(update.Learner):
     """The learner, with the stages around its update in single calls."""
 
     def __init__(self, folder, config, device="cpu"):
-        super().__init__(folder, config, device, critic=algorithm_needs(config).critic)
+        super().__init__(folder, config, algorithm_needs(config), device)
 
     def train(self, episodes, credit):
-        """Read the episodes, and update with the algorithm's advantages for this step credit."""
+        """Read the episodes, and update with the algorithm's advantages plus this step credit."""
         readings = self.read(episodes)
-        estimates = replace(Estimates.none(episodes), credit=credit)
-        batch = Batch(episodes, estimates, readings.values, readings.bootstrap_values)
-        advantages = load_algorithm(self._config.algorithm).advantages(batch)
-        return self.update(ScoredBatch(episodes, readings, estimates, advantages))
+        algorithm = load_algorithm(self.config.algorithm)
+        advantages = algorithm.advantages(Batch(episodes, replace(Estimates.none(episodes), credit=credit), readings))
+        if algorithm.needs.prior:  # which has no predictions here
+            advantages = replace(advantages, per_step=advantages.per_step + credit)
+        return self.update(ScoredBatch(episodes, readings, advantages))
 
     def prepare(self, rows, advantage):
         """Rows for `accumulate`, whose old policy is the present one."""
         with self.policy.reference() as model:
-            reference = self._logprobs(model, rows, range(len(rows))) if self._config.algorithm.kl else None
+            reference = self.logprobs(rows, model=model) if self.config.algorithm.kl else None
         return update.PreparedBatch(rows, advantage, self.logprobs(rows), reference, self.logprobs(rows))
 
     def resampled(self, episodes):
@@ -132,6 +136,10 @@ def steps(episodes):
 
 def rows(episodes):
     return Row.of_steps(steps(episodes))
+
+
+def row_of(prompt, reply):
+    return Row(Prompt(prompt), reply)
 
 
 def story(episodes):

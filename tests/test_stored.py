@@ -1,7 +1,9 @@
 """What earlier releases stored still opens, with the programs that it was made with."""
 
+import json
 import runpy
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +28,7 @@ def unpack(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", ["fa69023", "16cc6ea"])
+@pytest.mark.parametrize("release", ["fa69023", "16cc6ea", "ea8e45b"])
 def test_a_run_is_read_exported_resumed_and_reported(unpack, release):
     unpack(release)
     before, settings = metrics("run"), RunFolder("run").config()
@@ -48,12 +50,12 @@ def test_a_run_is_read_exported_resumed_and_reported(unpack, release):
     command("train", "run.yaml", "run.resume=true", f"run.rounds={last + 1}", *upgraded)
     *kept, new = metrics("run")
     assert kept == before
-    assert (new["policy/version"], new["estimator/history_rows"]) == (last + 1, 24)
+    assert (new["policy/version"], new["estimator/history_rows"]) == (last + 1, before[-1]["estimator/history_rows"])
     resumed = RunFolder("run").config()
     assert (resumed.algorithm, resumed.credit, resumed.run.keep_checkpoints) == (
         settings.algorithm,
         settings.credit,
-        None,
+        2 if release == "ea8e45b" else None,
     )
     if release == "fa69023":
         assert (new["credit/mean_abs"] > 0, new["estimator/gate"]) == (True, 1)  # the gate that it began with
@@ -62,11 +64,26 @@ def test_a_run_is_read_exported_resumed_and_reported(unpack, release):
     assert episodes[0].assignment.task in Path("run/report.html").read_text()
 
 
-@pytest.mark.parametrize("name", ["t2spo-graph", "t2spo"])
-def test_a_saved_algorithm_goes_on_with_its_history(unpack, name):
-    unpack("16cc6ea")
+def test_a_critic_and_its_optimizer_are_restored(unpack):
+    unpack("ea8e45b")
+    command("train", "ppo/config.yaml", "run.dir=ppo", "run.resume=true", "run.rounds=3", "run.keep_checkpoints=2")
+    old, new = (Path(f"ppo/checkpoints/round-00000{round}/critic") for round in (2, 3))
+    before, after = load_file(old / "weights.safetensors"), load_file(new / "weights-000.safetensors")
+    assert 0 < max(np.abs(after[name] - before[name]).max() for name in before) < 1e-4
+    earlier, later = (json.loads((each / "optimizer/counts.json").read_text())["steps"] for each in (old, new))
+    assert all(later[name] > earlier[name] > 2 for name in earlier)
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [*product(["16cc6ea", "ea8e45b"], ["t2spo-graph", "t2spo"]), ("ea8e45b", "t2spo-gae")],
+)
+def test_a_saved_algorithm_goes_on_with_its_history(unpack, release, name):
+    unpack(release)
     program = runpy.run_path("saved_algorithm.py")
-    restored, fresh = (make_algorithm(name, [*program["SETTINGS"], "estimator.features=words"]) for _ in range(2))
+    upgraded = ["estimator.name=tabpfn"] * (release == "16cc6ea")  # the changelog's step for its checkpoint
+    settings = [*program["SETTINGS"], "estimator.features=words", *upgraded]
+    restored, fresh = (make_algorithm(name, settings) for _ in range(2))
     restored.restore(f"algorithms/{name}")
     for algorithm in (restored, fresh):
         algorithm.advantages(program["BATCH"])

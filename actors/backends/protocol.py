@@ -5,8 +5,8 @@ from typing import Any, Protocol
 from actors.workers.memory import RoundSummary
 from t2spo_ray.types import Assignment, Metrics
 
-Held = Any
-"""What one stage gives to the next. In one process it is the value, and on Ray a reference to it."""
+Future = Any
+"""A stage's result, as the next stage gets it: the value itself in one process, and an object reference on Ray."""
 
 
 class StateLost(Exception):
@@ -23,38 +23,38 @@ class Backend(Protocol):
     def restore(self, round: int) -> None:
         """Start whatever is not running, and put the learner and the memory back to the checkpoint of a round."""
 
-    def start(self, assignments: list[Assignment]) -> Held:
-        """A rollout of these assignments, which may go on while the other stages work."""
+    def start(self, assignments: list[Assignment]) -> Future:
+        """Start a rollout of these assignments. It may keep running while the other stages work."""
 
-    def is_played(self, rollout: Held) -> bool:
+    def is_played(self, rollout: Future) -> bool:
         """Whether all of a rollout's episodes are there, so that `finish` would not wait."""
 
-    def finish(self, rollout: Held) -> Held:
+    def finish(self, rollout: Future) -> Future:
         """The episodes of a rollout, once all are played. A request to stop raises `Stopped` here."""
 
-    def read(self, episodes: Held) -> Held:
+    def read(self, episodes: Future) -> Future:
         """The learner's `Readings` of the episodes."""
 
-    def credit(self, round: int, episodes: Held, readings: Held) -> tuple[Held, RoundSummary]:
+    def credit(self, round: int, episodes: Future, readings: Future) -> tuple[Future, RoundSummary]:
         """The `ScoredBatch`, which is stored and enters the history; and its summary."""
 
-    def update(self, batch: Held) -> Metrics:
+    def update(self, batch: Future) -> Metrics:
         """Train on a scored batch."""
 
     def broadcast(self, version: int) -> None:
         """Give the rollout workers the learner's weights."""
 
     def probe(self) -> None:
-        """Refuse to go on unless the engines agree with the learner."""
+        """Raise unless the engines' log-probabilities on a few test prompts match the learner's."""
 
     def tool_share(self) -> float:
         """The share of the rollouts' time in which the engines have waited for environments, tools or agents."""
 
-    def record_evaluation(self, round: int, episodes: Held) -> Metrics:
+    def record_evaluation(self, round: int, episodes: Future) -> Metrics:
         """Store held-out episodes, and return their metrics."""
 
     def undo_after(self, round: int) -> bool:
-        """After an error, take back what the next round did. Returns whether that could be done."""
+        """After an error, roll the state back to the end of this round. Returns whether that was possible."""
 
     def save(self, into: str) -> None:
         """Write the memory and the learner into a checkpoint's draft."""

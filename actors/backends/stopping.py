@@ -1,4 +1,4 @@
-"""Turns Ctrl-C, SIGTERM and `ray job stop` into a request that the run honours where its state is whole."""
+"""Turns Ctrl-C, SIGTERM and `ray job stop` into a request to stop, which the run acts on between two stages."""
 
 import os
 import signal
@@ -44,7 +44,7 @@ class StopSignal:
             notice = "stopping, after a checkpoint. Another Ctrl-C leaves without one"
             threading.Thread(target=say, args=[notice]).start()  # the interrupted code may be printing
 
-        main = threading.current_thread() is threading.main_thread()  # no other gets signals
+        main = threading.current_thread() is threading.main_thread()  # only the main thread gets signals
         before = {number: signal.signal(number, note) for number in SIGNALS if main}
         try:
             yield
@@ -55,7 +55,7 @@ class StopSignal:
 
 @contextmanager
 def no_silent_exit() -> Iterator[None]:
-    """A context that a user's code cannot leave with the status 0 of a finished run, by `sys.exit` or `os._exit`."""
+    """A context that turns `sys.exit` and `os._exit` in a user's code into an error. Status 0 means a finished run."""
     exit_now = os._exit
     ours = os.getpid()
 

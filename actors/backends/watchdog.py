@@ -1,4 +1,4 @@
-"""Without Ray, no other process can end a step that hangs. A thread of this one does."""
+"""A watchdog thread that ends hanging steps. It is for runs without Ray, where no other process could."""
 
 import asyncio
 import signal
@@ -21,7 +21,7 @@ async def watched(playing: Coroutine[Any, Any, T], calls: EnvCalls, stop: StopSi
     events = asyncio.get_running_loop()
     ended = threading.Event()
     calls.limit = hang_seconds
-    main = threading.current_thread() is threading.main_thread()  # no other gets signals
+    main = threading.current_thread() is threading.main_thread()  # only the main thread gets signals
 
     def interrupt(*_: object) -> None:
         if calls.is_overdue:

@@ -33,14 +33,15 @@ REMEDIES = {
 }
 
 
-def require_gpu_memory(folder: Path, config: Config, card: float, *, critic: bool, estimator: bool) -> str:
+def require_gpu_memory(folder: Path, config: Config, card: float) -> str:
     """A line that says what each GPU will hold. A run that cannot fit GPUs of `card` bytes is refused."""
     config = resolved(config)
-    if not estimator:
+    wanted = algorithm_needs(config)
+    if not wanted.estimator:
         config = config.model_copy(update={"estimator": config.estimator.model_copy(update={"gpus": 0})})
     model = meta_policy(folder, trust=config.model.trust_remote_code)
     parameters = model.num_parameters()
-    footprint = Footprint.of(parameters, model.config, config, has_critic=critic)
+    footprint = Footprint.of(parameters, model.config, config, wanted)
     recompute, reshard = footprint.savings(config, learner_room(parameters, model.config, config, card))
     needs = {
         "learner": PROCESS + footprint.peak(recompute=recompute, reshard=reshard),
@@ -54,7 +55,7 @@ def require_gpu_memory(folder: Path, config: Config, card: float, *, critic: boo
         phases = [needs | {"rollout": SLEEPING_VLLM}, needs | {"learner": idle}]
     found = [_require_room(actors, phases, config, card) for actors in gpu_layout(config)]
     if config.learner.gpus and recompute:
-        found.append("the learner recomputes activations")
+        found.append("the learner recomputes activations (gradient checkpointing)")
     if on_vllm:
         found.append(_require_kv_cache(model, config, card))
     return "; ".join(found) or "no GPU is used"
@@ -66,9 +67,9 @@ def context_tokens(folder: Path, config: Config) -> int | None:
 
 
 def with_longest_prompts(folder: Path, config: Config, card: float = 0) -> Config:
-    """The config with what the model's context leaves for a prompt, halved until the run fits GPUs of `card` bytes.
+    """The config with `rollout.max_prompt_tokens` filled in, unless the user has set it.
 
-    A limit that is set stays.
+    It is `context - max_reply_tokens`, halved until the run fits GPUs of `card` bytes.
     """
     if config.rollout.max_prompt_tokens:
         return config
@@ -85,16 +86,13 @@ def _fits(folder: Path, config: Config, card: float) -> bool:
     if config.rollout.engine == "vllm" and not config.rollout.gpus:
         shape = text_config(folder, trust=config.model.trust_remote_code)
         return sequence_bytes(shape, config) < config.rollout.vllm.cpu_cache_gib * 1e9
-    needs = algorithm_needs(config)
     try:
-        return not card or bool(
-            require_gpu_memory(folder, config, card, critic=needs.critic, estimator=needs.estimator)
-        )
+        return not card or bool(require_gpu_memory(folder, config, card))
     except ConfigError:
         return False
 
 
-def checkpoint_bytes(folder: Path, config: Config, *, critic: bool) -> int:
+def checkpoint_bytes(folder: Path, config: Config) -> int:
     """The size of the trained weights and of AdamW's two moments, all in float32. The rest of a checkpoint is small."""
     model = meta_policy(folder, trust=config.model.trust_remote_code)
     rank = config.learner.lora.rank
@@ -103,7 +101,7 @@ def checkpoint_bytes(folder: Path, config: Config, *, critic: bool) -> int:
     else:
         policy = model.num_parameters()
         body = model.base_model.num_parameters()
-    return 12 * (policy + critic * (body + model.config.hidden_size + 1))
+    return 12 * (policy + algorithm_needs(config).critic * (body + model.config.hidden_size + 1))
 
 
 def require_disk_space(run: RunFolder, config: Config, size: int) -> str:

@@ -117,7 +117,7 @@ def prompts(config: Config) -> str:
 
 
 def algorithm(config: Config) -> str:
-    algorithm_needs(config)
+    preflight.load_needs(config)
     return config.algorithm.name
 
 

@@ -18,12 +18,10 @@ from actors.rollout.engines.support import require_vllm
 from actors.rollout.loop import outside_running_loop
 from actors.workers import Job, WarmstartActor, required_actors
 from envs import EnvSpec
-from learner.loss import load_loss
 from t2spo_ray.config import Config, Resources, names_a_file, split_file_name
 from t2spo_ray.config.loading import refuse_secrets, with_settings
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.estimator.checkpoint import licence_notice
-from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
 from t2spo_ray.monitoring.wandb_log import WandbLog, wandb_mode
@@ -40,8 +38,7 @@ def train(config: Config) -> str:
     config, run = choose_folder(config)
     require_vllm(config)
     with watching_files() as algorithm_files:
-        needs = algorithm_needs(config)
-        load_loss(config.algorithm)
+        needs = preflight.load_needs(config)
     with watching_files() as env_files:
         config, env_spec, splits = preflight.load_env(config)
     seed_episodes = preflight.seed_episodes(config, env_spec, splits.held_out)
@@ -112,7 +109,7 @@ def choose_folder(config: Config) -> tuple[Config, RunFolder]:
         run.require_unused()
     elif saved:
         config = resume.resumed_config(config, saved, manifest)
-        if not run.false_start():
+        if not run.leftovers():
             _require_resumable(run, config, saved, manifest)
     refuse_secrets(config.model_dump())
     return config, run
@@ -163,7 +160,7 @@ def _claiming(
         if names_a_file(name):
             sources[file] = Path(split_file_name(name)[0]).expanduser().read_bytes()
     with run.store.locked():
-        for name in run.false_start():
+        for name in run.leftovers():
             run.store.remove(name)
         first = run.manifest() if config.run.resume else None
         if first:

@@ -20,13 +20,15 @@ from actors.rollout.splits import Splits
 from envs import EnvSpec
 from envs.mix import split_id
 from envs.recorded import recorded, with_states
+from learner.loss import load_loss
+from learner.readings import reading_type
 from t2spo_ray.config import TINY, Config, Resources
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, ModelError
-from t2spo_ray.method.registry import algorithm_needs, resolved
+from t2spo_ray.method.registry import ALGORITHMS, algorithm_needs, refuse_ignored_keys, resolved
 from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.types import Episode
+from t2spo_ray.types import Episode, Needs
 
 T = TypeVar("T")
 
@@ -36,6 +38,16 @@ def require_local_gpu(config: Config, sections: Sequence[str]) -> None:
     keys = [f"{name}.gpus" for name in sections if getattr(config, name).gpus]
     if keys and not torch.cuda.is_available():
         raise ConfigError(f"this machine has no GPU that torch can use. Set {' and '.join(keys)} to 0")
+
+
+def load_needs(config: Config) -> Needs:
+    """What the algorithm needs. An unknown name, reading or loss is refused, and so is a key that it would ignore."""
+    needs = algorithm_needs(config)
+    refuse_ignored_keys(config)
+    load_loss(config.algorithm)
+    for name in needs.readings:
+        reading_type(name)
+    return needs
 
 
 def load_env(config: Config) -> tuple[Config, EnvSpec, Splits]:
@@ -64,7 +76,7 @@ def _require_teacher(env_spec: EnvSpec, task: str) -> None:
 def seed_episodes(config: Config, env_spec: EnvSpec, held_out: Sequence[str]) -> list[Episode]:
     """The newest recorded successes that fill the history, oldest first. They count as from round 0."""
     source = config.estimator.seed_episodes
-    if not source:
+    if not (source and algorithm_needs(config).estimator):
         return []
     found: list[Episode] = []
     rows = 0
@@ -97,14 +109,9 @@ def require_room(config: Config, run: RunFolder, say: Callable[[str], None]) -> 
     if config.model.name == TINY:
         return "the tiny policy needs a few megabytes"
     folder = fetch_policy(config.model).folder
-    needs = algorithm_needs(config)
-    disk = capacity.require_disk_space(run, config, capacity.checkpoint_bytes(folder, config, critic=needs.critic))
+    disk = capacity.require_disk_space(run, config, capacity.checkpoint_bytes(folder, config))
     card = _card(config, say)
-    if not card:
-        return disk
-    return (
-        f"{capacity.require_gpu_memory(folder, config, card, critic=needs.critic, estimator=needs.estimator)}; {disk}"
-    )
+    return f"{capacity.require_gpu_memory(folder, config, card)}; {disk}" if card else disk
 
 
 def require_compilers(config: Config, say: Callable[[str], None], among: Sequence[str] = ("learner", "rollout")) -> str:
@@ -148,7 +155,7 @@ def _card_bytes() -> int:
 
 def warnings(config: Config) -> list[str]:
     """Settings that are allowed, but with which a run can learn little or nothing."""
-    if config.rollout.group_size == 1 and not algorithm_needs(config).critic:
+    if config.rollout.group_size == 1 and config.algorithm.name in ALGORITHMS and not algorithm_needs(config).critic:
         return [
             "with rollout.group_size=1 an episode has none to be compared with, so its outcome teaches nothing. "
             "Raise it, or use algorithm.name=ppo"

@@ -10,7 +10,6 @@ from envs.alfworld.player import LogLinearPlayer
 from t2spo_ray.config import Config
 from t2spo_ray.method.memory import Memory
 from t2spo_ray.runs.schedule import Sampler, evaluation_round, solved_groups
-from t2spo_ray.types import Readings
 
 
 def learning_curve(config: Config) -> dict[int, float]:
@@ -29,8 +28,8 @@ def learning_curve(config: Config) -> dict[int, float]:
     for round in range(config.run.rounds + 1):
         if round:
             episodes = play_in_turn(policy, env_spec, config, sampler.assignments(round))
-            scored, _ = memory.credit(episodes, Readings())
-            player.learn(scored.advantages.per_step, config.learner.lr)
+            advantages, _, _ = memory.credit(episodes, {})
+            player.learn(advantages.per_step, config.learner.lr)
             sampler.observe(solved_groups(episodes))
             played += len(episodes)
         if round % config.eval.every == 0 or round == config.run.rounds:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from actors.backends.stopping import StopSignal
 from actors.driver.jobs import TrainingJob
 from actors.driver.launch import choose_folder
+from actors.driver.preflight import load_needs
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, T2spoError
-from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.runs.arms import is_incidental
 from t2spo_ray.runs.folder import WARMSTART, RunFolder
 from t2spo_ray.runs.resume import changed_settings, with_saved_revisions
@@ -82,10 +82,10 @@ class Sweep:
     def _checked(self, point: Point) -> _Run:
         """A point's run. What is already in its folder must have its settings, or an arm would mix two."""
         config = with_settings(point.config, {"run.dir": f"{self.root}/{point.name}", "run.resume": True})
-        algorithm_needs(config)  # which refuses an unknown name now, and not when that run's turn comes
+        load_needs(config)  # which refuses a fault now, and not when that run's turn comes
         _, folder = choose_folder(config)
         saved = folder.config()
-        if saved and not folder.false_start():
+        if saved and not folder.leftovers():
             # Every key counts here, set or not, since a run that is added to the sweep gets today's defaults.
             config = with_saved_revisions(config, saved)
             accepted = [*config.run.accept_changes, *([] if config.env.data else ["env.data"])]  # a run fills that in

@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 
-from actors.backends.protocol import Backend, Held, StateLost
+from actors.backends.protocol import Backend, Future, StateLost
 from actors.backends.stopping import Stopped
 from actors.rollout.splits import Splits
 from t2spo_ray.config import Config
@@ -14,7 +14,7 @@ from t2spo_ray.monitoring.metrics import throughput
 from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
 from t2spo_ray.runs.folder import Progress, RunFolder
-from t2spo_ray.runs.schedule import Lead, Sampler, evaluation_round
+from t2spo_ray.runs.schedule import Lookahead, Sampler, evaluation_round
 from t2spo_ray.types import Metrics
 
 
@@ -34,9 +34,9 @@ class Trainer:
     saved: int = 0
     """The round of the last checkpoint."""
     _sampler: Sampler = field(init=False)
-    _lead: Lead = field(init=False)
-    _rollouts: dict[int, Held] = field(default_factory=dict)
-    """Those that have been started and not yet trained on, by round."""
+    _lookahead: Lookahead = field(init=False)
+    _rollouts: dict[int, Future] = field(default_factory=dict)
+    """By round, the rollouts that have been started and not yet trained on."""
 
     def run(self) -> None:
         """Train to the last round, going back to the last checkpoint whenever the learner or the memory is lost."""
@@ -59,7 +59,7 @@ class Trainer:
         self.saved = start = self.trained.round
         logged = self.folder.rewind(start)
         self._sampler = Sampler(self.splits.by_env, self.config, start, deepcopy(self.trained.sampler))
-        self._lead = Lead(self.config.rollout.staleness)
+        self._lookahead = Lookahead(self.config.rollout.staleness)
         self._rollouts.clear()
         self.backend.restore(start)
         self.backend.broadcast(start)
@@ -92,9 +92,9 @@ class Trainer:
             readings = backend.read(episodes)
         with phase("credit"):
             batch, summary = backend.credit(round, episodes, readings)
-            self.tracker.episodes = summary.rows
+            self.tracker.episodes = summary.sample
         with phase("update"):
-            # The update cannot check stale steps. By now the engines have the weights, so a probe is quick.
+            # Off-policy steps cannot show an engine mismatch, so compare engine and learner here.
             if self.config.rollout.staleness:
                 backend.probe()
             metrics |= summary.metrics | backend.update(batch)
@@ -109,13 +109,13 @@ class Trainer:
                 self._checkpoint()
         return metrics
 
-    def _rollout(self, round: int) -> Held:
+    def _rollout(self, round: int) -> Future:
         """The round's rollout. Those of some later rounds are started too, `rollout.staleness` at most.
 
         Rounds are trained on in their order, so a slow task is never dropped, and no step gets older than that.
         """
         played = [self.backend.is_played(rollout) for rollout in self._rollouts.values()]
-        last = min(round + self._lead.next(played), self.config.run.rounds)
+        last = min(round + self._lookahead.next(played), self.config.run.rounds)
         for ahead in range(round, last + 1):
             if ahead not in self._rollouts:
                 self._rollouts[ahead] = self.backend.start(self._sampler.assignments(ahead))
@@ -127,7 +127,8 @@ class Trainer:
                 rollout = self.backend.start(evaluation_round(self.splits.held_out, round, self.config))
                 metrics |= self.backend.record_evaluation(round, self.backend.finish(rollout))
                 if round < self.config.run.rounds and not self.config.rollout.staleness:
-                    # That empties the prefix caches, or the next round's rounding would differ from a resume's.
+                    # Empty the prefix caches. With the evaluation's entries in them, the next round would round
+                    # differently than after a resume.
                     self.backend.broadcast(round)
         self.tracker.log(round, metrics)
 

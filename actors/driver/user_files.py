@@ -12,9 +12,9 @@ from pathlib import Path
 
 from actors.rollout.env_calls import LIBRARIES
 from t2spo_ray.config import GENERATED, Config, names_a_file, split_file_name
+from t2spo_ray.config.schema import flatten
 from t2spo_ray.modeling.hub import sha256
 from t2spo_ray.packages import PACKAGES, ROOT
-from t2spo_ray.runs.resume import flatten
 
 _watching: list[set[Path]] = []
 

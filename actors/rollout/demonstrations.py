@@ -1,4 +1,4 @@
-"""What a warm start imitates: a script's play of the training tasks, or the conversations in a file."""
+"""The data for the SFT warm start: a script's play of the training tasks, or the conversations in a file."""
 
 import logging
 import math
@@ -71,14 +71,14 @@ def _played(env_spec: EnvSpec, config: Config, tasks: Sequence[str], seed: int) 
     sound = [episode for episode in played if not episode.error]
     if len(sound) < len(played):
         logger.warning("%d demonstrations ended in an error, and are left out", len(played) - len(sound))
-    return [lesson for episode in sound for lesson in script.lessons[episode.assignment]]
+    return [example for episode in sound for example in script.examples[episode.assignment]]
 
 
 class Demonstrator:
-    """The script as a `Policy`, which notes its choice in each state. Its noise is played, and not taught."""
+    """The script as a `Policy`, which notes its choice in each state. Its random steps are played, but are no SFT targets."""
 
     def __init__(self, env_spec: EnvSpec, config: Config, seed: int) -> None:
-        self.lessons: dict[Assignment, list[Demonstration]] = {}
+        self.examples: dict[Assignment, list[Demonstration]] = {}
         self._env_spec = env_spec
         self._config = config
         self._rng = random.Random(seed)
@@ -93,16 +93,16 @@ class Demonstrator:
         if self._rng.random() < settings.mistakes:
             action = self._at_random(situation)
         decision = scripted(action, situation.config)
-        lesson = Demonstration(situation.assignment.task, situation.messages, situation.tools, decision.message)
-        self.lessons[situation.assignment].append(lesson)
+        example = Demonstration(situation.assignment.task, situation.messages, situation.tools, decision.message)
+        self.examples[situation.assignment].append(example)
         strays = self._rng.random() < settings.noise and situation.choices()
         return scripted(self._at_random(situation), situation.config) if strays else decision
 
     def _begin(self, situation: Situation) -> None:
-        if situation.assignment in self.lessons:  # a replay, after a fault that must change no demonstration
+        if situation.assignment in self.examples:  # a replay, after a fault that must change no demonstration
             self._rng.setstate(self._rng_at_start)
         self._rng_at_start = self._rng.getstate()
-        self.lessons[situation.assignment] = []
+        self.examples[situation.assignment] = []
         if self._config.warmstart.mistakes < 1:
             self._teacher = self._env_spec.teacher(situation.env, situation.now, self._rng)
 

@@ -31,7 +31,7 @@ LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
 class EnvCrash(T2spoError):
     """A call into an environment or an agent raised.
 
-    `traceback` is empty if the policy cannot have caused that. Otherwise an action may have.
+    `traceback` is set if the policy's action may have caused it, and is empty for an outside fault.
     """
 
     def __init__(self, message: str, traceback: str = "") -> None:
@@ -130,7 +130,7 @@ class EnvCalls:
         self.abandoned = False
         """Once set, a new call cancels its episode."""
         self.ticks = 0
-        """A count that grows while an agent is within its time, so that its worker is not taken to hang."""
+        """A heartbeat that grows while an agent works within its time limit, so that its worker is not replaced."""
         self.stalling = Stopwatch()
         """The calls that run on the event loop, during which the engine gets no turn."""
         self._began: float | None = None

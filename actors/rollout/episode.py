@@ -5,7 +5,7 @@ The policy may be a model, a scripted teacher, a person at the keyboard or the l
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from actors.rollout.env_calls import EnvCalls, EnvCrash, EnvThread, blaming_the_prompter
@@ -15,7 +15,8 @@ from envs import Env, Observation, Prompter, Turn
 from envs.checked import CheckedEnv
 from envs.prompter import view_state
 from t2spo_ray.config import Config
-from t2spo_ray.types import NO_REPLY, Assignment, CutOff, Episode, Message, Reply, StateView, Step, Tokens, ToolSchema
+from t2spo_ray.prompt import NO_PROMPT, Prompt
+from t2spo_ray.types import NO_REPLY, Assignment, CutOff, Episode, Message, Reply, StateView, Step, ToolSchema
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Decision:
     move: Move
     message: Message
     """The reply, as the assistant's message in a conversation."""
-    prompt: Tokens = field(default_factory=lambda: NO_REPLY.ids)
+    prompt: Prompt = NO_PROMPT
     reply: Reply = NO_REPLY
     version: int = 0
     reply_cut: bool = False
@@ -72,7 +73,7 @@ class Situation:
     def goal(self) -> str:
         """The task, in words."""
         with blaming_the_prompter():
-            return self.prompter.task(self.past[0].observation if self.past else self.now.text)
+            return self.prompter.goal(self.past, self.now)
 
     def step(self, decision: Decision) -> Step:
         """The record of a decision in this state, before the environment has answered it."""
@@ -80,7 +81,7 @@ class Situation:
             admissible = self.prompter.admits(decision.move.action, self.now)
         return Step(
             observation=self.now.text,
-            prompt=decision.prompt,
+            prompt=decision.prompt,  # type: ignore[arg-type]
             reply=decision.reply,
             text=decision.message["content"],
             action=decision.move.action,
@@ -95,7 +96,7 @@ class Situation:
         """The next situation, given what the environment showed and any results of tool calls."""
         past = [*self.past, Turn(self.now.text, decision.move.action, self.now.actions)]
         earlier = () if self.config.env.context == "window" else [*self.messages, decision.message, *results]
-        return replace(self, now=now, past=past, earlier=earlier)
+        return replace(self, now=replace(now, goal=self.now.goal) if self.now.goal else now, past=past, earlier=earlier)
 
 
 Policy = Callable[[Situation], Awaitable[Decision]]
@@ -110,7 +111,7 @@ class EnvPlayer:
     prompter: Prompter
     calls: EnvCalls
     config: Config
-    critic_prompt: Callable[[Situation], Tokens] | None = None
+    critic_prompt: Callable[[Situation], Prompt] | None = None
     """With a critic: the prompt from which it reads the value of the state after a cut-off."""
 
     async def play(self, env: Env, thread: EnvThread | None, assignment: Assignment) -> Episode:
@@ -134,17 +135,17 @@ class EnvPlayer:
             except EnvCrash as crash:
                 if not crash.traceback:
                     raise
-                steps.append(replace(step, malformed=True))
+                steps.append(step.changed(malformed=True))
                 score = sum(step.reward for step in steps)
                 return Episode(
                     assignment, steps, "failure", "", score, goal=situation.goal(), info=info, error=crash.traceback
                 )
             admissible = not bad_call if results else step.admissible
-            step = replace(step, reward=now.reward, malformed=step.malformed or bad_call, admissible=admissible)
+            step = step.changed(reward=now.reward, malformed=step.malformed or bad_call, admissible=admissible)
             steps.append(step.after(steps[-1:]))
             info |= now.info
             situation = situation.after(decision, now, results)
-        if isinstance(env, CheckedEnv) and env.wants_notice:
+        if isinstance(env, CheckedEnv) and env.ends_episodes:
             await self.calls.call(env.end_episode, thread=thread)
 
         now = situation.now
@@ -157,7 +158,7 @@ class EnvPlayer:
         final = situation.view()
         cut_off = None
         if self.critic_prompt:
-            cut_off = CutOff(final.state, episode.steps[-1].prompt)  # stands in for a prompt that is too long
+            cut_off = CutOff(final.state, episode.steps[-1].whole_prompt)  # stands in for a prompt that is too long
             with suppress(PromptTooLong):
                 cut_off = CutOff(final.state, self.critic_prompt(situation))
         return replace(episode, final=final, cut_off=cut_off, overflowed=overflowed)

@@ -80,7 +80,7 @@ def play_in_turn(
 
 
 def run_to_end(playing: Coroutine[Any, Any, list[Episode]]) -> list[Episode]:
-    """`asyncio.run`, which in Python 3.11 takes seconds to format a large result for a message that it never shows."""
+    """Run a coroutine. Its result bypasses `asyncio.run`, which in Python 3.11 spends seconds on a `repr` of it."""
     episodes: list[Episode] = []
 
     async def keep() -> None:
@@ -95,7 +95,7 @@ def run_to_end(playing: Coroutine[Any, Any, list[Episode]]) -> list[Episode]:
 def outside_running_loop() -> Iterator[None]:
     """A context in which event loops can be run, also from a notebook's cell, which itself runs inside one.
 
-    That loop waits for the cell anyway. A thread would do too, but it would get no signals.
+    Suspending the outer loop is safe, since it is blocked on the cell. A separate thread would get no signals.
     """
     outer = asyncio._get_running_loop()
     asyncio._set_running_loop(None)

@@ -14,8 +14,9 @@ from t2spo_ray.modeling.grammar import GrammarCompiler
 from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.modeling.replies import parse_reply
 from t2spo_ray.modeling.tool_calls import ToolCallParser, calling
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.schedule import derive_seed
-from t2spo_ray.types import Reply, Tokens, ToolCall
+from t2spo_ray.types import Reply, ToolCall
 
 
 class ModelPolicy:
@@ -48,8 +49,8 @@ class ModelPolicy:
         message = {"role": "assistant", "content": text, "ids": reply.ids}
         return Decision(move, message, prompt, reply, version, reply_cut=is_cut)
 
-    def prompt(self, situation: Situation) -> Tokens:
-        """The token ids that the model reads in a situation."""
+    def prompt(self, situation: Situation) -> Prompt:
+        """What the model reads in a situation."""
         prompt = self.encoder.encode(situation.messages, situation.tools)
         require_prompt_fits(len(prompt), situation.assignment.task, self._config)
         return prompt

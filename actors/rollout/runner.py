@@ -158,10 +158,7 @@ def _set_aside(assignment: Assignment, task_type: str, fault: Exception, *, allo
 def _rewarded(episode: Episode, outcome: Outcome) -> Episode:
     """The episode with a judge's outcome in place of its own rewards."""
     last = episode.steps[-1]
-    steps = [
-        replace(step, reward=outcome.reward if step is last else 0.0).with_prompt(step.shared_prompt)
-        for step in episode.steps
-    ]
+    steps = [step.changed(reward=outcome.reward if step is last else 0.0) for step in episode.steps]
     ending: Ending = "success" if outcome.success else "failure" if episode.success else episode.ending
     cut_off = episode.cut_off if ending == "truncated" else None
     info = {**episode.info, **outcome.info}

@@ -1,4 +1,4 @@
-"""The warm start: the policy learns to imitate demonstrations, before RL."""
+"""The warm start: supervised fine-tuning (SFT) on demonstrations, before RL."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -22,6 +22,7 @@ from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.types import Needs
 
 logger = logging.getLogger(__name__)
 
@@ -30,10 +31,10 @@ def warm_start(
     env_spec: EnvSpec, config: Config, out: AbstractContextManager[Path], device: str = "cpu"
 ) -> Iterator[float]:
     """Yield the loss of each step, and then write the policy, as a Hugging Face model, where `out` says."""
-    lessons = demonstrations(env_spec, config)
+    examples = demonstrations(env_spec, config)
     torch.manual_seed(config.run.seed)
     if config.model.name == TINY:
-        chat = _tiny_chat(lessons, config)
+        chat = _tiny_chat(examples, config)
         model = tiny_model(chat.tokenizer, config.model.tiny).to(device)
         settings = with_settings(config, {"learner.lora.rank": 0})  # random weights need more than adapters
     else:
@@ -44,36 +45,38 @@ def warm_start(
 
     encoder = MessageEncoder(chat)
     rows = []
-    for lesson in lessons:
-        reply = chat.encode_reply(encoder.write_reply(lesson.reply))
-        rows.append(Row(encoder.encode(lesson.messages, lesson.tools), np.array(reply, np.int32)))
-    rows = _fitting(rows, lessons, config)
-    trainable = TrainableModel(model, settings, Ranks(device), keep_reference=False)
+    for example in examples:
+        reply = chat.encode_reply(encoder.write_reply(example.reply))
+        rows.append(Row(encoder.encode(example.messages, example.tools), np.array(reply, np.int32)))
+    rows = _fitting(rows, examples, config)
+    trainable = TrainableModel(model, settings, Ranks(device), Needs())
     yield from fine_tune(trainable, rows, config)
     with out as folder:
         trainable.save_merged(folder)
         chat.tokenizer.save_pretrained(folder)
 
 
-def _fitting(rows: list[Row], lessons: list[Demonstration], config: Config) -> list[Row]:
+def _fitting(rows: list[Row], examples: list[Demonstration], config: Config) -> list[Row]:
     """The rows whose prompts are within the limit. More than `rollout.max_set_aside` that are not stop the run."""
     long = [at for at, row in enumerate(rows) if len(row.prompt) > config.rollout.prompt_tokens]
     if len(long) > config.rollout.max_set_aside * len(rows):
-        require_prompt_fits(len(rows[long[0]].prompt), lessons[long[0]].task, config)
+        require_prompt_fits(len(rows[long[0]].prompt), examples[long[0]].task, config)
     if long:
         reason = "%d demonstrated steps are left out as over rollout.max_prompt_tokens, the first on %s"
-        logger.warning(reason, len(long), lessons[long[0]].task)
+        logger.warning(reason, len(long), examples[long[0]].task)
     return [row for row in rows if len(row.prompt) <= config.rollout.prompt_tokens]
 
 
-def _tiny_chat(lessons: list[Demonstration], config: Config) -> Chat:
-    """A tokenizer that has the lessons' words, with a chat template if they need one."""
+def _tiny_chat(examples: list[Demonstration], config: Config) -> Chat:
+    """A tokenizer that has the examples' words, with a chat template if they need one."""
     template = config.model.chat_template or ("hermes" if config.env.is_chat or config.warmstart.data else None)
 
     def made_from(texts: Iterable[str]) -> Chat:
         return Chat(tiny_tokenizer(texts)).with_template(template, config.env.template_args)
 
     if not template:
-        return made_from(message["content"] for lesson in lessons for message in (lesson.messages[-1], lesson.reply))
+        return made_from(
+            message["content"] for example in examples for message in (example.messages[-1], example.reply)
+        )
     render = made_from([]).render
-    return made_from(render(lesson.messages, lesson.tools) + lesson.reply["content"] for lesson in lessons)
+    return made_from(render(example.messages, example.tools) + example.reply["content"] for example in examples)

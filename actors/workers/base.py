@@ -10,11 +10,10 @@ from huggingface_hub.utils import disable_progress_bars
 
 import envs
 from t2spo_ray.config import Config, Resources
-from t2spo_ray.method.algorithm import Needs
 from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.runs.folder import WARMSTART, RunFolder
-from t2spo_ray.types import Episode
+from t2spo_ray.types import Episode, Needs
 
 
 @dataclass(frozen=True)

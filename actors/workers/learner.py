@@ -73,14 +73,14 @@ class LearnerActor(Actor):
         with self._run.store.writing(""):  # every rank writes checkpoints, so refuse now a node that cannot
             pass
         with self._policy() as policy:
-            self._learner = Learner(policy, self._config, self._device, critic=self._job.needs.critic)
+            self._learner = Learner(policy, self._config, self._job.needs, self._device)
             self._tokenizer = Chat.load(policy, self._config).tokenizer
             self._require_savable(policy)
         if checkpoint:
             restore_learner(self._learner, self._run.store, checkpoint, round)
 
     def read(self, episodes: list[Episode]) -> tuple[Readings, None]:
-        """The readings of a round's episodes; and an empty receipt."""
+        """The readings of a round's episodes; and a `None` to wait on."""
         readings = self._learner.read(episodes)
         self._free_shared_gpu()
         return readings, None

@@ -13,6 +13,7 @@ from actors.rollout.policies import ModelPolicy
 from actors.workers.base import Actor
 from actors.workers.handles import Ref
 from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.types import Assignment, Episode, Step
 
 PROBES = ("You are in a room.", "The answer is", "1, 2, 3,", "Task: open the")
@@ -49,7 +50,7 @@ class RolloutActor(Actor):
         self.loop = RolloutLoop(self._model, self._env_spec(), self._config, has_critic=self._job.needs.critic)
 
     async def pulse(self) -> int:
-        """A count that grows for as long as play goes on, as a heartbeat."""
+        """A heartbeat: a count that grows for as long as episodes make progress."""
         return self._model.replies + self.loop.calls.ticks if self.loop else 0
 
     async def tool_share(self) -> float:
@@ -60,7 +61,7 @@ class RolloutActor(Actor):
         return max(playing - self._model.sampling.seconds, self.loop.calls.stalling.seconds) / playing
 
     async def play(self, assignments: list[Assignment], weights: WeightUpdate) -> tuple[list[Episode], None]:
-        """The assignments' episodes, played with these weights or newer ones; and an empty receipt."""
+        """The assignments' episodes, played with these weights or newer ones; and a `None` to wait on."""
         assert self.loop
         await self.catch_up(weights)
         return await self.loop.collect(assignments, set_aside=True), None
@@ -71,7 +72,7 @@ class RolloutActor(Actor):
 
         async def sample(text: str) -> Step:
             prompt = np.array(self._model.chat.encode_text(text)[: self._config.rollout.prompt_tokens], np.int32)
-            request = Request(prompt, self._config.rollout.temperature, seed=len(text), max_tokens=PROBE_TOKENS)
+            request = Request(Prompt(prompt), self._config.rollout.temperature, seed=len(text), max_tokens=PROBE_TOKENS)
             reply, version = await self._model.generate(request)
             return Step(text, (), prompt, reply, "", "", malformed=False, admissible=True, version=version)
 

@@ -35,9 +35,9 @@ class WeightSender:
         self._source = Source(learner)
 
     def push(self, workers: list[Handle[RolloutActor]]) -> str | None:
-        """Send the weights to these workers. Returns the fault if that broke off, which leaves the learner usable.
+        """Send the weights to these workers. If that fails, returns the error; the learner stays usable.
 
-        An NCCL group cannot change, so other workers get a new one.
+        An NCCL group has fixed members, so a new one is made whenever the set of workers changes.
         """
         self._source.begin()
         try:
@@ -105,7 +105,7 @@ class Source(WeightSource):
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
         self.lock = threading.Lock()
-        """Held while the group is shut down. No broadcast may start meanwhile."""
+        """Future while the group is shut down. No broadcast may start meanwhile."""
         self.begin()
 
     def begin(self) -> None:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Literal
 
 from envs.alfworld.data import default_folder
-from envs.alfworld.distance import distances
 from envs.alfworld.files import GameFiles
 from envs.alfworld.generator import GeneratedGames
 from envs.alfworld.native import Episode
@@ -56,10 +55,6 @@ class AlfWorld:
         read = self._games.game if self._engine == "native" else self._games.document
         for task in self.tasks(split):
             read(task)
-
-    def distances(self, task: str, actions: Sequence[str]) -> list[float]:
-        """The fewest steps to the goal before each of these actions, and after the last, by the native engine."""
-        return distances(self._games.game(task), actions)
 
     def reset(self, task: str) -> Observation:
         self.close()

@@ -1,6 +1,6 @@
 """The native engine: ALFWorld's rules and wording in plain Python."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from envs.alfworld.game import Game
@@ -85,39 +85,6 @@ class Episode:
             text = "Nothing happens."
         won = self._won()
         return Observation(text, sorted(self._commands), reward=float(won), done=won, success=won)
-
-    # For a search
-
-    def fork(self) -> "Episode":
-        """An independent copy of the episode."""
-        other = Episode(self._game)
-        other._location = self._location
-        other._held = self._held
-        other._taken_from = {*self._taken_from}
-        other._having, other._contents, other._objects_at = (
-            {key: {*names} for key, names in sets.items()} for sets in (self._having, self._contents, self._objects_at)
-        )
-        other._commands = dict(other._admissible())
-        return other
-
-    def key(self) -> Hashable:
-        """A value that is equal for states in which the same commands win."""
-        return self._location, self._held, *map(frozenset, (*self._having.values(), *self._contents.values()))
-
-    @property
-    def commands(self) -> Collection[str]:
-        return self._commands.keys()
-
-    @property
-    def held(self) -> str | None:
-        return self._held
-
-    def contents(self, receptacle: str) -> Collection[str]:
-        return self._contents[receptacle]
-
-    def appliance(self, receptacle: str) -> str | None:
-        """What a receptacle does to an object, as a verb, if anything."""
-        return self._appliances.get(self._game.receptacles[receptacle].type)
 
     # What can be done
 

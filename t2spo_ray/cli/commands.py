@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from t2spo_ray.config import BUILT_IN_ENVS, MAX_WORKERS, CatalogueName, Config, names_a_file
+from t2spo_ray.config import MAX_WORKERS, CatalogueName, Config, names_a_file
 from t2spo_ray.config.loading import bundled, load_config
 from t2spo_ray.errors import ConfigError, T2spoError
 from t2spo_ray.packages import import_ours
@@ -34,9 +34,7 @@ Run = Annotated[str, typer.Argument(help="A run folder: a path or an S3 URL.")]
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.")]
 Round = Annotated[int | None, typer.Option(min=0, help="A checkpoint's round; 0 is the start. Default: the last.")]
 
-study = typer.Typer(
-    help="Screen algorithms, or measure the estimator or the credit.", no_args_is_help=True, rich_markup_mode=None
-)
+study = typer.Typer(help="Screen algorithms, or compare regressors.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(study, name="study")
 
 
@@ -124,7 +122,7 @@ def play(
 ) -> None:
     """Step through an episode by hand."""
     first, *overrides = arguments or [""]
-    named = first in BUILT_IN_ENVS or (names_a_file(first) and "=" not in first)
+    named = first in ("alfworld", "webshop") or (names_a_file(first) and "=" not in first)
     config = load_config(None, [f"env.name={first}", *overrides]) if named else _config(arguments or [])
     from t2spo_ray.cli.play import play
 
@@ -227,7 +225,7 @@ def estimator(
     sizes: Annotated[str, typer.Option(help="Rows of support, with commas between.")] = "256,1024,4096",
     seeds: Annotated[int, typer.Option(min=1, help="Splits by task.")] = 3,
 ) -> None:
-    """TabPFN against kNN, ridge and a constant, at predicting the steps left."""
+    """TabPFN against kNN, ridge, trees and a constant, at predicting an algorithm's labels."""
     sources, overrides = _apart(arguments)
     rows = sorted({int(size) if size.strip().isdecimal() else 0 for size in sizes.split(",")})
     if not sources or rows[0] < 2:
@@ -235,19 +233,6 @@ def estimator(
     from t2spo_ray.cli import studies
 
     typer.echo(studies.estimator(sources, overrides, rows, seeds))
-
-
-@study.command()
-def credit(
-    arguments: Annotated[list[str], typer.Argument(metavar="RUN... [KEY=VALUE]...", help="T2SPO runs on ALFWorld.")],
-) -> None:
-    """How well credit marks the steps that shorten the true distance to the goal."""
-    runs, overrides = _apart(arguments)
-    if not runs:
-        raise ConfigError("give a run folder")
-    from t2spo_ray.cli import studies
-
-    typer.echo(studies.credit(runs, overrides))
 
 
 @study.command()

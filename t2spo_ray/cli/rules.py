@@ -14,7 +14,7 @@ from actors.driver.screening import learning_curve
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import load_config, with_settings
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.method.memory import Memory, refuse_critic
+from t2spo_ray.method.memory import Memory, require_no_learner
 from t2spo_ray.studies.compare import Arm, plot, summary
 
 SETTING = [
@@ -35,7 +35,7 @@ def rules(
     sized = [[f"rollout.group_size={size}"] for size in groups] or [[]]
     configs = [{arm: arm_config(arm, [*overrides, *size]) for arm in arms} for size in sized]
     for config in configs[0].values():
-        refuse_critic(config)
+        require_no_learner(config)
         Memory(config)  # a fault in the last arm should not show after all the others have run
     plot([], file)  # nor should a plot that cannot be written
     tables = []

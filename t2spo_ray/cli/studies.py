@@ -2,18 +2,16 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import envs
-from envs.alfworld import AlfWorld
 from envs.recorded import recorded, with_states
 from t2spo_ray.config import TINY, Config
-from t2spo_ray.config.loading import load_config, override
+from t2spo_ray.config.loading import load_config, override, with_settings
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.runs.episode_file import read_episodes
+from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.runs.folder import MANIFEST, RunFolder
 from t2spo_ray.studies.intervals import over_seeds
 from t2spo_ray.studies.scores import score_tasks
@@ -27,50 +25,25 @@ def estimator(sources: Sequence[str], overrides: Sequence[str], sizes: Sequence[
     from t2spo_ray.studies.estimator import study
 
     config = override(_own_config(sources[0]) or load_config(), overrides)
+    if not algorithm_needs(config).estimator:
+        raise ConfigError(f"{config.algorithm.name} has no estimator. Add algorithm.name=t2spo-gae or t2spo")
+    if config.estimator.features == "hidden":
+        raise ConfigError("this study has no policy to read hidden states from. Use estimator.features=words")
+    if resolved(config).estimator.features == "hidden":
+        config = with_settings(config, {"estimator.features": "words"})
     fields = config.estimator.state_fields
     prompter = envs.load(config.env).prompter(think=False)
-    successes = [with_states(each, prompter, fields) for source in sources for each in recorded(source) if each.success]
-    errors = study(successes, config.estimator, sizes, seeds)
-    rows = [[name, *(f"{over_seeds(errors[size][name]):.2f}" for size in errors)] for name in errors[sizes[0]]]
+    episodes = [with_states(each, prompter, fields) for source in sources for each in recorded(source)]
+    errors = study(episodes, config, sizes, seeds)
+    rows = [[name, *(f"{over_seeds(errors[size][name]):.3g}" for size in errors)] for name in errors[sizes[0]]]
     used = describe_estimator(config.estimator.model_copy(update={"name": "tabpfn"}))
     state = f"{', '.join(fields)}; {config.estimator.svd_dims} components"
     return (
         f"{table(['regressor', *(f'M = {size} rows' for size in errors)], rows)}\n\n"
-        f"Mean absolute error in steps, with 95% intervals over {seeds} splits by task of {len(successes)} successes.\n"
+        f"Mean absolute error on the labels of {config.algorithm.name}, with 95% intervals over {seeds} splits by task "
+        f"of {len(episodes)} episodes.\n"
         f"State: {'words' if config.estimator.features == 'words' else state}.\n"
         f"Checkpoint by {used['maker']}, revision {used['revision'] or 'none'}, SHA-256 {used['sha256']}."
-    )
-
-
-def credit(runs: Sequence[str], overrides: Sequence[str]) -> str:
-    """The table of `t2spo study credit`."""
-    from t2spo_ray.studies.separation import Steps
-
-    folders = [RunFolder(run) for run in runs]
-    config, *others = (override(folder.required_config(), overrides) for folder in folders)
-    if config.env.name != "alfworld" or any(other.env != config.env for other in others):
-        raise ConfigError("the true distance is known only in ALFWorld, and the runs must share their env settings")
-    with closing(AlfWorld(config.env.data, generator=config.env.generator)) as games:
-        steps = Steps.of(
-            (read_episodes(*run.episode_file("train", round)) for run in folders for round in run.played("train")),
-            lambda episode: games.distances(episode.assignment.task, [step.action for step in episode.steps]),
-            config.algorithm,
-        )
-    rows = [
-        [
-            name,
-            *(f"{each:.3f}" for each in (steps.auc(name), steps.auc(name, inner=True), steps.auc_within_states(name))),
-        ]
-        for name in steps.signals
-    ]
-    given = steps.signals["credit"]
-    return (
-        f"{table(['signal', 'all steps', 'without last steps', 'from one state'], rows)}\n\n"
-        "The chance that a step which shortens the true distance has a higher signal than one which does not; 0.5 is\n"
-        f"no better than a coin. {steps.shortens.mean():.0%} of {len(steps.shortens):,} steps shorten it. The 95% "
-        "intervals are a bootstrap over groups.\n"
-        f"Mean credit is {given[steps.shortens].mean():+.2f} for those steps, and {given[~steps.shortens].mean():+.2f} "
-        "for the others."
     )
 
 

@@ -28,7 +28,7 @@ class PpoConfig(Section):
     critic_lr: float = Field(1e-5, gt=0)
     """The critic's learning rate."""
     value_clip: float = Field(0.5, gt=0)
-    """How far a value gains from moving in one round."""
+    """The clip range of the value loss."""
 
 
 class AlgorithmConfig(Section):
@@ -52,9 +52,9 @@ class AlgorithmConfig(Section):
     loss: str = "ppo"
     """The [policy loss](method.md#the-loss): `ppo`, `gspo`, `cispo`, or your own as `FILE.py:FUNCTION`."""
     clip: float = Field(0.2, gt=0, lt=1)
-    """The ratio is clipped below at 1 less this."""
+    """The ratio is clipped below at `1 - clip`."""
     clip_high: float | None = Field(None, gt=0)
-    """The ratio is clipped above at 1 more than this. Unset: `clip`."""
+    """The ratio is clipped above at `1 + clip_high`. Unset: `clip`."""
     dual_clip: float | None = Field(3.0, gt=1)
     """The cap on the ratio where the advantage is negative; `null` for none."""
     kl: float = Field(0.01, ge=0)
@@ -62,7 +62,7 @@ class AlgorithmConfig(Section):
     entropy: float = Field(0.001, ge=0)
     """The weight of the entropy bonus."""
     importance_cap: float = Field(2.0, ge=1)
-    """The bound on the importance weight, which corrects for the engine's arithmetic and for stale weights."""
+    """The bound on the importance weight, which corrects for the engine's arithmetic and for off-policy steps."""
     gigpo: GigpoConfig = GigpoConfig()
     ppo: PpoConfig = PpoConfig()
 
@@ -80,15 +80,15 @@ class AlgorithmConfig(Section):
 
 
 class CreditConfig(Section):
-    """The terms of T2SPO's credit formula."""
+    """The terms of T2SPO's credit formula, for `t2spo`, `t2spo-ppo` and your own algorithms that read its credit."""
 
-    weight: float = Field(1.0, ge=0)
-    """`w`. With 0 the update is plain GRPO."""
+    weight: float = Field(0.1, ge=0)
+    """For `t2spo`: `w`. With 0 the update is plain GRPO."""
     gamma: float = Field(1.0, ge=0, le=1)
-    """The discount on the next state's distance."""
+    """For `t2spo`: the discount on the next state's distance."""
     clip: float = Field(3.0, gt=0)
-    """`C`, the bound on normalized credit."""
+    """For `t2spo`: `C`, the bound on normalized credit."""
     gate: float = Field(1.0, ge=0, le=1)
-    """`g`, a constant gate."""
-    gate_by: Literal["constant", "skill", "spread"] = "constant"
-    """What else multiplies it: the estimator's measured skill, or how narrow TabPFN's prediction is."""
+    """For `t2spo`: `g`, a constant gate."""
+    gate_by: Literal["constant", "skill"] = "skill"
+    """For `t2spo`: with `skill`, the gate is multiplied by the estimator's measured skill."""

@@ -14,8 +14,8 @@ CatalogueName = Literal["small", "full"]
 GENERATED = "generated"
 """The value of `env.data` that makes ALFWorld games in memory."""
 BUILT_IN_ENVS = ("alfworld", "webshop")
-BUNDLED_ENV = re.compile(r"recall|gem:\S+|openenv:https?://[^\s@?]+")
-"""The names of the bundled classes, which take options as a user's class does."""
+ENV_NAME = re.compile(r"[\w-]+(:[^\s@?]+)?")
+"""`NAME[:ARGUMENT]`. A URL there has no room for a key."""
 NOT_INHERITED = {"name", "options", "tasks", "reward", "mix"}
 """The keys of `env` that are not the defaults of a mix's members."""
 
@@ -67,7 +67,8 @@ class EnvConfig(Section):
     """The environment, and how its states are shown to the policy."""
 
     name: str = "alfworld"
-    """`alfworld`, `webshop`, `recall`, `gem:ID`, `openenv:URL`, or your environment or agent, as `FILE.py[:CLASS]`."""
+    """`alfworld`, `webshop`, `recall`, `gem:ID`, `openenv:URL`, one that a package adds, or your own environment or
+    agent as `FILE.py[:CLASS]`."""
     data: str | None = None
     """A folder or archive, or for ALFWorld `generated`. Unset: `ALFWORLD_DATA`, or where `t2spo data` puts it."""
     options: dict[str, Any] = Field({})
@@ -125,14 +126,8 @@ class EnvConfig(Section):
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:
-        if (
-            name not in (*BUILT_IN_ENVS, "prompts", "mix")
-            and not names_a_file(name)
-            and not BUNDLED_ENV.fullmatch(name)
-        ):
-            raise ValueError(
-                "use alfworld, webshop, recall, gem:ID, openenv:URL with no key in it, or the path of a .py file"
-            )
+        if not (names_a_file(name) or ENV_NAME.fullmatch(name)):
+            raise ValueError("use a name such as alfworld, gem:ID or openenv:URL with no key in it, or a .py file")
         return name
 
     @field_validator("prompt")

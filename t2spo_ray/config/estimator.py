@@ -1,10 +1,11 @@
 """The `estimator` section."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from t2spo_ray.config.base import Resources
+from t2spo_ray.errors import ConfigError
 
 StateField = Literal["task", "deeds", "window", "observation"]
 
@@ -14,7 +15,7 @@ class EstimatorConfig(Resources):
 
     name: Literal["auto", "trees", "tabpfn", "knn"] = "auto"
     """The regressor: extra trees, a frozen TabPFN, or the mean label of the nearest rows. `auto`: `trees` for
-    `t2spo-gae` and `t2spo-graph`, unless `checkpoint` is set; else `tabpfn`."""
+    `t2spo-gae` and `t2spo-graph`, and else `tabpfn`."""
     neighbours: int = Field(16, ge=1)
     """k, for `knn`."""
     checkpoint: str = "mini-pfn"
@@ -50,17 +51,22 @@ class EstimatorConfig(Resources):
     def resolved(self, *, for_values: bool) -> Self:
         """These settings without `auto`: for an estimator of state values, or for T2SPO's of distances."""
         chosen = {"name": "trees", "features": "hidden"} if for_values else {"name": "tabpfn", "features": "encoder"}
-        return self.model_copy(update={key: each for key, each in chosen.items() if getattr(self, key) == "auto"})
+        filled = self.model_copy(update={key: each for key, each in chosen.items() if getattr(self, key) == "auto"})
+        return filled._support_is_reachable()  # type: ignore[operator]
 
-    @model_validator(mode="before")
-    @classmethod
-    def _a_checkpoint_asks_for_tabpfn(cls, given: Any) -> Any:
-        return {"name": "tabpfn"} | given if isinstance(given, dict) and "checkpoint" in given else given
+    def ignored_keys(self) -> dict[str, str]:
+        """The keys that these resolved settings never read, each with the setting under which it would be read."""
+        needed = {
+            "name=tabpfn": () if self.name == "tabpfn" else ("checkpoint", "sha256", "ensemble"),
+            "name=knn": () if self.name == "knn" else ("neighbours",),
+            "features=encoder": () if self.features == "encoder" else ("encoder", "encoder_revision", "svd_dims"),
+        }
+        return {f"estimator.{key}": f"estimator.{setting}" for setting, keys in needed.items() for key in keys}
 
     @model_validator(mode="after")
     def _support_is_reachable(self) -> Self:
-        if self.min_support > self.capacity:
-            raise ValueError(
+        if (self.history_rows or self.name != "auto") and self.min_support > self.capacity:
+            raise ConfigError(
                 f"estimator.min_support ({self.min_support}) is above estimator.history_rows ({self.capacity}), "
                 "so credit would never start; lower the first or raise the second"
             )

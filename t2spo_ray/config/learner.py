@@ -40,14 +40,15 @@ class LearnerConfig(Resources):
     microbatch_tokens: int = Field(8192, ge=1)
     """Tokens in one forward pass. It bounds memory and does not change the gradient."""
     recompute: bool | None = None
-    """Recompute activations in the backward pass, to save memory. Unset: if they would not fit the GPU."""
+    """Gradient checkpointing, which saves memory. Unset: if they would not fit the GPU."""
     compile: bool = False
     """Compile the blocks and the head with `torch.compile`."""
     reshard: bool | None = None
     """With several ranks: gather the weights anew for each pass, to save memory. Unset: if they would not fit."""
     old_logprobs: Literal["learner", "sampler", "auto"] = "learner"
-    """What the ratio is against. `sampler` saves a forward pass, and lets the engine's rounding into the ratio. `auto`
-    is `sampler` in each round whose `policy/sampler_gap` is at most 0.02. With stale steps it is always `learner`."""
+    """Where the old log-probabilities come from. `sampler` saves a forward pass, and lets the engine's rounding into
+    the ratio. `auto` is `sampler` in each round whose `policy/sampler_gap` is at most 0.02. With off-policy steps it is
+    always `learner`."""
     bucket_mib: int = Field(256, ge=1)
     """The size of the pieces in which weights travel to the engines. A larger tensor travels alone."""
     lora: LoraConfig = LoraConfig()
@@ -60,7 +61,7 @@ class LearnerConfig(Resources):
 
 
 class WarmstartConfig(Section):
-    """Supervised fine-tuning before RL: on conversations in a file, or on a script's demonstrations."""
+    """Supervised fine-tuning (SFT) before RL: on conversations in a file, or on a script's demonstrations."""
 
     data: str | None = None
     """Rows with `messages` and any `tools`, in a file or a dataset as in `env.tasks.train`. Unset: a script plays."""
@@ -71,7 +72,7 @@ class WarmstartConfig(Section):
     noise: float = Field(0.1, ge=0, lt=1)
     """How often the script takes a random admissible action, to show recovery. Those are not imitated."""
     mistakes: float = Field(0.0, ge=0, le=1)
-    """How often the lesson itself is a random admissible action. It makes a weak teacher; 1 needs no script."""
+    """How often the SFT target itself is a random admissible action. It makes a weak teacher; 1 needs no script."""
     batch: int = Field(32, ge=1)
     """Environment steps in one optimizer step."""
     lr: float = Field(1e-5, gt=0)

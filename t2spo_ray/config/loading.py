@@ -2,36 +2,24 @@
 
 import difflib
 import io
-from collections.abc import Collection, Iterable, Sequence
-from functools import cache, reduce
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from pydantic import ValidationError
-from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 
-from t2spo_ray.config import Config, Section, yaml
-from t2spo_ray.config.schema import Origin, Tree
+from t2spo_ray.config import Config
+from t2spo_ray.config.migration import REMOVED, migrated
+from t2spo_ray.config.parsing import FREE_FORM, fields, merge, nest, parse_file, parse_override
+from t2spo_ray.config.schema import Origin, Tree, flatten
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.text import SECRET_NAME, SECRET_VALUE
 
 DEFAULT_RECIPE = "quickstart"
 MAX_BYTES = 1 << 18
-FREE_FORM = ("env.options.", "env.mix.", "env.template_args.", "algorithm.options.")
-REMOVED = (
-    "algorithm.options.prior_gamma",
-    "credit.eps",
-    "credit.noise_floor",
-    "estimator.counters",
-    "estimator.encoder_cache",
-    "estimator.max_distance",
-    "learner.early_reference",
-    "learner.max_skips",
-    "run.stop_seconds",
-    "wandb.timeout",
-)
-"""Keys that stored configs may have, and that no longer exist."""
 
 
 def bundled() -> dict[str, Path]:
@@ -44,22 +32,23 @@ def bundled() -> dict[str, Path]:
 def load_config(recipe: str | Path | None = DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Config:
     """The config from the defaults, a recipe (a bundled name or a path) and `key=value` overrides, in that order."""
     files = [] if recipe is None else _read(_locate(str(recipe), Path()))
-    ours = [path for path, _ in files if path in bundled().values()]
-    base: Tree = reduce(_merge, [tree for path, tree in files if path in ours], {})
-    typed: Tree = reduce(_merge, [tree for path, tree in files if path not in ours], {})
-    return _validate(
-        base, Origin(ours[-1].stem if ours else None, {}), [typed, *map(_parse_override, overrides)], check_secrets=True
-    )
+    origin = Origin()
+    for path, settings in files:
+        if path in bundled().values():
+            origin = Origin(path.stem, merge(origin.given, settings))
+        else:
+            origin = _with_users(origin, settings, deliberate=not _is_stored(path))
+    return _overridden(origin, overrides)
 
 
 def override(config: Config, overrides: Sequence[str]) -> Config:
-    """A copy of the config with `key=value` overrides."""
-    return _validate(config.model_dump(), config.origin, map(_parse_override, overrides), check_secrets=True)
+    """A copy of the config with `key=value` overrides, as if they had been given to `load_config`."""
+    return _overridden(_origin(config), overrides)
 
 
 def with_settings(config: Config, settings: Tree) -> Config:
-    """A copy of the config with some values changed, given by dotted key."""
-    return _validate(config.model_dump(), config.origin, [_nest(settings)])
+    """A copy of the config with values that the program has chosen, given by dotted key."""
+    return _validate(_with_users(_origin(config), nest(settings), deliberate=False))
 
 
 def over_stored(config: Config, stored: Config, stored_recipes: Collection[str | None]) -> Config:
@@ -71,9 +60,9 @@ def over_stored(config: Config, stored: Config, stored_recipes: Collection[str |
     origin = config.origin
     recipe: Tree = {}
     if stored_recipes and origin.recipe and origin.recipe not in (DEFAULT_RECIPE, *stored_recipes):
-        recipe = reduce(_merge, [tree for _, tree in _read(bundled()[origin.recipe])])
-    base = _merge(stored.model_dump(), {"run": {"accept_changes": ()}})  # consent is for one resume
-    return _validate(_merge(base, recipe), origin, [origin.typed])
+        recipe = reduce(merge, [tree for _, tree in _read(bundled()[origin.recipe])])
+    base = merge(stored.model_dump(), {"run": {"accept_changes": ()}})  # consent is for one resume
+    return _validate(replace(origin, given=reduce(merge, [base, recipe, origin.typed])))
 
 
 def refuse_secrets(settings: object, key: str = "") -> None:
@@ -103,14 +92,7 @@ def dump_config(config: Config) -> bytes:
 
 def parse_config(content: bytes, origin: str) -> Config:
     """The config that `dump_config` wrote, in any release. `origin` names the file in errors."""
-    return _validate({}, Origin(None, {}), [_without_removed(_nest(_parse(content, origin, stored=True)))])
-
-
-def _without_removed(stored: Tree) -> Tree:
-    for key in REMOVED:
-        *sections, name = key.split(".")
-        reduce(lambda tree, section: tree.get(section, {}), sections, stored).pop(name, None)
-    return stored
+    return _validate(Origin(given=migrated(parse_file(content, origin, stored=True))))
 
 
 def _locate(recipe: str, base: Path) -> Path:
@@ -132,79 +114,56 @@ def _read(path: Path, within: tuple[Path, ...] = ()) -> list[tuple[Path, Tree]]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is larger than {MAX_BYTES} bytes, the limit for a config")
-        is_stored = path.name == "config.yaml" and path.with_name("manifest.json").exists()
-        tree = _parse(path.read_bytes(), str(path), stored=is_stored)
+        tree = parse_file(path.read_bytes(), str(path), stored=_is_stored(path))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error}") from error
     parent = tree.pop("extends", None)
     extended = [] if parent is None else _read(_locate(str(parent), path.parent), (*within, path.resolve()))
-    return [*extended, (path, _without_removed(_nest(tree)) if is_stored else _nest(tree))]
+    return [*extended, (path, migrated(tree) if _is_stored(path) else tree)]
 
 
-def _parse(content: bytes, origin: str, *, stored: bool) -> Tree:
-    try:
-        tree = yaml.load(content, mark_words=not stored)
-    except (YAMLError, ValueError) as error:
-        raise ConfigError(f"cannot read {origin} as YAML: {error}") from error
-    if not isinstance(tree, dict):
-        raise ConfigError(f"{origin} must hold `key: value` lines, such as `extends: quickstart`")
-    return tree
+def _is_stored(path: Path) -> bool:
+    """Whether a file is the config in a run folder."""
+    return path.name == "config.yaml" and path.with_name("manifest.json").exists()
 
 
-def _parse_override(override: str) -> Tree:
-    key, equals, text = (part.strip() for part in override.partition("="))
-    if not (key and equals):
-        raise ConfigError(f"{override!r} is not of the form key=value, such as run.rounds=10")
-    # A scalar stays as typed and is converted by its field's type, so that `wandb.name=007` keeps its zeros.
-    # Free-form options have no types here, so YAML's rules give them one.
-    if not (text in ("null", "Null", "NULL") or text.startswith(("[", "{")) or key.startswith(FREE_FORM)):
-        return _nest({key: text})
-    try:
-        value = yaml.load(text)
-    except (YAMLError, ValueError) as error:
-        raise ConfigError(f"{key}: cannot read its value as YAML; write a list as [a,b]") from error
-    return _nest({key: value})
+def _overridden(origin: Origin, overrides: Sequence[str]) -> Config:
+    return _validate(_with_users(origin, reduce(merge, map(parse_override, overrides), {}), deliberate=True))
 
 
-def _nest(flat: Tree, prefix: str = "") -> Tree:
-    """Turn `{"a.b": 1}` into `{"a": {"b": 1}}`, at any depth, but leave the value of a free-form option as written."""
-    tree: Tree = {}
-    for key, value in flat.items():
-        if value is None and not prefix and key in Config.model_fields:
-            continue  # a section whose lines are all commented out
-        if f"{prefix}{key}.".startswith(FREE_FORM):
-            value = yaml.resolved(value, typed=True, option=f"{prefix}{key}")
-        elif isinstance(value, dict):
-            value = _nest(value, f"{prefix}{key}.")
-        else:
-            value = yaml.resolved(value, typed=not _takes_text(f"{prefix}{key}"))
-        tree = _merge(tree, reduce(lambda inner, name: {name: inner}, reversed(str(key).split(".")), value))
-    return tree
+def _with_users(origin: Origin, settings: Tree, *, deliberate: bool) -> Origin:
+    """The origin with one more layer of a user's settings: a file, or all the overrides."""
+    if deliberate:  # before anything else, since other errors quote the value
+        refuse_secrets(settings)
+    keys = {key for key, _ in flatten(settings)}
+    chosen = dict(flatten(origin.given)).get("algorithm.name", Config().algorithm.name)
+    # A file's keys were meant for the file's algorithm, so `algorithm.name=grpo` over it is a fine baseline.
+    is_other_algorithm = dict(flatten(settings)).get("algorithm.name", chosen) != chosen
+    earlier = frozenset() if is_other_algorithm else origin.deliberate
+    given = merge(origin.given, settings)
+    return Origin(origin.recipe, given, merge(origin.typed, settings), earlier | keys if deliberate else earlier)
 
 
-@cache
-def _takes_text(key: str) -> bool:
-    field = fields(Config).get(key)
-    return field is not None and field.annotation in (str, str | None, tuple[str, ...])
+def _origin(config: Config) -> Origin:
+    """The config's origin, with any change that `model_copy` has made since."""
+    loaded = _validate(config.origin).model_dump()
+    return replace(config.origin, given=merge(config.origin.given, _changes(loaded, config.model_dump())))
 
 
-def _merge(below: Tree, above: Tree) -> Tree:
-    return below | {
-        key: _merge(below[key], value) if isinstance(value, dict) and isinstance(below.get(key), dict) else value
-        for key, value in above.items()
+def _changes(before: Tree, after: Tree) -> Tree:
+    return {
+        key: _changes(before[key], value) if isinstance(value, dict) and isinstance(before.get(key), dict) else value
+        for key, value in after.items()
+        if key not in before or before[key] != value
     }
 
 
-def _validate(base: Tree, origin: Origin, typed: Iterable[Tree], *, check_secrets: bool = False) -> Config:
-    """The config that has the `typed` settings over `base`."""
-    changes: Tree = reduce(_merge, typed, {})
-    if check_secrets:  # before anything else, since other errors quote the value
-        refuse_secrets(changes)
+def _validate(origin: Origin) -> Config:
     try:
-        config = Config.model_validate(_merge(base, changes))
+        config = Config.model_validate(origin.given)
     except ValidationError as error:
         raise ConfigError("\n".join(map(_explain, error.errors()))) from None
-    config._origin = Origin(origin.recipe, _merge(origin.typed, changes))
+    config._origin = origin
     return config
 
 
@@ -227,15 +186,6 @@ def _explain(problem: ErrorDetails) -> str:
     if problem["type"] == "tuple_type":
         message = "write a list as [a,b]"
     return f"{key}: bad value {value!r}: {message}"
-
-
-def fields(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
-    """The fields of a section and of those inside it, by dotted key."""
-    found: dict[str, FieldInfo] = {}
-    for name, field in section.model_fields.items():
-        inner = isinstance(field.default, Section)
-        found |= fields(type(field.default), f"{prefix}{name}.") if inner else {prefix + name: field}
-    return found
 
 
 def _suggest(typed: str, known: Sequence[str] | dict[str, Path]) -> str:

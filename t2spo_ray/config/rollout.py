@@ -63,15 +63,15 @@ class RolloutConfig(Resources):
     isolate_agents: bool = False
     """Give each agent a process of its own from the start, and not only once one is seen to need it."""
     staleness: int = Field(0, ge=0, le=64)
-    """The most rounds that the rollout may run ahead of the learner, and so how old a step's weights may be."""
+    """Async, off-policy rollout: the most rounds that it may run ahead of the learner. 0 is on-policy."""
     retries: int = Field(3, ge=0)
-    """How often a task is played again after its environment crashed, or its actor died with nothing else to do."""
+    """How often a task is played again after its environment crashed, or killed a worker that had no other task."""
     max_set_aside: float = Field(0.5, ge=0, lt=1)
     """The share of a round's episodes that may be left out, as they kept crashing or had no prompt that fits."""
     hang_seconds: float = Field(600, gt=0)
     """A worker that has work and finishes no step for this long is replaced. Without Ray, the step is given up."""
     start_seconds: float = Field(1800, gt=0)
-    """So is one that takes this long to load its model, once it has a node."""
+    """A worker that has a node and takes this long to load its model is replaced."""
     vllm: VllmConfig = VllmConfig()
 
     @property

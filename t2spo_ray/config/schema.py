@@ -1,9 +1,10 @@
 """The whole config, and the rules that span its sections."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import model_validator
 
 from t2spo_ray.config.algorithm import AlgorithmConfig, CreditConfig
 from t2spo_ray.config.base import Section
@@ -15,18 +16,26 @@ from t2spo_ray.config.rollout import EvalConfig, RolloutConfig
 from t2spo_ray.config.run import RunConfig, WandbConfig
 
 Tree = dict[str, Any]
-CAUTIOUS_CREDIT = {"weight": 0.1, "gate_by": "skill"}
-"""A run's defaults. `CreditConfig()` by itself is the bare formula, which can ruin a policy (docs/method.md)."""
+
+
+def flatten(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested settings, each with its dotted key."""
+    for name, value in tree.items():
+        yield from flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else [(f"{prefix}{name}", value)]
 
 
 @dataclass(frozen=True)
 class Origin:
     """Where a config's values came from, which a resume must know. It has no part in the equality of configs."""
 
-    recipe: str | None = field(compare=False)
+    recipe: str | None = field(default=None, compare=False)
     """The bundled recipe that it builds on."""
-    typed: Tree = field(compare=False)
-    """The values that the user set, in files of their own or as overrides."""
+    given: Tree = field(default_factory=dict, compare=False)
+    """All the values that were given, from which the config is made."""
+    typed: Tree = field(default_factory=dict, compare=False)
+    """Those of them that did not come from a bundled recipe."""
+    deliberate: frozenset[str] = field(default=frozenset(), compare=False)
+    """The keys that the user set for this algorithm. One that it would ignore is refused."""
 
 
 class Config(Section):
@@ -38,26 +47,20 @@ class Config(Section):
     rollout: RolloutConfig = RolloutConfig()
     eval: EvalConfig = EvalConfig()
     algorithm: AlgorithmConfig = AlgorithmConfig()
-    credit: CreditConfig = CreditConfig.model_validate(CAUTIOUS_CREDIT)
+    credit: CreditConfig = CreditConfig()
     estimator: EstimatorConfig = EstimatorConfig()
     learner: LearnerConfig = LearnerConfig()
     warmstart: WarmstartConfig = WarmstartConfig()
     wandb: WandbConfig = WandbConfig()
-    _origin: Origin = Origin(None, {})
+    _origin: Origin = Origin()
 
     @property
     def origin(self) -> Origin:
         """Where the values came from. In a config that was built in Python, all that were given count as typed."""
-        return (
-            self._origin
-            if self._origin.recipe or self._origin.typed
-            else Origin(None, self.model_dump(exclude_unset=True))
-        )
-
-    @field_validator("credit", mode="before")
-    @classmethod
-    def _cautious_unless_told(cls, given: object) -> object:
-        return CAUTIOUS_CREDIT | given if isinstance(given, dict) else given
+        if self._origin.given:
+            return self._origin
+        given = self.model_dump(exclude_unset=True)
+        return Origin(None, given, given, frozenset(key for key, _ in flatten(self.model_dump(exclude_defaults=True))))
 
     def with_env(self, env: EnvConfig) -> "Config":
         """The config as it holds for one environment of a mix."""
@@ -106,11 +109,6 @@ class Config(Section):
             raise ValueError("rollout.staleness plays during the update, which needs Ray and no run.shared_gpu")
         return self
 
-    @property
-    def keeps_reference(self) -> bool:
-        """Whether the learner needs the starting policy: for the KL term, or for its hidden states."""
-        return self.algorithm.kl > 0 or self.estimator.features == "hidden"
-
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         if self.model.name == TINY and not (self.warmstart.steps or self.warmstart.data):
@@ -121,8 +119,6 @@ class Config(Section):
             raise ValueError("vLLM takes no temperature above 2; lower rollout.temperature or eval.temperature")
         if self.rollout.constrained and any(env.reply == "tools" or env.reward for env in self.env.members().values()):
             raise ValueError("env.reply=tools and env.reward need free text; set rollout.constrained=false")
-        if self.credit.gate_by == "spread" and self.estimator.name in ("trees", "knn"):
-            raise ValueError("credit.gate_by=spread needs TabPFN; with another regressor use skill or constant")
         if self.eval.every and self.held_out_split == self.env.split:
             raise ValueError(f"eval.split and env.split are both {self.env.split!r}; evaluate on a held-out split")
         return self

@@ -1,33 +1,32 @@
-"""The interface of an algorithm: a batch of episodes in, an advantage for each step out."""
+"""The interface of an algorithm: a batch of episodes in, an advantage for each step or token out."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from pydantic import ValidationError
 
 from t2spo_ray.config import AlgorithmConfig, Section
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.method.attributes import Attributes
 from t2spo_ray.method.estimator.history import steps_to_success
-from t2spo_ray.types import Advantages, Batch, Floats
+from t2spo_ray.types import Advantages, Batch, Floats, Needs
 
-
-@dataclass(frozen=True)
-class Needs:
-    """What the trainer must run for an algorithm."""
-
-    estimator: bool = False
-    """Fills `Batch.estimates`."""
-    critic: bool = False
-    """Fills `Batch.values` and `Batch.bootstrap_values`, and makes the likelihood ratio one for each turn."""
-    prior: bool = False
-    """With `estimator`: it learns `history_labels` as state values, and fills `Estimates.prior` and nothing else."""
+if TYPE_CHECKING:
+    from t2spo_ray.method.estimator.base import Estimator
 
 
 class Algorithm(ABC):
-    """A rule for advantages. What it carries from round to round is its estimator's history, which checkpoints hold."""
+    """A rule for advantages. One object serves a whole run, so it can keep state from round to round."""
 
     needs = Needs()
+    """An object may set its own in `__init__`, as from its options."""
+    estimator: "Estimator | None" = None
+    """The estimator that `needs` asks for. It is set before the first batch, and saved with the algorithm."""
+    ignores: ClassVar[tuple[str, ...]] = ()
+    """Config keys or sections that have no effect on it. A user who sets one is told so."""
 
     class Options(Section):
         """The keys of `algorithm.options`. A subclass that has any declares its own `Options`."""
@@ -43,15 +42,30 @@ class Algorithm(ABC):
 
     @abstractmethod
     def advantages(self, batch: Batch) -> Advantages:
-        """The advantage of each step of the batch, and any metrics."""
+        """The advantage of each step of the batch, or of each token, and any metrics."""
 
     def history_labels(self, batch: Batch) -> Floats:
-        """What the estimator should learn to predict for each step's state; NaN keeps a step out of the history.
+        """The estimator's training label for each step's state. NaN keeps a step out of its history.
 
-        The batch has the snapshot's predictions, but no credit yet. The default is T2SPO's label: the steps left, in
-        successful episodes. For a prior it is also asked without predictions, for labels that can test them.
+        The default is T2SPO's label: the steps left, in successful episodes. An estimator of state values asks twice:
+        without its predictions, for labels to test them against, and then with them.
         """
         return steps_to_success(batch.episodes)
+
+    def save(self, folder: Path) -> None:
+        """Write the algorithm's state into an empty folder of a checkpoint.
+
+        By default that is its attributes which are arrays or JSON data. If any other has changed, a resume is refused.
+        """
+        self._attributes.save(folder)
+
+    def restore(self, folder: Path) -> None:
+        """Read what `save` wrote."""
+        self._attributes.restore(folder)
+
+    @cached_property
+    def _attributes(self) -> Attributes:
+        return Attributes(self)
 
 
 def one_for_each_step(values: Floats, batch: Batch, origin: str) -> Floats:

@@ -9,7 +9,7 @@ from t2spo_ray.method.outcome import step_rewards
 from t2spo_ray.method.transitions import Numbers, numbered
 from t2spo_ray.types import Episode, Flags, Floats, by_episode, last_steps
 
-HURRY = 0.1
+MAX_DISCOUNT_PER_STEP = 0.1
 """What the discount takes from each step while all episodes run out of steps."""
 
 
@@ -50,7 +50,7 @@ class Discounted:
         if gamma is not None:
             return cls(rewards, np.full(len(rewards), gamma), goes_on, group, returns)
         cut_off = np.array([episode.ending == "truncated" for episode in episodes])
-        risk = HURRY * cut_off.mean() * np.isin(group, group[last[cut_off]])
+        risk = MAX_DISCOUNT_PER_STEP * cut_off.mean() * np.isin(group, group[last[cut_off]])
         if cut_off.any():
             rewards = rewards + goes_on * risk * (returns[cut_off].mean() - earned)
         return cls(rewards, 1 - risk, goes_on, group, returns)

@@ -12,15 +12,15 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.method.algorithm import Algorithm
 from t2spo_ray.method.discounting import Discounted
 from t2spo_ray.method.outcome import discounted_sums, next_values, outcome_advantage
 from t2spo_ray.method.transitions import mean_among
-from t2spo_ray.types import Advantages, Batch, Floats, Prior
+from t2spo_ray.types import Advantages, Batch, Floats, Needs, Prior
 
 LAMBDA = 0.8
 BOUND = 5.0
-"""A tight bound would prefer the usual outcome to the better mean."""
+"""Clip loosely: a tight clip favours the most frequent outcome over the best expected one."""
 MIN_RMS = 0.06
 """As a share of the widest spread of returns. Where all episodes end alike, errors must not grow to full size."""
 MIN_VARIANCE = 0.01

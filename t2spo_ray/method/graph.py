@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.method.algorithm import Algorithm
 from t2spo_ray.method.discounting import Discounted
 from t2spo_ray.method.gae import levelled_prior, trusted
 from t2spo_ray.method.outcome import MIN_DEVIATION, differ, outcome_advantage, small_unit
 from t2spo_ray.method.transitions import END, Transitions, mean_among
-from t2spo_ray.types import Advantages, Batch, Floats
+from t2spo_ray.types import Advantages, Batch, Floats, Needs
 
 ROUNDING = 1e-9
 STRENGTH = 0.25

@@ -1,6 +1,9 @@
-"""An algorithm together with its state: the stage of a round that gives credit."""
+"""The stage of a round that gives credit: it runs an algorithm and its estimator, and keeps their state."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -8,46 +11,81 @@ import numpy as np
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.algorithm import Algorithm, one_for_each_step
-from t2spo_ray.method.estimator.base import Estimator
 from t2spo_ray.method.estimator.values import ValueEstimator
-from t2spo_ray.method.registry import algorithm_needs, load_algorithm
+from t2spo_ray.method.registry import algorithm_needs, load_algorithm, resolved
 from t2spo_ray.method.t2spo import DistanceEstimator
-from t2spo_ray.types import Advantages, Batch, Episode, Estimates, Metrics, Readings, ScoredBatch
+from t2spo_ray.types import Advantages, Batch, Episode, Estimates, Metrics, Readings
 
 BY_STEP = ("per_step", "value_targets", "credit", "state_values", "action_values")
 """The fields of `Advantages` that have a number for each step."""
+OWN_STATE = "algorithm-state"
+"""The subfolder for `Algorithm.save`."""
 
 
 class Memory:
-    """The algorithm that a config names, and its estimator if it needs one."""
+    """The algorithm that a config names, with the estimator that it needs."""
 
     def __init__(self, config: Config, device: str = "cpu") -> None:
-        self.algorithm = load_algorithm(config.algorithm)
-        self.estimator: Estimator | None = None
+        algorithm = self.algorithm = load_algorithm(config.algorithm)
         needs = algorithm_needs(config)
+        settings = resolved(config).estimator
         if needs.prior:
-            estimator = config.estimator.resolved(for_values=True)
-            self.estimator = ValueEstimator(estimator, self.algorithm.history_labels, device)
+            algorithm.estimator = ValueEstimator(settings, algorithm.history_labels, device)
         elif needs.estimator:
-            self.estimator = DistanceEstimator(config.estimator, config.credit, self.algorithm.history_labels, device)
+            algorithm.estimator = DistanceEstimator(settings, config.credit, algorithm.history_labels, device)
+        self.estimator = algorithm.estimator
+        _ = algorithm._attributes  # which notes their values at the start
 
-    def credit(self, episodes: list[Episode], readings: Readings) -> tuple[ScoredBatch, Metrics]:
-        """A round's episodes with their advantages, and the metrics. They enter the history once they are scored."""
-        estimates = self.estimator.score(episodes, readings.hidden) if self.estimator else Estimates.none(episodes)
-        advantages = _checked(self.algorithm, Batch(episodes, estimates, readings.values, readings.bootstrap_values))
+    def credit(self, episodes: list[Episode], readings: Readings) -> tuple[Advantages, Estimates, Metrics]:
+        """A round's advantages, the estimates to store with them, and the metrics.
+
+        The estimator predicts from its frozen snapshot, and only then adds the episodes to its history.
+        """
+        estimator = self.estimator
+        estimates = estimator.score(episodes, readings.get("hidden")) if estimator else Estimates.none(episodes)
+        advantages = _checked(self.algorithm, Batch(episodes, estimates, readings))
         if advantages.credit is not None:
             note = np.where(advantages.credit == 0, advantages.no_credit, "")
             estimates = replace(estimates, credit=advantages.credit, mask=advantages.credit != 0, note=note)
         metrics = {f"algorithm/{key}": value for key, value in advantages.metrics.items() if np.isfinite(value)}
         if self.estimator:
             metrics |= {f"estimator/{key}": value for key, value in self.estimator.metrics.items()}
-        return ScoredBatch(episodes, readings, estimates, advantages), metrics
+        return advantages, estimates, metrics
+
+    def save(self, folder: Path) -> None:
+        """Write all that later rounds depend on."""
+        if self.estimator:
+            self.estimator.save(folder)
+        (folder / OWN_STATE).mkdir()
+        self.algorithm.save(folder / OWN_STATE)
+
+    def restore(self, folder: Path) -> None:
+        """Read what `save` wrote, in any release."""
+        if self.estimator:
+            self.estimator.restore(folder)
+        if any((folder / OWN_STATE).glob("*")):
+            self.algorithm.restore(folder / OWN_STATE)
+
+    def rollback_point(self) -> Callable[[], None]:
+        """A function that puts the algorithm and its estimator back to their present state."""
+        history = self.estimator and self.estimator.state()
+        saved = TemporaryDirectory()
+        self.algorithm.save(Path(saved.name))
+
+        def roll_back() -> None:
+            if self.estimator and history:
+                self.estimator.load_state(history)
+            self.algorithm.restore(Path(saved.name))
+
+        return roll_back
 
 
-def refuse_critic(config: Config) -> None:
-    """Refuse an algorithm that needs a critic, where there is no learner to train one."""
-    if algorithm_needs(config).critic:
-        raise ConfigError(f"{config.algorithm.name} needs a critic, which only `t2spo train` has. Choose another")
+def require_no_learner(config: Config) -> None:
+    """Refuse an algorithm that needs a model's passes, where there is no learner to make them."""
+    needs = load_algorithm(config.algorithm).needs
+    if needs.critic or needs.readings:
+        wanted = "a critic" if needs.critic else f"the reading {needs.readings[0]}"
+        raise ConfigError(f"{config.algorithm.name} needs {wanted}, which only `t2spo train` has. Choose another")
 
 
 def _checked(algorithm: Algorithm, batch: Batch) -> Advantages:
@@ -56,8 +94,8 @@ def _checked(algorithm: Algorithm, batch: Batch) -> Advantages:
     result = algorithm.advantages(batch)
     if not isinstance(result, Advantages):
         raise ConfigError(f"{name}: `advantages` must return t2spo_ray.Advantages, not {type(result).__name__}")
-    if algorithm.needs.critic and result.value_targets is None:
-        raise ConfigError(f"{name} needs a critic, so its Advantages must have value_targets")
+    if algorithm.needs.critic and (result.value_targets is None or result.per_token is not None):
+        raise ConfigError(f"{name} needs a critic, so its Advantages must have value_targets, and no per_token")
     try:
         metrics = {key: float(value) for key, value in result.metrics.items()}
     except (TypeError, ValueError) as error:
@@ -66,4 +104,8 @@ def _checked(algorithm: Algorithm, batch: Batch) -> Advantages:
     arrays: dict[str, Any] = {
         field: one_for_each_step(getattr(result, field), batch, f"{name}'s {field}") for field in given
     }
+    if result.per_token is not None:
+        arrays["per_token"] = [np.asarray(each, np.float32) for each in result.per_token]
+        if [each.shape for each in arrays["per_token"]] != [step.reply.ids.shape for step in batch.steps]:
+            raise ConfigError(f"{name}'s per_token must have an array for each step, as long as its reply.ids")
     return replace(result, metrics=metrics, **arrays)

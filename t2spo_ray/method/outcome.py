@@ -10,7 +10,7 @@ MIN_DEVIATION = 1e-3
 MIN_RELATIVE_DEVIATION = 1e-4
 """A smaller deviation is taken for rounding, which standardizing would otherwise scale up to full size."""
 ROUNDING = 1e-7
-"""A batch whose rewards are all smaller than this has none: such are the remains of float32 arithmetic."""
+"""Rewards that are all smaller than this are taken for float32 rounding errors, and are not scaled up."""
 
 
 def outcomes(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
@@ -53,7 +53,7 @@ def penalties(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
 
 
 def outcome_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
-    """GRPO's advantage for each step: its episode's outcome less its own penalty, standardized within its group."""
+    """GRPO's advantage for each step: `(outcome - penalty - mean) / std`, with the mean and std of its group."""
     lengths = episode_lengths(episodes)
     outcome = outcomes(episodes, config)
     outcome = outcome / small_unit(outcome)
@@ -74,7 +74,7 @@ def outcome_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Float
 
 
 def small_unit(rewards: Floats) -> float:
-    """The size of the largest reward if that is under 1, and else 1. In this unit, tiny rewards are not rounding."""
+    """`min(max(abs(rewards)), 1)`. Dividing by it keeps tiny rewards above the floor on a group's std."""
     largest = np.abs(rewards).max(initial=0)
     return float(largest) if ROUNDING < largest < 1 else 1.0
 
@@ -85,7 +85,7 @@ def differ(values: Floats) -> bool:
 
 
 def standardized(values: Floats, sample: Floats) -> Floats:
-    """The values less the sample's mean, over its standard deviation. A sample with no deviation only shifts them."""
+    """`(values - mean(sample)) / std(sample)`. If the sample is constant, they are only centred."""
     return (values - sample.mean()) / _deviation(sample) if np.ptp(sample) else values - sample[0]
 
 
@@ -95,7 +95,7 @@ def _deviation(sample: Floats) -> float:
 
 
 def discounted_sums(values: Floats, episodes: list[Episode], discount: Floats | float) -> Floats:
-    """Each step's value plus the discounted values of the later steps in its episode."""
+    """`sum_t = value_t + discount_t * sum_{t+1}`, within each episode."""
     sums = values.copy()
     discounts = np.full(len(values), discount)
     for own, factors in zip(by_episode(sums, episodes), by_episode(discounts, episodes), strict=True):

@@ -1,17 +1,17 @@
 """PPO, with GAE across turns."""
 
-from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.method.algorithm import Algorithm
 from t2spo_ray.method.outcome import discounted_sums, next_values, penalties, standardized, step_rewards
-from t2spo_ray.types import Advantages, Batch, Floats
+from t2spo_ray.types import Advantages, Batch, Floats, Needs
 
 
 class PPO(Algorithm):
     """GAE from a critic's values, standardized over the batch."""
 
     needs = Needs(critic=True)
+    ignores = ("algorithm.normalize_over",)
 
     def advantages(self, batch: Batch) -> Advantages:
-        assert batch.values is not None and batch.bootstrap_values is not None
         ppo = self.config.ppo
         reward = self.shaping(batch) + self.config.success_reward * step_rewards(batch.episodes, self.config)
         action_values = reward + ppo.gamma * next_values(batch.values, batch.episodes, batch.bootstrap_values)

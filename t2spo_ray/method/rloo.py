@@ -8,7 +8,9 @@ from t2spo_ray.types import Advantages, Batch, episode_lengths
 
 
 class RLOO(Algorithm):
-    """Every step gets its episode's outcome, less the mean outcome of the group's other episodes."""
+    """Every step gets `outcome - mean(outcomes of the group's other episodes)`."""
+
+    ignores = ("algorithm.normalize_over",)
 
     def advantages(self, batch: Batch) -> Advantages:
         outcome = outcomes(batch.episodes, self.config)

@@ -1,24 +1,22 @@
 """Advantages and step credit for the episodes of any trainer."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
-from t2spo_ray.config import Config, CreditConfig, EnvConfig, EstimatorConfig
+from t2spo_ray.config import Config, EstimatorConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError
-from t2spo_ray.method.estimator.history import steps_to_success
-from t2spo_ray.method.memory import Memory, refuse_critic
-from t2spo_ray.method.registry import resolved
-from t2spo_ray.method.t2spo import DistanceEstimator
+from t2spo_ray.method.memory import OWN_STATE, Memory, require_no_learner
+from t2spo_ray.method.registry import refuse_ignored_keys, resolved
 from t2spo_ray.method.trajectory import Trajectory, as_episodes
-from t2spo_ray.types import Episode, Floats, Metrics, Readings, by_episode
+from t2spo_ray.types import Episode, Floats, Metrics, by_episode
 
-FORMAT = 2
+FORMAT = 3
 STATE = "algorithm.json"
 TRAINER_ONLY = {
     "estimator": ("cpus", "threads", "resources", "seed_episodes"),
@@ -58,7 +56,8 @@ class StandaloneAlgorithm:
 
     def __init__(self, config: Config) -> None:
         _refuse_trainer_keys(config)
-        refuse_critic(config)
+        refuse_ignored_keys(config)
+        require_no_learner(config)
         self.config = config
         self.metrics: Metrics = {}
         """Those of the last batch, under `algorithm/` and `estimator/`."""
@@ -72,8 +71,10 @@ class StandaloneAlgorithm:
         episodes = self._rounds.next(batch)
         if not episodes:
             return []
-        scored, self.metrics = self._memory.credit(episodes, Readings(hidden=self._features(batch)))
-        return by_episode(scored.advantages.per_step, episodes)
+        advantages, _, self.metrics = self._memory.credit(episodes, {"hidden": self._features(batch)})
+        if advantages.per_token is not None:
+            raise ConfigError(f"{self.config.algorithm.name} gives advantages by token, and a Trajectory has no tokens")
+        return by_episode(advantages.per_step, episodes)
 
     def seed(self, batch: Sequence[Trajectory]) -> None:
         """Start the history from earlier episodes, without scoring them."""
@@ -87,8 +88,7 @@ class StandaloneAlgorithm:
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder) as draft:
-            if self._memory.estimator:
-                self._memory.estimator.save(Path(draft))
+            self._memory.save(Path(draft))
             state = {
                 "format": FORMAT,
                 "round": self._rounds.round,
@@ -96,6 +96,7 @@ class StandaloneAlgorithm:
                 "settings": self._settings(),
             }
             Path(draft, STATE).write_text(json.dumps(state))
+            shutil.rmtree(folder / OWN_STATE, ignore_errors=True)
             for file in Path(draft).iterdir():
                 file.replace(folder / file.name)
 
@@ -112,8 +113,7 @@ class StandaloneAlgorithm:
             raise DataError(f"{folder} holds no saved algorithm: {error!r}") from error
         if changed := [key for key, value in self._settings().items() if saved.get(key) != value]:
             raise ConfigError(f"{folder} was saved with {changed[0]}={saved.get(changed[0])}. Use that again")
-        if self._memory.estimator:
-            self._memory.estimator.restore(Path(folder))
+        self._memory.restore(Path(folder))
         self._rounds.round = round
         self._rounds.texts = texts
 
@@ -135,29 +135,6 @@ class StandaloneAlgorithm:
         return {f"algorithm.{key}": each for key, each in algorithm.items()} | {
             f"estimator.{key}": each for key, each in estimator.items()
         }
-
-
-class Creditor:
-    """T2SPO's credit alone, for the episodes of any trainer. It keeps the success history between calls.
-
-    The options are the keys of `estimator`, such as `checkpoint` and `min_support`.
-    """
-
-    def __init__(self, credit: CreditConfig | None = None, device: str = "cpu", **options: Any) -> None:
-        config = EstimatorConfig(**options)
-        _refuse_trainer_keys(Config(estimator=config))
-        self.estimator = DistanceEstimator(
-            config,
-            credit or CreditConfig(),
-            lambda batch: steps_to_success(batch.episodes),
-            _device(config) if device == "cpu" else device,
-        )
-        self._rounds = _Rounds(config, EnvConfig().window)
-
-    def score(self, batch: Sequence[Trajectory]) -> list[Floats]:
-        """Each step's credit, to add to its advantage. Call it once a round, with all its training episodes."""
-        episodes = self._rounds.next(batch)
-        return by_episode(self.estimator.score(episodes).credit, episodes) if episodes else []
 
 
 class _Rounds:

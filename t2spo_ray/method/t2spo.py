@@ -17,18 +17,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from t2spo_ray.config import CreditConfig, EstimatorConfig
-from t2spo_ray.method.algorithm import Algorithm, Needs
+from t2spo_ray.method.algorithm import Algorithm
 from t2spo_ray.method.estimator.audit import Audit
 from t2spo_ray.method.estimator.base import Estimator, Labeller
 from t2spo_ray.method.estimator.features import cut_off_states, indistinct_share
 from t2spo_ray.method.estimator.snapshot import MAX_DISTANCE, Snapshot
-from t2spo_ray.method.gigpo import GiGPO
 from t2spo_ray.method.outcome import next_values, outcome_advantage
 from t2spo_ray.method.ppo import PPO
-from t2spo_ray.types import Advantages, Batch, Episode, Estimates, Floats
+from t2spo_ray.types import Advantages, Batch, Episode, Estimates, Floats, Needs
 
+EPS = 1e-8
 NOISE_FLOOR = 1e-3
-"""A smaller drop in distance, in steps, is rounding. This is ours, and not the paper's."""
+"""A smaller drop in distance counts as 0, or the rms would scale rounding errors up to full size. Not in the paper."""
 
 
 class T2SPO(Algorithm):
@@ -38,15 +38,6 @@ class T2SPO(Algorithm):
 
     def advantages(self, batch: Batch) -> Advantages:
         return Advantages(outcome_advantage(batch.episodes, self.config) + batch.estimates.credit)
-
-
-class T2SPOGiGPO(GiGPO):
-    """GiGPO's advantage plus `c_t`."""
-
-    needs = Needs(estimator=True)
-
-    def advantages(self, batch: Batch) -> Advantages:
-        return Advantages(super().advantages(batch).per_step + batch.estimates.credit)
 
 
 class T2SPOPPO(PPO):
@@ -79,7 +70,6 @@ class DistanceEstimator(Estimator):
             self.metrics |= audit.record(self.history, rows[known], estimates.distance[known], labels[known])
             self.record = {"errors": audit.errors}
             estimates = self._with_credit(snapshot, episodes, rows, estimates.distance)
-            estimates = replace(estimates, evidence=snapshot.evidence(rows))
         self._admit(episodes, rows, labels)
         return estimates
 
@@ -89,17 +79,9 @@ class DistanceEstimator(Estimator):
     def _with_credit(self, snapshot: Snapshot, episodes: list[Episode], rows: Floats, distance: Floats) -> Estimates:
         """The estimates with their credit. Episodes have a `cut_off` only under PPO, whose rule reads that state."""
         cut_offs = cut_off_states(episodes)
-        cut_off_rows = self._features.rows(cut_offs) if cut_offs else None
-        gate: Floats | float = 1.0
-        if self._credit.gate_by == "skill":
-            gate = max(0.0, Audit(self.record["errors"]).skill)
-        elif self._credit.gate_by == "spread":
-            here = snapshot.confidence(rows)
-            at_cut_offs = 1.0 if cut_off_rows is None else snapshot.confidence(cut_off_rows)
-            there = next_values(here, episodes, at_cut_offs, after_endings=1.0)
-            gate = np.minimum(here, there)
-        self.metrics["gate"] = self._credit.gate * float(np.mean(gate))
-        cut_off_distance = None if cut_off_rows is None else snapshot.predict(cut_off_rows)
+        cut_off_distance = snapshot.predict(self._features.rows(cut_offs)) if cut_offs else None
+        gate = max(0.0, Audit(self.record["errors"]).skill) if self._credit.gate_by == "skill" else 1.0
+        self.metrics["gate"] = self._credit.gate * gate
         return score_episodes(episodes, distance, self._credit, gate=gate, cut_off_distance=cut_off_distance)
 
 
@@ -115,9 +97,7 @@ def step_credit(
     gamma: float = 1.0,
     weight: float = 1.0,
     clip: float = 3.0,
-    eps: float = 1e-8,
     optimizer: Literal["grpo", "ppo"] = "grpo",
-    noise_floor: float = 0.0,
 ) -> Floats:
     """The credit `c_t` of every step in a batch.
 
@@ -128,9 +108,6 @@ def step_credit(
     episode in that way: success sets `d_{t+1}` to 0, and failure sets `F_t` to 0, as a cut-off does unless
     `optimizer` is "ppo". The rms is over the steps in `mask`, zeroed endings included. A step outside
     `mask`, or one that needs a distance which is not finite, gets 0 and stays out of the rms.
-
-    `noise_floor` is not the paper's: a smaller `|F_t|` counts as 0, since the rms would otherwise scale
-    a batch of rounding errors up to full size.
     """
     here = np.asarray(distance, float)
     there = np.asarray(next_distance, float)
@@ -144,8 +121,8 @@ def step_credit(
         raise ValueError("a step can end in only one of success, failure and truncated")
     if not ((gates >= 0) & (gates <= 1)).all():
         raise ValueError("gate must lie in [0, 1]")
-    if not (0 <= gamma <= 1 and clip > 0 and eps >= 0 and np.isfinite(weight)):
-        raise ValueError(f"need 0 <= gamma <= 1, clip > 0, eps >= 0 and a finite weight: {gamma, clip, eps, weight}")
+    if not (0 <= gamma <= 1 and clip > 0 and np.isfinite(weight)):
+        raise ValueError(f"need 0 <= gamma <= 1, clip > 0 and a finite weight: {gamma, clip, weight}")
     if optimizer not in ("grpo", "ppo"):
         raise ValueError(f"optimizer must be 'grpo' or 'ppo', not {optimizer!r}")
 
@@ -153,11 +130,11 @@ def step_credit(
     there = np.where(won | zeroed, 0.0, there)
     valid = valid & np.isfinite(here) & np.isfinite(there)
     drop = np.where(valid & ~zeroed, here, 0.0) - gamma * np.where(valid, there, 0.0)
-    progress = np.arcsinh(np.where(np.abs(drop) < noise_floor, 0.0, drop))
+    progress = np.arcsinh(drop)
     if not progress.any():
         return np.zeros_like(here)
     rms = np.sqrt(np.mean(progress[valid] ** 2))
-    return weight * gates * np.clip(progress / (rms + eps), -clip, clip)
+    return weight * gates * np.clip(progress / (rms + EPS), -clip, clip)
 
 
 def score_episodes(
@@ -165,7 +142,7 @@ def score_episodes(
     distance: Floats,
     config: CreditConfig,
     *,
-    gate: Floats | float = 1.0,
+    gate: float = 1.0,
     cut_off_distance: Floats | None = None,
 ) -> Estimates:
     """The estimates for a batch, given the predicted distance of each of its pre-action states.
@@ -182,8 +159,9 @@ def score_episodes(
     next_distance = next_values(distance, episodes, 0.0 if cut_off_distance is None else cut_off_distance)
     predicted = np.isfinite(distance) & np.isfinite(next_distance)
     mask = np.array(changed, bool) & predicted
+    is_rounding = np.abs(distance - config.gamma * next_distance) < NOISE_FLOOR
     normalized = step_credit(
-        distance,
+        np.where(is_rounding, config.gamma * next_distance, distance),
         next_distance,
         success=ending == "success",
         failure=ending == "failure",
@@ -192,7 +170,6 @@ def score_episodes(
         optimizer="grpo" if cut_off_distance is None else "ppo",
         gamma=config.gamma,
         clip=config.clip,
-        noise_floor=NOISE_FLOOR,
     )
     credit = config.weight * config.gate * gate * normalized
     notes = {

@@ -28,7 +28,7 @@ class Trajectory:
     commands: Sequence[Sequence[str]] | None = None
     """The admissible commands."""
     deeds: Sequence[Sequence[str]] | None = None
-    """The earlier actions that still matter. Unset: the last ten."""
+    """The action history: the earlier actions that still matter. Unset: the last ten."""
     keys: Sequence[Hashable] | None = None
     """Equal for equal states. Unset: a state is its whole history."""
     rewards: Sequence[float] | None = None
@@ -81,7 +81,7 @@ def as_episodes(batch: Sequence[Trajectory], round: int, fields: Sequence[str], 
             "window": "\n".join(recent),
             "observation": each.observations[at],
         }
-        # Own texts end before the last action, so those stand for the state after it too.
+        # `states` has no entry for the final state, so the last one stands in for it.
         state = (
             [texts[field] for field in fields] if each.states is None else each.states[min(at, len(each.states) - 1)]
         )

@@ -17,7 +17,7 @@ Format = dict[str, Any]
 """A part of a reply, as xgrammar's structural tags describe it."""
 
 MAX_SPACES = 16
-"""The most whitespace in a row. Without a limit, a model that has lost its way writes nothing else."""
+"""The most whitespace in a row. Without a limit, a confused model may write whitespace until its token limit."""
 CACHE_BYTES = 512 << 20
 
 

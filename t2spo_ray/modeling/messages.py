@@ -16,10 +16,11 @@ import numpy as np
 
 from t2spo_ray.modeling.chat import Chat, TemplateRefusal
 from t2spo_ray.modeling.tool_calls import PROBE, ToolCallParser, calling
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.types import Message, Tokens, ToolSchema
 
 MARK = f"T{secrets.token_hex(8)}T"
-"""It encloses a marker's number. It is random, so that no text has it, and never reaches a prompt."""
+"""The delimiter around a marker's number. It is random, so that no user's text contains it."""
 ASKING = {"role": "user", "content": "?"}
 END_OF_REASONING = "</think>"
 REMEDY = "Choose a model that calls tools, or set model.chat_template=hermes"
@@ -39,10 +40,10 @@ class MessageEncoder:
         self._parser = ToolCallParser(chat)
         self._shows_tools = False
 
-    def encode(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> Tokens:
-        """The ids of the prompt for the next reply. Text that spells a control token stays text."""
+    def encode(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> Prompt:
+        """The prompt for the next reply. Text that spells a control token stays text."""
         if len(messages) == 1 and messages[0]["role"] == "user" and not tools:
-            return self._encode_alone(messages[0]["content"])
+            return Prompt(self._encode_alone(messages[0]["content"]))
         marked: list[Sequence[int]] = []
 
         def mark(ids: Sequence[int]) -> str:
@@ -73,7 +74,7 @@ class MessageEncoder:
         # Where the template kept the reasoning, the whole reply goes in, with its own spacing. It was marked before.
         parts = KEPT_REASONING.sub(lambda match: f"{MARK}{int(match[1]) - 1}{MARK}", text).split(MARK)
         pieces = (marked[int(part)] if at % 2 else self._encode_part(part) for at, part in enumerate(parts))
-        return np.array([token for piece in pieces for token in piece], np.int32)
+        return Prompt(np.array([token for piece in pieces for token in piece], np.int32))
 
     def write_reply(self, message: Message) -> str:
         """The text that a model writes for an assistant's message: its tool calls are in the chat template's format."""

@@ -23,8 +23,8 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from t2spo_ray.modeling.cpu_attention import Block, blockwise_attention, query_blocks
-from t2spo_ray.modeling.outputs import logits_at, trim_last_block
-from t2spo_ray.types import Tokens, shared_length
+from t2spo_ray.modeling.policy import logits_at
+from t2spo_ray.prompt import Prompt, Tokens
 
 ATTENTION = "t2spo_packed"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
@@ -43,16 +43,10 @@ def enable_packing(model: PreTrainedModel) -> bool:
     suits = can_pack(model.config)
     if suits:
         model.set_attn_implementation(ATTENTION)
-        trim_last_block(model)
     return suits
 
 
-def is_prefix(start: Tokens, sequence: Tokens) -> bool:
-    """Whether the sequence begins with `start`."""
-    return np.array_equal(start, sequence[: len(start)])
-
-
-def covering(sequences: Sequence[Tokens]) -> list[int]:
+def covering(sequences: Sequence[Prompt]) -> list[int]:
     """For each sequence, the index of one that begins with it and is no prefix of another. It may be its own.
 
     A causal model's pass over that one includes its own, so a growing conversation costs one pass.
@@ -61,11 +55,11 @@ def covering(sequences: Sequence[Tokens]) -> list[int]:
 
     def cover_by_next(order: list[int]) -> None:
         for index, after in reversed([*pairwise(order)]):
-            if is_prefix(sequences[index], sequences[after]):
+            if sequences[after].starts_with(sequences[index]):
                 covers[index] = covers[after]
 
     cover_by_next(covers)  # a conversation's turns come in order, and sorting would copy each of them
-    cover_by_next(sorted({*covers}, key=lambda at: (sequences[at].tobytes(), at)))
+    cover_by_next(sorted({*covers}, key=lambda at: (sequences[at].key(), at)))
     return [covers[cover] for cover in covers]
 
 
@@ -80,11 +74,11 @@ class Pack:
     path_of: Tensor  # [sequences]
 
     @classmethod
-    def of(cls, sequences: Sequence[Tokens], device: torch.device) -> "Pack":
+    def of(cls, sequences: Sequence[Prompt], device: torch.device) -> "Pack":
         """The pack of these sequences."""
         width = max(map(len, sequences))
         covers = covering(sequences)
-        longest = sorted({*covers}, key=lambda index: sequences[index].tobytes())
+        longest = sorted({*covers}, key=lambda index: sequences[index].key())
         paths = np.zeros((len(longest), width), np.int64)
         path_of = np.zeros(len(sequences), np.int64)
         tokens: list[Tokens] = []
@@ -93,12 +87,12 @@ class Pack:
         count = 0
         for row, index in enumerate(longest):
             sequence = sequences[index]
-            shared = shared_length(previous, sequence)
+            shared = sequence.shared_length(previous)
             own = np.arange(shared, len(sequence))
             paths[row, :shared] = paths[row - 1, :shared]
             paths[row, own] = own - shared + count
             path_of[index] = row
-            tokens.append(sequence[shared:])
+            tokens.append(sequence.ids[shared:])
             owners.append(own + row * width)
             previous = sequence
             count += len(own)
@@ -147,7 +141,6 @@ def _attend(
     pack: Pack | None = None,
     pack_cache: Cache | None = None,
     pack_start: Tensor | None = None,
-    needed_queries: Tensor | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     if pack is None and attention_mask is not None:
@@ -164,8 +157,9 @@ def _attend(
     if pack_cache is not None:
         pack_cache.update(*(_gathered(each, pack.paths[pack.path_of]) for each in (key, value)), module.layer_idx)
     if query.is_cpu and pack.paths.shape[1] >= LONG_PATH:
-        needed = None if needed_queries is None else needed_queries + known
-        return _path_by_path(query, key, value, pack, options["scaling"], needed)[None, known:], None
+        blocks, places = pack.spans
+        key, value = (each.index_select(0, places) for each in (key, value))
+        return blockwise_attention(query, key, value, blocks, options["scaling"])[None, known:], None
     if query.dtype == torch.float32 and not query.is_cpu:
         # Before torch 2.14, the only float32 kernel for grouped-query attention builds the whole score matrix.
         key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for each in (key, value))
@@ -179,15 +173,6 @@ def _attend(
 def _gathered(by_token: Tensor, paths: Tensor) -> Tensor:
     """[paths, heads, longest, width], from [tokens, heads, width]."""
     return by_token.index_select(0, paths.ravel()).unflatten(0, paths.shape).transpose(1, 2)
-
-
-def _path_by_path(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float, needed: Tensor | None) -> Tensor:
-    """Attention from each path's own tokens to the whole path. All tensors are [tokens, heads, width]."""
-    blocks, places = pack.spans
-    if needed is not None:
-        is_needed = np.isin(np.arange(len(query)), needed)
-        blocks = [block for block in blocks if is_needed[block.queries].any()]
-    return blockwise_attention(query, key.index_select(0, places), value.index_select(0, places), blocks, scale)
 
 
 def _grouped(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:

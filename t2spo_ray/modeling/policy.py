@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PreTrainedConfig, PreTrainedModel
@@ -85,6 +86,17 @@ def meta_policy(folder: Path, *, trust: bool = False) -> PreTrainedModel:
     shape = text_config(folder, trust=trust)
     with loading("model.name", folder), torch.device("meta"):
         return AutoModelForCausalLM.from_config(shape, trust_remote_code=trust)
+
+
+def logits_at(model: Any, places: torch.Tensor, **inputs: Any) -> torch.Tensor:
+    """The model's output at these places in its flattened batch. The head sees no other token."""
+
+    def select(_: torch.nn.Module, given: tuple[torch.Tensor]) -> torch.Tensor:
+        return given[0].flatten(0, 1).index_select(0, places)[None]
+
+    # Not `logits_to_keep`: with several threads, its backward pass adds in a different order each time.
+    with model.get_output_embeddings().register_forward_pre_hook(select, prepend=True):
+        return model(**inputs, use_cache="past_key_values" in inputs).logits[0]
 
 
 def model_tensors(model: torch.nn.Module) -> Weights:

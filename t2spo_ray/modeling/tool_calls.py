@@ -15,7 +15,7 @@ from t2spo_ray.types import Message, ToolCall, ToolSchema
 
 PROBE = ToolCall("probe")
 NEXT = "\0"
-"""It stands for whatever would come after a text."""
+"""A sentinel that is appended to a partial reply, to find which field the next token would be in."""
 UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
@@ -84,7 +84,7 @@ class ToolCallParser:
 
     @cached_property
     def _parser(self) -> Callable[..., Any]:
-        """It makes a parser for one reply."""
+        """A factory of parsers, each for one reply."""
         from transformers.utils.chat_parsing.response_parser import ResponseParser, load_response_template
 
         return partial(ResponseParser, load_response_template(self._response_template()), prefix="")

@@ -6,8 +6,8 @@ from wandb_workspaces.reports import v2 as panels
 
 from t2spo_ray.config import WandbConfig
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.monitoring.notes import NOTES
 from t2spo_ray.monitoring.wandb_log import has_key
-from t2spo_ray.types import NOTES
 
 PHASES = ("rollout", "read", "credit", "update", "broadcast", "checkpoint", "eval")
 LAYOUT: dict[str, dict[str, list[str] | str]] = {

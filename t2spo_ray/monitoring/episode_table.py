@@ -1,54 +1,63 @@
 """A few whole episodes of a round, as rows of a table for people to read."""
 
-from collections.abc import Iterator
-from itertools import islice, zip_longest
+from itertools import zip_longest
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from t2spo_ray.monitoring.notes import NOTES
 from t2spo_ray.monitoring.report.advantages import split_advantages
 from t2spo_ray.monitoring.report.encoding import rounded
 from t2spo_ray.monitoring.report.expectations import sentences
+from t2spo_ray.monitoring.report.stored import COLUMNS as STORED_COLUMNS
 from t2spo_ray.monitoring.report.stored import StoredGroup, StoredRound
-from t2spo_ray.types import NOTES
 
 COLUMNS = ["task", "member", "ending", "step", "observation", "reply", "action", "why", "distance", "credit", "note"]
 
 Rows = list[list[object]]
 
 
+def sample_groups(steps: pa.Table, count: int) -> pa.Table:
+    """The rows of an episode file, without tokens, of the groups that `sample_rows` takes its episodes from."""
+    groups = sorted({group for group, _ in _chosen(steps, count)})
+    return steps.select(STORED_COLUMNS).filter(pc.is_in(steps["group"], pa.array(groups, pa.int32())))
+
+
 def sample_rows(round: StoredRound, count: int) -> Rows:
-    """The steps of `count` episodes, as rows under `COLUMNS`.
-
-    Successes and other endings alternate, starting in the groups that have both.
-    """
-    group = round.steps["group"].to_numpy()
-    won = round.steps["ending"].to_numpy() == "success"
-    mixed = {*group[won].tolist()} & {*group[~won].tolist()}
-
-    def episodes(success: bool) -> Iterator[Rows]:
-        for number in sorted(np.unique(group[won == success]).tolist(), key=lambda number: number not in mixed):
-            yield from _episodes(round.group(number), round, success)
-
-    in_turn = (rows for pair in zip_longest(episodes(True), episodes(False)) for rows in pair if rows)
-    return [row for rows in islice(in_turn, count) for row in rows]
+    """The steps of `count` episodes, as rows under `COLUMNS`."""
+    chosen = _chosen(round.steps, count)
+    by_group = {number: _episodes(round.group(number), round) for number in {group for group, _ in chosen}}
+    return [row for group, member in chosen for row in by_group[group][member]]
 
 
-def _episodes(group: StoredGroup, round: StoredRound, success: bool) -> Iterator[Rows]:
-    """The rows of each of a group's successes, or of each of its other episodes."""
+def _chosen(steps: pa.Table, count: int) -> list[tuple[int, int]]:
+    """The group and member of `count` episodes. Successes and others alternate, starting in groups that have both."""
+    firsts = steps.select(["group", "member", "ending"]).filter(pc.equal(steps["step"], 0)).to_pylist()
+    won, others = (
+        [(row["group"], row["member"]) for row in firsts if (row["ending"] == "success") == success]
+        for success in (True, False)
+    )
+    mixed = {group for group, _ in won} & {group for group, _ in others}
+    in_turn = zip_longest(*(sorted(each, key=lambda episode: episode[0] not in mixed) for each in (won, others)))
+    return [episode for pair in in_turn for episode in pair if episode][:count]
+
+
+def _episodes(group: StoredGroup, round: StoredRound) -> dict[int, Rows]:
+    """The rows of each of a group's episodes, by member."""
     algorithm = round.config.algorithm
     estimates = group.estimates
     explained = zip(
         sentences(group, split_advantages(group, algorithm), algorithm),
         rounded(estimates.distance),
         estimates.credit.tolist(),
-        (NOTES.get(note, "") for note in estimates.note),
+        (NOTES.get(note, note) for note in estimates.note),
         strict=True,
     )
+    found = {}
     for episode in group.episodes:
         which = [episode.assignment.task, episode.assignment.member, episode.ending]
-        rows: Rows = [
-            [*which, at, step.observation, step.text, step.action, *next(explained)]
-            for at, step in enumerate(episode.steps)
+        steps = enumerate(episode.steps)
+        found[episode.assignment.member] = [
+            [*which, at, step.observation, step.text, step.action, *next(explained)] for at, step in steps
         ]
-        if episode.success == success:
-            yield rows
+    return found

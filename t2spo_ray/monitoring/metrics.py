@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from t2spo_ray.types import NOTES, Episode, Estimates, Metrics, steps_of
+from t2spo_ray.monitoring.notes import NOTES
+from t2spo_ray.types import Episode, Estimates, Metrics, steps_of
 
 MAX_INADMISSIBLE = 0.5
 MAX_REPLY_CUT = 0.25
@@ -62,7 +63,8 @@ def with_faults_as_failures(episodes: list[Episode]) -> list[Episode]:
 def credit_metrics(scores: Estimates) -> Metrics:
     """The size of credit, the share of steps that got any, and why the others did not."""
     means = {"mean_abs": np.abs(scores.credit), "share": scores.credit != 0}
-    return {f"credit/{key}": float(each.mean()) for key, each in (means | {n: scores.note == n for n in NOTES}).items()}
+    means |= {note: scores.note == note for note in sorted({*NOTES, *scores.note.tolist()} - {""})}
+    return {f"credit/{key}": float(each.mean()) for key, each in means.items()}
 
 
 def throughput(metrics: Metrics, *, overlapped: bool) -> Metrics:

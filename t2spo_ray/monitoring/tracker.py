@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from t2spo_ray.monitoring.episode_table import Rows
+import pyarrow as pa
+
 from t2spo_ray.monitoring.metrics import warnings
 from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.wandb_log import WandbLog
@@ -22,8 +23,8 @@ class Tracker:
         self._warned: set[str] = set()
         self.times: Metrics = {}
         """The latest duration of each phase."""
-        self.episodes: Rows = []
-        """The rows of wandb's table of episodes, which are logged with the next round."""
+        self.episodes: pa.Table | None = None
+        """The stored steps for wandb's table of episodes, which is logged with the next round."""
 
     @contextmanager
     def phase(self, name: str, metrics: Metrics) -> Iterator[None]:
@@ -39,7 +40,7 @@ class Tracker:
         metrics = {"round": round, **metrics, "time/round": seconds}
         self._run.append_metrics(metrics)
         self._wandb.log(metrics, self.episodes)
-        self.episodes = []
+        self.episodes = None
         self._terminal.round(round, metrics)
         found = warnings(metrics)
         for key in sorted(found.keys() - self._warned):

@@ -10,16 +10,18 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Literal, Self
 
+import pyarrow as pa
 import wandb
 
 from t2spo_ray.config import Config, WandbConfig
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.monitoring.episode_table import COLUMNS, Rows
+from t2spo_ray.monitoring.episode_table import COLUMNS, sample_rows
+from t2spo_ray.monitoring.report.stored import StoredRound
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Metrics
 
 Mode = Literal["online", "offline", "disabled"]
-Line = tuple[Metrics, Rows]
+Line = tuple[Metrics, pa.Table | None]
 LOGGED = "wandb/last-round"
 TIMEOUT_SECONDS = 60
 """How long wandb gets to connect, after which it logs offline, and to upload what is left at the end."""
@@ -64,9 +66,9 @@ class WandbLog:
         self._exit_code = 0
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
-    def log(self, metrics: Metrics, episodes: Rows | None = None) -> None:
-        """Queue a round's metrics and its table of episodes."""
-        self._lines.put((metrics, episodes or []))
+    def log(self, metrics: Metrics, episodes: pa.Table | None = None) -> None:
+        """Queue a round's metrics and the stored steps to make its table of episodes from."""
+        self._lines.put((metrics, episodes))
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -105,11 +107,11 @@ class WandbLog:
             if line is None:
                 break
             metrics, episodes = line
-            taken[number] = metrics, []  # or the driver would grow
+            taken[number] = metrics, None  # or the driver would grow
             round = int(metrics["round"])
             # Online, wandb knows its last step. Offline, `wandb sync` would send a round that is played again twice.
             if round >= (logged + 1 if run.offline else run.step):
-                run.log(metrics | _tables(run, episodes, round), step=round, commit=True)
+                run.log(metrics | self._tables(run, episodes, round), step=round, commit=True)
                 if run.offline:
                     (folder / LOGGED).write_text(str(round))
             if run.offline and "time/checkpoint" in metrics and "://" in str(self._run):
@@ -144,16 +146,17 @@ class WandbLog:
             settings=wandb.Settings(console="off", quiet=True, silent=mode != "online", **timeouts),
         )
 
-
-def _tables(run: Any, episodes: Rows, round: int) -> dict[str, wandb.Table]:
-    """The round's table of episodes, by its name in wandb, if there are any."""
-    if not episodes:
-        return {}
-    table = wandb.Table(COLUMNS, episodes)
-    if run.offline:
-        # An unbound table also becomes an artifact, which `wandb sync` looks for at a path on this machine.
-        table.bind_to_run(run, "episodes", round)
-    return {"episodes": table}
+    def _tables(self, run: Any, steps: pa.Table | None, round: int) -> dict[str, wandb.Table]:
+        """The round's table of episodes, by its name in wandb, if there are any."""
+        if not steps or self._mode == "disabled":
+            return {}
+        table = wandb.Table(
+            COLUMNS, sample_rows(StoredRound(round, steps, self._config, {}), self._config.wandb.episodes)
+        )
+        if run.offline:
+            # An unbound table also becomes an artifact, which `wandb sync` looks for at a path on this machine.
+            table.bind_to_run(run, "episodes", round)
+        return {"episodes": table}
 
 
 def _end_service() -> None:

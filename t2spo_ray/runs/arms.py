@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from t2spo_ray.config.schema import flatten
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.runs.folder import WARMSTART, RunFolder
-from t2spo_ray.runs.resume import flatten
 
 INCIDENTAL = ("run.", "wandb.", "rollout.workers", "rollout.min_workers", "rollout.max_workers", "learner.ranks")
 INCIDENTAL_ENDINGS = (".cpus", ".gpus", ".threads", "_seconds")

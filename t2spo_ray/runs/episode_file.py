@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from t2spo_ray.errors import DataError
+from t2spo_ray.prompt import Prompt, SharedPrompt
 from t2spo_ray.types import (
     NO_REPLY,
     Advantages,
@@ -20,16 +21,15 @@ from t2spo_ray.types import (
     Episode,
     Estimates,
     Reply,
-    SharedPrompt,
     StateView,
     Step,
 )
 
 FORMAT_KEY = b"t2spo.episodes.format"
-FORMAT = b"3"
+FORMAT = b"4"
 FAULTS_KEY = b"t2spo.episodes.faults"
 """In the schema's metadata: the episodes that could not be played, which have no rows, as JSON."""
-READABLE = (b"1", b"2", FORMAT)
+READABLE = (b"1", b"2", b"3", FORMAT)
 TOKEN_COLUMNS = (
     "prompt_added",
     "prompt_kept",
@@ -39,11 +39,9 @@ TOKEN_COLUMNS = (
     "allowed",
     "masks",
     "mask_index",
+    "token_advantages",
 )
 ESTIMATES = ("distance", "mask", "credit", "note")
-EVIDENCE = pa.struct(
-    {"task": pa.string(), "round": pa.int32(), "observation": pa.string(), "ending": pa.string(), "label": pa.float64()}
-)
 SCHEMA = pa.schema(
     {
         "task": pa.string(),
@@ -92,40 +90,44 @@ SCHEMA = pa.schema(
         "state_value": pa.float64(),
         "action_value": pa.float64(),
         "reply_cut": pa.bool_(),
-        "evidence": pa.list_(EVIDENCE),
         "overflowed": pa.bool_(),
         "error": pa.string(),
         "info": pa.map_(pa.string(), pa.float64()),
+        "token_advantages": pa.list_(pa.float32()),
     },
     metadata={FORMAT_KEY: FORMAT},
 )
 
 
-def encode_episodes(
+def step_table(
     episodes: list[Episode], estimates: Estimates | None = None, advantages: Advantages | None = None
-) -> bytes:
-    """The content of a Parquet file that holds these episodes, with any estimates and advantages."""
+) -> pa.Table:
+    """The table of an episode file: a row for each step, with any estimates and advantages."""
     estimates = estimates or Estimates.none(episodes)
     numbers: dict[str, Any] = {name: getattr(estimates, name) for name in ESTIMATES} | {
         "prior": estimates.prior and estimates.prior.before,
-        "evidence": [[*map(vars, cited)] for cited in estimates.evidence or ()] or None,
+        "token_advantages": advantages and advantages.per_token,
         "advantage": advantages and advantages.per_step,
         "state_value": advantages and advantages.state_values,
         "action_value": advantages and advantages.action_values,
     }
     faults = [asdict(episode.assignment) | {"fault": episode.fault} for episode in episodes if episode.fault]
-    table = _step_table([episode for episode in episodes if not episode.fault])
+    table = _played([episode for episode in episodes if not episode.fault])
     for name, values in numbers.items():
         if values is not None:
             field = SCHEMA.field(name)
             table = table.set_column(SCHEMA.get_field_index(name), field, pa.array(values, field.type))
-    table = table.replace_schema_metadata({FORMAT_KEY: FORMAT, FAULTS_KEY: json.dumps(faults)})
+    return table.replace_schema_metadata({FORMAT_KEY: FORMAT, FAULTS_KEY: json.dumps(faults)})
+
+
+def encode_steps(table: pa.Table) -> bytes:
+    """The content of the episode file that holds a `step_table`."""
     content = io.BytesIO()
     pq.write_table(table, content, compression="zstd")
     return content.getvalue()
 
 
-def _step_table(episodes: list[Episode]) -> pa.Table:
+def _played(episodes: list[Episode]) -> pa.Table:
     """A row for each step, with nothing yet in the columns of the estimates and the advantages."""
     rows = []
     for episode in episodes:
@@ -163,14 +165,14 @@ def _step_table(episodes: list[Episode]) -> pa.Table:
         if episode.ending == "truncated":
             rows[-1]["final"] = vars(episode.final)
         if episode.cut_off:
-            rows[-1].update(cut_off_state=episode.cut_off.state, cut_off_prompt_ids=episode.cut_off.prompt)
+            rows[-1].update(cut_off_state=episode.cut_off.state, cut_off_prompt_ids=episode.cut_off.prompt.ids)
     return pa.Table.from_pylist(rows, SCHEMA)
 
 
 def _prompt_columns(prompt: SharedPrompt, places: dict[SharedPrompt, int]) -> dict[str, Any]:
     if prompt.earlier not in places:
-        return {"prompt_added": prompt.ids()}
-    return {"prompt_added": prompt.added, "prompt_kept": prompt.kept, "prompt_from": places[prompt.earlier]}
+        return {"prompt_added": prompt.whole().ids}
+    return {"prompt_added": prompt.added.ids, "prompt_kept": prompt.kept, "prompt_from": places[prompt.earlier]}
 
 
 def _mask_columns(reply: Reply) -> dict[str, object]:
@@ -205,7 +207,7 @@ def read_steps(file: Path | bytes, origin: str = "", columns: list[str] | None =
             found = (parquet.schema_arrow.metadata or {}).get(FORMAT_KEY, b"none")
             if found not in READABLE:
                 raise DataError(
-                    f"{origin or file!s} has episode format {found.decode()}, and this release reads 1 to 3"
+                    f"{origin or file!s} has episode format {found.decode()}, and this release reads 1 to {int(FORMAT)}"
                 )
             table = parquet.read(columns)
             if "prompt_ids" in table.column_names:  # formats 1 and 2 have each prompt whole
@@ -223,7 +225,7 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
     for row in rows:
         earlier = None if row.get("prompt_from") is None else prompts[row["prompt_from"]]
         added = np.array(row.get("prompt_added", ()), np.int32)
-        prompts.append(SharedPrompt(added, earlier, row.get("prompt_kept") or 0))
+        prompts.append(SharedPrompt(Prompt(added), earlier, row.get("prompt_kept") or 0))
     steps = [
         Step(
             observation=row["observation"],
@@ -246,7 +248,7 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
     last = rows[-1]
     cut_off = None
     if last["cut_off_state"]:
-        cut_off = CutOff(tuple(last["cut_off_state"]), np.array(last["cut_off_prompt_ids"], np.int32))
+        cut_off = CutOff(tuple(last["cut_off_state"]), Prompt(np.array(last["cut_off_prompt_ids"], np.int32)))
     assignment = Assignment(**{field.name: last[field.name] for field in fields(Assignment)})
     final = StateView()
     stored = last["final"]

@@ -16,7 +16,7 @@ from t2spo_ray.runs.store import LOCK, open_store
 from t2spo_ray.types import Metrics
 
 FORMAT = 1
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 MANIFEST = "manifest.json"
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
@@ -37,7 +37,7 @@ class Progress:
 
     round: int = 0
     metrics: Metrics = field(default_factory=dict)
-    """Of that round's training. They are logged after its evaluation, which may be yet to come."""
+    """That round's training metrics. They are logged only after its evaluation, so a resume may have to log them."""
     wandb_id: str | None = None
     sampler: SamplerState | None = None
 
@@ -75,13 +75,13 @@ class RunFolder:
         return f"checkpoints/round-{round:06d}"
 
     def require_unused(self) -> None:
-        """Refuse a folder that has anything in it, unless that is a false start."""
+        """Refuse a folder that has anything in it, unless that is `leftovers`."""
         taken = Path(str(self)).is_file() or {*self.store.names()} - {LOCK, self.store.draft(MANIFEST)}
-        if taken and not self.false_start():
+        if taken and not self.leftovers():
             how = "go on with run.resume=true, or choose" if MANIFEST in self.store.names() else "choose"
             raise ConfigError(f"run.dir: {self} already exists, and is never overwritten: {how} a new folder")
 
-    def false_start(self) -> list[str]:
+    def leftovers(self) -> list[str]:
         """The files of a run that ended before it had made anything, as in a failed warm start. Else an empty list."""
         manifest = None if Path(str(self)).is_file() else self.manifest()
         if not manifest or self.progress(WARMSTART):
@@ -201,8 +201,8 @@ class RunFolder:
             return None
         with self._parsing(name):
             found = json.loads(content)
-            if found["format"] != format:
-                raise DataError(f"{self}/{name} has format {found['format']}, and this release reads {format}")
+            if found["format"] not in range(1, format + 1):
+                raise DataError(f"{self}/{name} has format {found['format']}, and this release reads up to {format}")
         return found
 
     @contextmanager

@@ -1,11 +1,11 @@
 """The rules for resuming: which settings and files may differ from those that a run began with."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import over_stored, with_settings
+from t2spo_ray.config.schema import flatten
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.hub import sha256
 from t2spo_ray.runs.folder import Manifest
@@ -123,9 +123,3 @@ def _refuse(faults: Mapping[str, str], config: Config) -> None:
 
 def _is_commit(revision: str | None) -> bool:
     return len(revision or "") == 40
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """The leaves of a nested mapping, each with its dotted key."""
-    for name, value in tree.items():
-        yield from flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]

@@ -11,7 +11,7 @@ from t2spo_ray.config import Config
 from t2spo_ray.types import Assignment, Episode
 
 MAX_STREAK = 3
-"""With `rollout.task_choice=unsolved`, a task still gets one turn in 2 to this power, so that a relapse will show."""
+"""With `rollout.task_choice=unsolved`, a solved task is still drawn with probability `2 ** -MAX_STREAK`."""
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -84,10 +84,10 @@ class Sampler:
 
 
 @dataclass
-class Lead:
-    """Chooses how many rounds the workers play ahead of the learner, up to `rollout.staleness`.
+class Lookahead:
+    """Chooses how many rounds the async rollout runs ahead of the learner, up to `rollout.staleness`.
 
-    Older steps teach less. So the lead grows only while the learner has to wait, and shrinks while the workers do.
+    Off-policy steps teach less. So it runs further ahead only while the learner waits, and less while workers are idle.
     """
 
     staleness: int
@@ -99,7 +99,7 @@ class Lead:
         learner_waits = not (played and played[0])
         if learner_waits:
             lead += 1
-        elif all(played) and lead > 1 and not self._learner_waited:  # a wait lets the workers catch up for once
+        elif all(played) and lead > 1 and not self._learner_waited:  # right after a wait, idle workers mean little
             lead -= 1
         self._learner_waited = learner_waits
         return min(lead, self.staleness)

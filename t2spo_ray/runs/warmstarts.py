@@ -3,9 +3,10 @@
 import shutil
 
 from t2spo_ray.config import Config
+from t2spo_ray.config.schema import flatten
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.runs.folder import MARKER, WARMSTART, Progress, RunFolder
-from t2spo_ray.runs.resume import edited_files, flatten
+from t2spo_ray.runs.resume import edited_files
 
 SETTINGS = (
     "env.",

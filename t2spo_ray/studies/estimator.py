@@ -1,4 +1,4 @@
-"""The paper's offline experiment: how well do regressors predict the steps left, on tasks that they have not seen?"""
+"""The comparison of regressors: how well each predicts an algorithm's labels, on tasks that it has not seen."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,17 +7,20 @@ from dataclasses import replace
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
-from t2spo_ray.config import EstimatorConfig
-from t2spo_ray.errors import ConfigError, DataError
+from t2spo_ray.config import Config, EstimatorConfig
+from t2spo_ray.errors import DataError
 from t2spo_ray.method.estimator.audit import baselines
+from t2spo_ray.method.estimator.base import Labeller
 from t2spo_ray.method.estimator.encoder import Encoder
 from t2spo_ray.method.estimator.features import pre_action_states
-from t2spo_ray.method.estimator.history import History, steps_to_success
+from t2spo_ray.method.estimator.history import History
 from t2spo_ray.method.estimator.regressors import Neighbours, Predictor, Regressor, Trees, load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
 from t2spo_ray.method.estimator.words import WordFeatures
+from t2spo_ray.method.registry import load_algorithm, resolved
+from t2spo_ray.method.transitions import numbered
 from t2spo_ray.modeling.hub import fetch_encoder
-from t2spo_ray.types import Episode, Floats
+from t2spo_ray.types import Batch, Episode, Estimates, Floats, by_episode
 
 QUERY_TASKS = 0.25
 MAX_QUERIES = 2500
@@ -43,35 +46,34 @@ def split_by_task(episodes: list[Episode], seed: int) -> tuple[list[Episode], li
     return ordered[len(queries) :], queries
 
 
-def study(successes: list[Episode], config: EstimatorConfig, sizes: Sequence[int], seeds: int) -> Errors:
-    """Each regressor's errors. Nothing is trained, so an evaluation's episodes may serve too."""
-    successes = [replace(each, assignment=replace(each.assignment, held_out=False)) for each in successes]
-    splits = [split_by_task(successes, seed) for seed in range(seeds)]
-    most = min(sum(len(episode.steps) for episode in support) for support, _ in splits) if successes else 0
-    if max(sizes) > most:
-        raise DataError(
-            f"the successes leave {most} rows of support once a quarter of the tasks is held out, and {max(sizes)} "
-            "were asked for. Lower --sizes, or give more episodes"
-        )
-    device = "cuda" if config.gpus else "cpu"
-    config = config.resolved(for_values=False)
-    if config.features == "hidden":
-        raise ConfigError("this study has no policy to read hidden states from. Use estimator.features=words")
-    features = WordFeatures() if config.features == "words" else Encoder(fetch_encoder(config).folder, device)
-    tabpfn = load_regressor(config.model_copy(update={"name": "tabpfn"}), device)
+def study(episodes: list[Episode], config: Config, sizes: Sequence[int], seeds: int) -> Errors:
+    """Each regressor's errors on the labels of the config's algorithm: steps to success, or returns.
+
+    Nothing is trained, so an evaluation's episodes may serve too.
+    """
+    settings = resolved(config).estimator
+    splits = [split_by_task(episodes, seed) for seed in range(seeds)]
+    label = load_algorithm(config.algorithm).history_labels
+    device = "cuda" if settings.gpus else "cpu"
+    features = WordFeatures() if settings.features == "words" else Encoder(fetch_encoder(settings).folder, device)
+    tabpfn = load_regressor(settings.model_copy(update={"name": "tabpfn", "history_rows": max(sizes)}), device)
     errors: Errors = {size: defaultdict(list) for size in sizes}
     for support, queries in splits:
-        support = _first(support, max(sizes))
-        queries = _first(queries, MAX_QUERIES)
-        known, asked = (features.rows(pre_action_states(episodes)) for episodes in (support, queries))
-        labels = steps_to_success(queries)
+        support, known_labels = _first_labelled(support, label, max(sizes))
+        queries, labels = _first_labelled(queries, label, MAX_QUERIES)
+        if (rows := np.isfinite(known_labels).sum()) < max(sizes) or not queries:
+            raise DataError(
+                f"the episodes leave {rows} rows of support once a quarter of the tasks is held out, and {max(sizes)} "
+                "were asked for. Lower --sizes, or give more episodes"
+            )
+        known, asked = (features.rows(pre_action_states(each)) for each in (support, queries))
         for size in sizes:
-            history = History(size).admit(support, known)
+            history = History(size).admit(support, known, known_labels)
             predictions = dict(zip(("constant", "step only"), baselines(history, asked), strict=True))
-            for name, regressor in _regressors(size, tabpfn, config).items():
-                predictions[name] = Snapshot(history, regressor, config).predict(asked)
+            for name, regressor in _regressors(size, tabpfn, settings).items():
+                predictions[name] = Snapshot(history, regressor, settings, (-np.inf, np.inf)).predict(asked)
             for name, predicted in predictions.items():
-                errors[size][name].append(float(np.abs(predicted - labels).mean()))
+                errors[size][name].append(float(np.nanmean(np.abs(predicted - labels))))
     return errors
 
 
@@ -81,6 +83,14 @@ def _regressors(rows: int, tabpfn: Regressor, config: EstimatorConfig) -> dict[s
     return nearest | {"ridge": Ridge(), "extra trees": Trees(), config.checkpoint: tabpfn}
 
 
-def _first(episodes: list[Episode], rows: int) -> list[Episode]:
-    """The first episodes that together have this many steps, or all."""
-    return episodes[: np.searchsorted(np.cumsum([len(episode.steps) for episode in episodes]), rows) + 1]
+def _first_labelled(episodes: list[Episode], label: Labeller, rows: int) -> tuple[list[Episode], Floats]:
+    """The first episodes that together have this many labelled steps, or all that have any; and their labels."""
+    groups = numbered((each.assignment.round, each.assignment.task) for each in episodes)
+    episodes = [
+        replace(each, assignment=replace(each.assignment, group=int(group), held_out=False))
+        for each, group in zip(episodes, groups, strict=True)
+    ]
+    labels = by_episode(label(Batch(episodes, Estimates.none(episodes))), episodes) if episodes else []
+    counts = np.array([np.isfinite(each).sum() for each in labels], int)
+    kept = np.flatnonzero(counts[: np.searchsorted(counts.cumsum(), rows) + 1])
+    return [episodes[at] for at in kept], np.concatenate([[], *(labels[at] for at in kept)])

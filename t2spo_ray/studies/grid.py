@@ -4,12 +4,13 @@ import hashlib
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.method.registry import ignored_keys
 from t2spo_ray.runs.arms import is_incidental
 
 MAX_RUNS = 1000
@@ -27,7 +28,10 @@ class Point:
 
 
 def grid(recipe: str, overrides: Sequence[str]) -> list[Point]:
-    """The runs, each with its config checked. Seeds vary slowest, so that every arm has one before any has two."""
+    """The runs, each with its config checked. Seeds vary slowest, so that every arm has one before any has two.
+
+    A key is left out of the runs whose algorithm would ignore it.
+    """
     axes = {key.strip(): _values(text) if equals else [] for key, equals, text in (o.partition("=") for o in overrides)}
     if bad := [key for key, values in axes.items() if not values]:
         raise ConfigError(f"{bad[0]!r} is not of the form key=value or key=value,value")
@@ -37,16 +41,28 @@ def grid(recipe: str, overrides: Sequence[str]) -> list[Point]:
     if count > MAX_RUNS:
         raise ConfigError(f"this sweep has {count:,} runs, and the most is {MAX_RUNS:,}")
     keys = sorted(axes, key=lambda key: key != "run.seed")
+    combinations = [dict(zip(keys, values, strict=True)) for values in itertools.product(*map(axes.__getitem__, keys))]
+    ignored = [ignored_keys(load_config(recipe, _overrides(each, axes))).keys() for each in combinations]
+    by_all = set.intersection(*map(set, ignored))  # which are refused when the runs are checked
     points = []
-    for values in itertools.product(*map(axes.__getitem__, keys)):
-        chosen = dict(zip(keys, values, strict=True))
-        given = tuple(f"{key}={chosen[key]}" for key in axes)
+    for combination, unread in zip(combinations, ignored, strict=True):
+        chosen = {key: value for key, value in combination.items() if key not in unread - by_all}
         # The seed and the algorithm are always named, so that more of either can be added to a finished sweep.
-        named = [f"{key}={chosen[key]}" for key in axes if len(axes[key]) > 1 or key in ("run.seed", "algorithm.name")]
-        points.append(Point(_folder_name(sorted(named)), given, load_config(recipe, given)))
+        named = [
+            f"{key}={chosen[key]}" for key in chosen if len(axes[key]) > 1 or key in ("run.seed", "algorithm.name")
+        ]
+        point = Point(
+            _folder_name(sorted(named)), _overrides(chosen, axes), load_config(recipe, _overrides(chosen, axes))
+        )
+        if chosen == combination or point not in points:
+            points.append(point)
     if len({point.config.model_dump_json() for point in points}) < len(points):
         raise ConfigError("two runs of this sweep have the same settings. Give each value once")
     return points
+
+
+def _overrides(chosen: dict[str, str], order: Iterable[str]) -> tuple[str, ...]:
+    return tuple(f"{key}={chosen[key]}" for key in order if key in chosen)
 
 
 def _values(text: str) -> list[str]:

@@ -17,8 +17,9 @@ from learner.logprobs import ForwardPass
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.modeling import packing
 from t2spo_ray.modeling.packing import ARCHITECTURES, enable_packing
+from t2spo_ray.prompt import Prompt
 from tests.families import write_model
-from tests.helpers import Learner
+from tests.helpers import Learner, row_of
 from tests.learner.test_fast_paths import CPU, model
 from tests.learner.test_update import gradient
 
@@ -41,7 +42,7 @@ def bytes_kept(run):
 @given(st.integers(0, 99), st.integers(1, 40))
 def test_recomputed_gates_change_no_value_and_no_gradient(kind, packed, seed, chunk):
     rng, found = np.random.default_rng(seed), []
-    batch = [Row(*(rng.integers(300, size=rng.integers(1, 9), dtype=np.int32) for _ in "ab")) for _ in range(3)]
+    batch = [row_of(*(rng.integers(300, size=rng.integers(1, 9), dtype=np.int32) for _ in "ab")) for _ in range(3)]
     for savings in ([], [recompute_gates]):
         network = model(kind)
         for change in (enable_packing, *savings):
@@ -91,7 +92,7 @@ def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path, monke
     config = load_config("laptop", options)
     trainable = Learner(tmp_path, config).policy
     replies = np.random.default_rng(0).integers(300, size=(4, 400), dtype=np.int32)
-    batch = [Row(each[:1], each) for each in replies]  # the worst case, since the last block skips a prompt
+    batch = [Row(Prompt(each[:1]), each) for each in replies]  # the worst case, since the last block skips a prompt
     kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, batch, 1))
     estimate = Footprint.of(0, trainable.model.config, config).activations - 16 * logprobs.LOGITS_AT_ONCE
     assert 0.8 < estimate / kept < 1.4
@@ -107,7 +108,7 @@ def test_the_estimate_counts_a_score_matrix_that_attention_builds_whole(tmp_path
     trainable = Learner(tmp_path, config).policy
     reply = np.random.default_rng(0).integers(300, size=1999, dtype=np.int32)
     with sdpa_kernel(SDPBackend.MATH):  # which a GPU falls back to for grouped-query attention in float32
-        kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, [Row(reply[:1], reply)], 1))
+        kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, [Row(Prompt(reply[:1]), reply)], 1))
     footprint = Footprint.of(0, trainable.model.config, config)
     chunk_of_logits = 16 * logprobs.LOGITS_AT_ONCE * logprobs.can_fuse_head(trainable.model.config)
     assert 0.8 < (footprint.activations - chunk_of_logits) / kept < 1.4
@@ -123,7 +124,7 @@ def test_off_the_cpu_packed_float32_attention_gives_every_query_head_its_own_key
     network = model("qwen2", num_attention_heads=4, num_key_value_heads=2)
     enable_packing(network)
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attention)
-    batch = [Row(np.arange(5, dtype=np.int32), np.arange(at, at + 4, dtype=np.int32)) for at in range(3)]
+    batch = [Row(Prompt(np.arange(5, dtype=np.int32)), np.arange(at, at + 4, dtype=np.int32)) for at in range(3)]
     grouped = ForwardPass(CPU, torch.float32, True).replies(network, batch, 1)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     torch.testing.assert_close(ForwardPass(CPU, torch.float32, True).replies(network, batch, 1), grouped)

@@ -7,13 +7,12 @@ import pytest
 import torch
 from torch import distributed as dist
 
-from learner.batching import Row
 from learner.compiling import LONG_SUM
 from learner.ranks import full_tensor
 from t2spo_ray.modeling import packing
 from t2spo_ray.types import Reply
 from tests.families import update
-from tests.helpers import Learner, rows, small
+from tests.helpers import Learner, row_of, rows, small
 from tests.learner import test_fast_paths
 from tests.learner.test_ranks import join_two_ranks
 from tests.learner.test_update import disturb, gradient, noise
@@ -27,7 +26,7 @@ SHAPES = [(3, 9, 4), (1, 9, 4), (2, 2, 2), (64, 61, 3), (5, 700, 1), (2, 2000, 3
 def batches(shapes=SHAPES):
     rng = np.random.default_rng(0)
     for count, *sizes in shapes:
-        yield [Row(*(rng.integers(20, size=size, dtype=np.int32) for size in sizes)) for _ in range(count)]
+        yield [row_of(*(rng.integers(20, size=size, dtype=np.int32) for size in sizes)) for _ in range(count)]
 
 
 def learners(policy, device, *options):

@@ -23,6 +23,7 @@ from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.messages import MessageEncoder, calling
 from t2spo_ray.modeling.tool_calls import ParsedReply, ToolCallParser
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import ToolCall
 from tests.chats import chat, spelled
@@ -62,20 +63,22 @@ async def sample(engine):
     async def ask(number, prompt):
         for _ in range(number // 2 * 2):
             await asyncio.sleep(0)
-        return await engine.generate(Request(prompt, 1.0, number, CHOICES if number % 2 else None, 3 + 2 * number))
+        return await engine.generate(
+            Request(Prompt(prompt), 1.0, number, CHOICES if number % 2 else None, 3 + 2 * number)
+        )
 
     return await asyncio.gather(*(ask(*each) for each in enumerate(PROMPTS)))
 
 
 def gap(learner, replies):
-    rows = [Row(prompt, reply.ids, reply.allowed) for prompt, reply in zip(PROMPTS, replies, strict=True)]
+    rows = [Row(Prompt(prompt), reply.ids, reply.allowed) for prompt, reply in zip(PROMPTS, replies, strict=True)]
     return np.abs(torch.cat(learner.logprobs(rows)).numpy() - np.concatenate([each.logprobs for each in replies])).max()
 
 
 @torch.no_grad()
 def assert_same_policy(learner, model):
     """Each row by itself, with no padding, against the learner's batch of all."""
-    rows = [Row(prompt, LONG[:9]) for prompt in PROMPTS]
+    rows = [Row(Prompt(prompt), LONG[:9]) for prompt in PROMPTS]
     for row, found in zip(rows, learner.logprobs(rows), strict=True):
         logits = model(torch.tensor([[*row.prompt, *row.reply[:-1]]])).logits[0, len(row.prompt) - 1 :]
         torch.testing.assert_close(found, logits.log_softmax(-1)[range(9), row.reply], atol=ROUNDING, rtol=0)

@@ -22,12 +22,13 @@ from benchmarks.lockstep import Lockstep
 from benchmarks.round import play, train
 from benchmarks.workload import SIZES
 from learner import logprobs
-from learner.activations import recompute_blocks
+from learner.activations import enable_gradient_checkpointing
 from learner.batching import Row, plan_microbatches, plan_minibatches
 from learner.head import FusedHead, logprob_and_entropy, masked
 from learner.logprobs import ForwardPass
 from t2spo_ray.modeling import cpu_attention, packing
 from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, enable_packing
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.types import Reply
 from tests import helpers
 from tests.helpers import Learner, rows, small, steps, story
@@ -69,7 +70,9 @@ def test_packing_changes_no_value_and_no_gradient(kind, long_path, sequences):
     for packed in (True, False):
         network = model(kind)
         assert not packed or enable_packing(network)
-        batch = [Row(np.array([7, *each[:2]], np.int32), np.array([*each[2:], 9], np.int32)) for each in sequences]
+        batch = [
+            Row(Prompt(np.array([7, *each[:2]], np.int32)), np.array([*each[2:], 9], np.int32)) for each in sequences
+        ]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(packing, "LONG_PATH", long_path)
             patch.setattr(cpu_attention, "QUERY_BLOCK", 3)
@@ -82,7 +85,7 @@ def test_packing_changes_no_value_and_no_gradient(kind, long_path, sequences):
 @pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize(("layers", "last_sees"), [(1, {202}), (2, {3, 6})])
 def test_the_last_block_of_several_skips_the_prompt_also_when_it_is_recomputed(layers, last_sees, recompute):
-    batch, seen, found = [Row(np.arange(200, dtype=np.int32), np.arange(3, dtype=np.int32))] * 2, set(), []
+    batch, seen, found = [Row(Prompt(np.arange(200, dtype=np.int32)), np.arange(3, dtype=np.int32))] * 2, set(), []
     for packed in (True, False):
         network = model("qwen2", num_hidden_layers=layers)
         if packed:
@@ -91,7 +94,7 @@ def test_the_last_block_of_several_skips_the_prompt_also_when_it_is_recomputed(l
             for part in (last.self_attn.q_proj, last.self_attn.o_proj, last.mlp.up_proj):
                 part.register_forward_hook(lambda _, __, made: seen.add(made.shape[1]))
         if recompute:
-            recompute_blocks(network)
+            enable_gradient_checkpointing(network)
         logprob, _ = ForwardPass(CPU, torch.float32, packed).replies(network, batch, 1.0)
         logprob.mean().backward()
         found.append((logprob, gradient(network.parameters())))
@@ -129,7 +132,7 @@ def test_the_benchmark_counts_no_more_arithmetic_than_the_learner_does(tmp_path)
 
 def test_the_benchmark_counts_the_attention_of_a_shared_prefix_once(policy):
     learner = Learner(policy, small())
-    sharing = [Row(np.array([1, 2, 3, own], np.int32), np.array([7, 8], np.int32)) for own in (4, 5)]
+    sharing = [Row(Prompt(np.array([1, 2, 3, own], np.int32)), np.array([7, 8], np.int32)) for own in (4, 5)]
     with attending(pairs := []):
         learner.logprobs(sharing)
     assert pairs == [(1 + 2 + 3) + 2 * (4 + 5)]
@@ -170,7 +173,7 @@ def test_other_architectures_and_sliding_windows_are_not_packed():
 
 @given(SEQUENCES, st.integers(1, 30), st.integers(1, 3), st.booleans())
 def test_dealing_loses_no_row_and_keeps_the_budget(sequences, budget, ranks, packed):
-    batch = [Row(np.array(each, np.int32), np.ones(1, np.int32)) for each in sequences]
+    batch = [Row(Prompt(np.array(each, np.int32)), np.ones(1, np.int32)) for each in sequences]
     groups = [group for part in plan_microbatches(batch, range(len(batch)), budget, ranks, packed) for group in part]
     assert sorted(index for group in groups for index in group) == [*range(len(batch))]
     for group in groups:
@@ -181,7 +184,9 @@ def test_dealing_loses_no_row_and_keeps_the_budget(sequences, budget, ranks, pac
 
 def test_ranks_get_equal_tokens():
     rng = np.random.default_rng(0)
-    batch = [Row(rng.integers(999, size=size, dtype=np.int32), np.ones(1)) for size in rng.integers(5, 200, 400)]
+    batch = [
+        Row(Prompt(rng.integers(999, size=size, dtype=np.int32)), np.ones(1)) for size in rng.integers(5, 200, 400)
+    ]
     loads = [
         sum(len(batch[at].inputs) for group in part for at in group)
         for part in plan_microbatches(batch, range(400), 999, 4, True)
@@ -251,7 +256,7 @@ def test_the_engine_plays_the_same_episodes_unpacked(policy, played):
 @pytest.mark.parametrize("packed", [True, False])
 def test_a_growing_conversation_costs_one_pass_and_has_the_gradient_of_its_rows(packed):
     tokens = np.random.default_rng(0).integers(0, 300, 200).astype(np.int32)
-    turns = [Row(tokens[: at + 6], tokens[at + 6 : at + 10]) for at in range(0, 200, 10)]
+    turns = [Row(Prompt(tokens[: at + 6]), tokens[at + 6 : at + 10]) for at in range(0, 200, 10)]
     assert plan_microbatches(turns, range(20), 50, 1, packed) == [[[*range(20)]]]
     found, seen = [], []
     for groups in ([turns], [[turn] for turn in turns]):
@@ -305,7 +310,7 @@ def test_the_turns_of_a_conversation_stay_in_one_minibatch():
 @pytest.mark.parametrize("packed", [True, False])
 def test_several_threads_give_the_same_gradient_every_time(packed):
     rng, threads, found = np.random.default_rng(0), torch.get_num_threads(), set()
-    alike = [Row(np.arange(4, dtype=np.int32), rng.integers(0, 300, 1).astype(np.int32)) for _ in range(4000)]
+    alike = [Row(Prompt(np.arange(4, dtype=np.int32)), rng.integers(0, 300, 1).astype(np.int32)) for _ in range(4000)]
     enable_packing(network := model("llama"))
     torch.set_num_threads(2)
     try:

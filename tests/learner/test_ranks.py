@@ -31,7 +31,7 @@ CHOSEN = {"many": range(31), "unequal": range(3), "one row": range(1)}
 
 def train(learner, played):
     episodes = [replace(e, steps=[replace(step, version=learner.version) for step in e.steps]) for e in played[:8]]
-    episodes = [replace(e, cut_off=None if e.success else CutOff((), e.steps[0].prompt)) for e in episodes]
+    episodes = [replace(e, cut_off=None if e.success else CutOff((), e.steps[0].whole_prompt)) for e in episodes]
     return learner.train(episodes, np.random.default_rng(learner.version).normal(size=len(steps(episodes))))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2spo_ray.runs.episode_file import encode_episodes, read_episodes
+from t2spo_ray.runs.episode_file import encode_steps, read_episodes, step_table
 from tests.helpers import episode
 
 
@@ -22,7 +22,7 @@ def test_shared_prompts_come_back_whole_from_memory_a_pickle_and_a_file(prompts,
     made = with_prompts(prompts, look_back)
     start = min(dropped, len(prompts) - 1)
     made = replace(made, steps=made.steps[start:])
-    for found in (made, pickle.loads(pickle.dumps(made)), read_episodes(encode_episodes([made]))[0][0]):
+    for found in (made, pickle.loads(pickle.dumps(made)), read_episodes(encode_steps(step_table([made])))[0][0]):
         assert [step.prompt.tolist() for step in found.steps] == prompts[start:]
         assert all(step.prompt.dtype == np.int32 for step in found.steps)
 
@@ -31,7 +31,7 @@ def test_ten_times_the_turns_take_about_ten_times_the_bytes_even_if_no_prompt_is
     def sizes(turns):
         said = np.random.default_rng(0).integers(9, 50_000, 200 * turns).tolist()
         made = with_prompts([[*said[: 200 * turn], 1, 2] for turn in range(1, turns + 1)])
-        stored = encode_episodes([made])
+        stored = encode_steps(step_table([made]))
         return np.array([len(pickle.dumps(made)), len(stored), len(pickle.dumps(read_episodes(stored)[0]))])
 
     assert (sizes(400) < 11 * sizes(40)).all()

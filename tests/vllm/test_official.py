@@ -17,6 +17,8 @@ import pytest
 if not any(metadata.distributions(name="vllm")):
     pytest.skip("the official vLLM is not installed", allow_module_level=True)
 
+from t2spo_ray.prompt import Prompt
+
 from tests.vllm import no_gpu  # isort: skip
 
 import ray
@@ -156,7 +158,7 @@ def test_each_transfer_brings_merged_adapters_again_and_again_and_listens_only_o
             expected = await tensors_in(tmp_path / "merged", config)
             for worker in workers:
                 assert await tensors(worker.engine) == expected
-                assert (await worker.engine.generate(Request(np.array([2]), 1.0, 0))).ids.tolist() == [1, 0]
+                assert (await worker.engine.generate(Request(Prompt(np.array([2])), 1.0, 0))).ids.tolist() == [1, 0]
         finally:
             sender.close()
             for worker in workers:
@@ -171,11 +173,11 @@ def test_vllm_takes_every_kind_of_request_and_its_replies_are_read(tmp_path):
     write_model("Llama 3", tmp_path)
     prompt = np.array([300, 40], np.int32)
     expected = [
-        (Request(prompt, 0.0, 2**32 - 1), [*range(39, 15, -1)]),
-        (Request(prompt, 2.0, 0, max_tokens=2), [39, 38]),
-        (Request(prompt, 1.0, 0, stop=lambda ids: len(ids) == 3), [39, 38, 37]),
-        (Request(np.array([9], np.int32), 1.0, 0), [8, 7]),
-        (Request(prompt, 1.0, 0, [(1, 7), (2, 3, 7), (2, 380, 7)]), [2, 380, 7]),
+        (Request(Prompt(prompt), 0.0, 2**32 - 1), [*range(39, 15, -1)]),
+        (Request(Prompt(prompt), 2.0, 0, max_tokens=2), [39, 38]),
+        (Request(Prompt(prompt), 1.0, 0, stop=lambda ids: len(ids) == 3), [39, 38, 37]),
+        (Request(Prompt(np.array([9], np.int32)), 1.0, 0), [8, 7]),
+        (Request(Prompt(prompt), 1.0, 0, [(1, 7), (2, 3, 7), (2, 380, 7)]), [2, 380, 7]),
     ]
 
     async def ask():

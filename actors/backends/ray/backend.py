@@ -29,7 +29,7 @@ PROBE_SECONDS = 5
 ROOM_SECONDS = 30
 """How long the learner or the memory waits for a node before a worker gives up its place."""
 PEER_SECONDS = 90
-"""A rank sees its peer's death as an error of its own. Ray may take this long to confirm that a node is gone."""
+"""How long to wait for Ray to confirm that a node is gone. Until then, a dead rank shows only as its peers' errors."""
 SCALE_SECONDS = 1
 
 
@@ -103,7 +103,7 @@ class RayBackend:
             round, by_reference(episodes), by_reference(readings)
         )
         if round < self._config.run.rounds:
-            remote(self._memory, MemoryActor.prepare_snapshot)()  # an error in it comes again with the next batch
+            remote(self._memory, MemoryActor.prepare_snapshot)()  # not awaited: the next batch would raise any error
         return batch, self._get([report])[0]
 
     def update(self, batch: Ref[ScoredBatch]) -> Metrics:
@@ -118,7 +118,7 @@ class RayBackend:
             return
         buckets = self._get([remote(rank, LearnerActor.publish)() for rank in self._ranks])[0]
         self._weights = WeightUpdate(number, version, buckets)
-        for worker in self._pool.ready:  # none waits for another, and an error comes again with its next episodes
+        for worker in self._pool.ready:  # not awaited: the worker's next episodes would raise any error
             remote(worker.actor, RolloutActor.catch_up)(self._weights)
 
     def probe(self) -> None:

@@ -25,7 +25,7 @@ DEATHS_BEFORE_ISOLATION = 2
 """After this many workers died with a chunk among their work, its tasks are played one at a time, and alone."""
 
 Call = tuple[Ref[list[Episode]], Ref[None]]
-"""A call's episodes, and its receipt, from which the driver learns of an error without fetching the episodes."""
+"""A call's two results: its episodes, and a `None` that the driver fetches to see errors without copying episodes."""
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class Rollout:
     delivered: dict[int, Ref[list[Episode]]] = field(default_factory=dict)
     """The chunks' episodes, by the place of their first assignment."""
     error: BaseException | None = None
-    """It waits here until this rollout is needed, so that the rounds before it can finish."""
+    """The error that ended it. That is raised only when the rollout is needed, so that earlier rounds can finish."""
 
     def is_done(self) -> bool:
         """Whether every episode is delivered. A rollout that failed raises its error."""
@@ -111,7 +111,7 @@ class Dispatcher:
         return rollout
 
     def advance(self, workers: list[Worker], calls: Collection[Ref[Any]] = ()) -> set[Ref[Any]]:
-        """Give work to these workers, and wait for a tick at most. Returns those of `calls` that are done."""
+        """Give work to these workers, and wait briefly for results. Returns those of `calls` that are done."""
         self._assign(workers)
         done = self._pool.wait([*(attempt.receipt for attempt in self._attempts), *self._deliveries, *calls])
         for attempt in [*self._attempts]:
@@ -203,7 +203,7 @@ class Dispatcher:
         try:
             ray.get(receipt)
         except RayError as error:
-            if isinstance(root_cause(error), ObjectLostError):  # with the worker's node
+            if isinstance(root_cause(error), ObjectLostError):  # the episodes were lost with the worker's node
                 self._waiting.append(chunk)
             elif is_loss(error):
                 raise StateLost(f"the memory died: {summarize(error)}") from error

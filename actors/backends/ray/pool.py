@@ -1,4 +1,4 @@
-"""The rollout workers that a job has right now. They come, go, die and hang; the pool keeps up their number."""
+"""The pool of rollout workers. It starts and stops them, and replaces those that die or hang."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from t2spo_ray.errors import T2spoError
 TICK_SECONDS = 0.25
 BACKOFF_SECONDS = 60
 UNPLACED_SECONDS = 60
-"""How often the job says that it lacks the workers that it needs."""
+"""How often the job reports that it is still waiting for workers."""
 
 
 @dataclass(eq=False)
@@ -26,7 +26,7 @@ class Worker:
 
     actor: Handle[RolloutActor]
     pulse: Ref[int]
-    """Its latest count of finished steps, asked for and perhaps not yet answered. The first answer means a node."""
+    """The pending heartbeat, which returns its count of finished steps. The first answer shows that it has a node."""
     capacity: int
     """How many episodes it is given at once."""
     starting: Ref[None] | None = None
@@ -77,7 +77,7 @@ class WorkerPool:
         return [worker for worker in self.workers if worker.ready]
 
     def wait(self, references: Sequence[Ref[Any]] = ()) -> set[Ref[Any]]:
-        """Maintain the pool, and wait for a tick at most. Returns the references that are done, unfetched."""
+        """Maintain the pool, and wait up to `TICK_SECONDS`. Returns the references that are done, unfetched."""
         self._maintain()
         if not references:
             time.sleep(TICK_SECONDS)

@@ -39,7 +39,11 @@ class SampledReplies:
         ]
 
     def _recognised(self, message: Message, context: int) -> Message:
-        """The ids bring a reply's reasoning back, which few agents send. So words alone do not show whose it is."""
+        """The message with its sampled ids, if it matches one reply unambiguously.
+
+        The ids include the reply's reasoning, which most agents strip. Two replies with the same text may have reasoned
+        differently, so call ids and the earlier messages break the tie.
+        """
         reasoning = message.get("reasoning_content")
         call_ids = [call["id"] for call in message.get("tool_calls", ())]
         alike = [each for each in self._by_words[_words(message)] if reasoning in (None, each.reasoning)]

@@ -20,6 +20,7 @@ from typing import Any
 
 import envs
 from actors.rollout.env_calls import CLOSE_SECONDS, EnvCrash, EnvHang, guarded
+from envs.protocol import Closes
 from t2spo_ray.errors import T2spoError
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ _episode: ContextVar[tuple[bytes, Connection]] = ContextVar("episode")
 
 
 class NeedsOwnProcess(EnvCrash):
-    """An agent did something that would reach the others in its process."""
+    """An agent did something that would affect the other agents in its process."""
 
 
 def main(descriptor: int) -> None:
@@ -76,7 +77,7 @@ def serve(spec: envs.EnvSpec, connection: Connection) -> None:
                 _close(agent)
 
 
-def _close(agent: envs.Env) -> None:
+def _close(agent: Closes) -> None:
     try:
         guarded(agent.close)
     except EnvCrash as crash:
@@ -84,7 +85,7 @@ def _close(agent: envs.Env) -> None:
 
 
 def _out_of_descriptors() -> EnvHang | None:
-    """The fault of a process that can open no more sockets. An agent that catches all errors would hide it."""
+    """An error if this process is nearly out of file descriptors. An agent that catches all errors would hide that."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(OSError):
         if len(os.listdir("/dev/fd")) < FULL * limit:  # noqa: PTH208

@@ -104,7 +104,8 @@ class HostedAgent(Checked):
 class Hosts:
     """Makes and calls agents in the current host.
 
-    Nothing can end one thread. So a host in which an agent hangs gets no more calls, and ends after its last.
+    Python cannot kill a thread. So when an agent hangs, its host process gets no new calls, and is ended once its
+    other agents have finished.
     """
 
     blocking = False
@@ -128,7 +129,7 @@ class Hosts:
         self, agent: HostedAgent, name: str, *arguments: object, idle_seconds: Callable[[], float] | None = None
     ) -> Any:
         """The result of one of an agent's methods, or an attribute. An agent of an earlier host is made anew."""
-        if name != "run":  # which needs a new session for its second try
+        if name != "run":  # `run` is retried by the caller, which must make a new session for it
             with suppress(NeedsOwnProcess):  # another agent may be the cause
                 return await self._ask(agent, (name, arguments), idle_seconds)
         return await self._ask(agent, (name, arguments), idle_seconds)

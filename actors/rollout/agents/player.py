@@ -32,8 +32,8 @@ class AgentPlayer:
     async def play(self, agent: Env, thread: EnvThread | None, assignment: Assignment) -> Episode:
         """The assignment's episode.
 
-        If the agent raises after a reply, the episode is a failure; or cut off, if a limit of ours refused it a call.
-        After any other refusal only a success counts, since a failure may be ours.
+        If the agent raises after a reply, the episode is a failure. If it ran into our step or prompt limit, the
+        episode is truncated. If we refused a request for another reason, a failure may be our fault, and is replayed.
         """
         await self._server.start()
         with suppress(NeedsOwnProcess):
@@ -78,7 +78,7 @@ class AgentPlayer:
             return episode
         if not crash.traceback:
             raise crash
-        steps = [*episode.steps[:-1], replace(episode.steps[-1], malformed=True)]
+        steps = [*episode.steps[:-1], episode.steps[-1].changed(malformed=True)]
         return replace(episode, steps=steps, error=crash.traceback)
 
     def _episode(
@@ -89,7 +89,7 @@ class AgentPlayer:
         for call, following in zip(calls, [*(call.observation for call in calls[1:]), ""], strict=True):
             step = situation.step(call.decision)
             reward = outcome.reward if call is calls[-1] else 0.0
-            step = replace(step, admissible=not step.malformed, reward=reward)
+            step = step.changed(admissible=not step.malformed, reward=reward)
             steps.append(step.after(steps[-RECENT_STEPS:]))
             situation = situation.after(call.decision, Observation(following))
         episode = Episode(assignment, steps, ending, "", outcome.reward, goal=situation.goal(), info={**outcome.info})
@@ -97,5 +97,5 @@ class AgentPlayer:
             return episode
         final = situation.view()
         return replace(
-            episode, final=final, cut_off=CutOff(final.state, steps[-1].prompt) if self._has_critic else None
+            episode, final=final, cut_off=CutOff(final.state, steps[-1].whole_prompt) if self._has_critic else None
         )

@@ -38,7 +38,7 @@ REFUSED = (
     "mcp_servers",
     "compaction",
 )
-"""Settings that an agent could not do without, and that training cannot honour. Unknown ones are overruled."""
+"""Request parameters that we refuse, since an agent would depend on them. Other unknown ones are ignored."""
 
 
 class ChatServer:
@@ -97,7 +97,7 @@ class ChatServer:
             error = raised if isinstance(raised, ApiError) else ApiError(500, "internal_error", repr(raised))
             if session:
                 session.note_refusal(error, body)
-            elif not key.startswith(KEY_PREFIX):  # whose agent sent it is unknown, so any that has yet to call may have
+            elif not key.startswith(KEY_PREFIX):  # the sender is unknown: it may be any agent that has not called yet
                 for each in self._sessions.values():
                     if not each.has_called:
                         each.note_refusal(error, body)

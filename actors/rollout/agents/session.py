@@ -64,7 +64,7 @@ class Session:
         self.refused_at: list[float] = []
         """When each request since the last accepted one was refused."""
         self.faults: dict[str, ApiError] = {}
-        """By their requests, the refusals that are not the policy's doing, and that the agent has not got around."""
+        """By request, the refusals that the policy did not cause, and that the agent has not worked around."""
         self.out_of_steps = False
         self.overflow: PromptTooLong | None = None
         self.failure: BaseException | None = None
@@ -137,12 +137,12 @@ class Session:
         except (TemplateRefusal, RuntimeError, TypeError) as error:  # from xgrammar and the tokenizer
             raise ApiError(400, "invalid_value", str(error)) from None
 
-        # A refusal is got around by asking the same in another way, as a client does that falls back on fewer settings.
+        # Some clients retry a refused request with fewer parameters. If that works, the refusal no longer counts.
         question = json.dumps(messages[-1]["content"])[1:-1]
         self.faults = {asked: error for asked, error in self.faults.items() if asked and question not in asked}
         self.refused_at.clear()
-        # By prompt and not by order of arrival, so that calls in parallel get the same replies in every run.
-        key = hashlib.blake2b(prompt.tobytes(), digest_size=8).hexdigest()
+        # The seed follows the prompt and not the order of arrival, so parallel calls get the same replies every time.
+        key = hashlib.blake2b(prompt.key(), digest_size=8).hexdigest()
         self._asked[key] += 1
         seed = derive_seed(self._assignment.seed, key, self._asked[key])
         stop = self._stopper(request.stop, tools)

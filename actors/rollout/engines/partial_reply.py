@@ -12,7 +12,7 @@ from t2spo_ray.types import Mask, Reply
 class PartialReply:
     """The tokens sampled so far, and those that may come next.
 
-    Among choices, a token with no alternative is added at once: its probability is 1 and needs no model.
+    In constrained decoding, a token with no alternative is appended without a forward pass, since its probability is 1.
     """
 
     def __init__(self, request: Request, stop_ids: Collection[int], max_tokens: int) -> None:

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 from transformers import DynamicCache
 
 from actors.rollout.engines.kv_cache import new_cache
-from t2spo_ray.types import Tokens, shared_length
+from t2spo_ray.prompt import Prompt
 
 MIN_PREFIX = 128
 """A shorter sequence takes less time to compute again than to keep and find."""
@@ -18,16 +18,16 @@ class PrefixCache:
     """The latest `size` sequences, each with its states: [layers, keys and values, heads, tokens, width]."""
 
     def __init__(self, size: int) -> None:
-        self._kept: deque[tuple[Tokens, Tensor]] = deque(maxlen=size)
+        self._kept: deque[tuple[Prompt, Tensor]] = deque(maxlen=size)
 
-    def add(self, tokens: Tokens, cache: DynamicCache, row: int, columns: Tensor) -> None:
+    def add(self, tokens: Prompt, cache: DynamicCache, row: int, columns: Tensor) -> None:
         """Keep a sequence, whose tokens are in these columns of a row of `cache`."""
         layers = [torch.stack([layer.keys[row], layer.values[row]]) for layer in cache.layers]
         self._kept.append((tokens, torch.stack(layers).index_select(3, columns)))
 
-    def find(self, wanted: Tokens) -> Tensor | None:
+    def find(self, wanted: Prompt) -> Tensor | None:
         """The states of the longest known start of these tokens."""
-        lengths = [shared_length(tokens, wanted) for tokens, _ in self._kept]
+        lengths = [wanted.shared_length(tokens) for tokens, _ in self._kept]
         length = max(lengths, default=0)
         return self._kept[lengths.index(length)][1][..., :length, :] if length else None
 

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from t2spo_ray.modeling.grammar import Grammar
-from t2spo_ray.types import Reply, Tokens
+from t2spo_ray.prompt import Prompt
+from t2spo_ray.types import Reply
 
 
 @dataclass(frozen=True)
 class Request:
     """A prompt to sample one reply to."""
 
-    prompt: Tokens
+    prompt: Prompt
     temperature: float
     """0 is greedy."""
     seed: int
@@ -23,7 +24,7 @@ class Request:
     stop: Callable[[list[int]], bool] | None = None
     """Whether free text ends after these tokens."""
     grammar: Grammar | None = None
-    """What free text must match, as far as it gets before a limit."""
+    """The grammar that free text must follow. A token limit may still cut it short."""
 
 
 class Engine(Protocol):

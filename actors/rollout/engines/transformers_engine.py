@@ -17,10 +17,10 @@ from actors.rollout.engines.prefix_cache import MIN_PREFIX, PrefixCache, as_batc
 from actors.rollout.engines.protocol import Request
 from learner.head import masked
 from t2spo_ray.config import Config
-from t2spo_ray.modeling.outputs import logits_at
 from t2spo_ray.modeling.packing import Pack, enable_packing
-from t2spo_ray.modeling.policy import load_policy, model_tensors
-from t2spo_ray.types import Reply, shared_length
+from t2spo_ray.modeling.policy import load_policy, logits_at, model_tensors
+from t2spo_ray.prompt import Prompt
+from t2spo_ray.types import Reply
 
 PREFILL_TOKENS = 4096
 """Prompt tokens taken in between two decoding steps."""
@@ -37,7 +37,13 @@ class _Stream:
 
     def unfed(self) -> list[int]:
         start = self.fed - len(self.request.prompt)
-        return self.partial.ids[start:] if start >= 0 else self.request.prompt[self.fed :].tolist() + self.partial.ids
+        return (
+            self.partial.ids[start:] if start >= 0 else self.request.prompt.ids[self.fed :].tolist() + self.partial.ids
+        )
+
+    def so_far(self) -> Prompt:
+        """The prompt, and the tokens that have been sampled."""
+        return Prompt.joined(self.request.prompt, np.array(self.partial.ids, np.int32))
 
 
 def _sample(streams: list[_Stream], logits: torch.Tensor) -> None:
@@ -87,18 +93,17 @@ class _Batch:
         _sample([self.streams[row] for row in ready], logits[ready])
         for row, stream in enumerate(self.streams):
             if stream.partial.done and stream.fed >= MIN_PREFIX and self._allows_gaps:
-                seen = np.concatenate([stream.request.prompt, stream.partial.ids])[: stream.fed]
-                prefixes.add(seen, self.cache, row, self.mask[row].nonzero()[:, 0])
+                prefixes.add(stream.so_far()[: stream.fed], self.cache, row, self.mask[row].nonzero()[:, 0])
             if stream.partial.done and not stream.done.cancelled():
                 stream.done.set_result(stream.partial.reply())
         self._keep([row for row, stream in enumerate(self.streams) if not stream.done.done()])
 
     def _prefill(self, model: PreTrainedModel, prefixes: PrefixCache) -> torch.Tensor:
-        prompts = [np.array(stream.unfed(), np.int32) for stream in self.streams]
+        prompts = [stream.so_far() for stream in self.streams]
         pack = Pack.of(prompts, model.device)
         lengths = torch.tensor([*map(len, prompts)], device=model.device)
         self.mask = (torch.arange(pack.paths.shape[1], device=model.device) < lengths[:, None]).long()
-        common = min(shared_length(prompts[0], each[:-1]) for each in prompts)
+        common = min(prompts[0].shared_length(each[:-1]) for each in prompts)
         return pack.prefill(model, lengths - 1, self.cache, prefixes.find(prompts[0][:common]))
 
     def _feed(self, model: PreTrainedModel, unfed: list[list[int]]) -> torch.Tensor:
@@ -218,7 +223,7 @@ class TransformersEngine:
         return _Batch(streams, self._kinds, self._model.device)
 
     def _batches(self, streams: list[_Stream]) -> tuple[_Batch, _Batch]:
-        """The new streams of which little is cached, and the others."""
+        """Two batches of the new streams: those with no useful cached prefix, and those with one."""
         unknown = []
         known = []
         prefixes = []
@@ -239,7 +244,7 @@ class TransformersEngine:
         for stream in self._waiting:
             prompt = stream.request.prompt
             longest = max(longest, len(prompt))
-            tokens += len(prompt) - (shared_length(self._waiting[count - 1].request.prompt, prompt) if count else 0)
+            tokens += len(prompt) - (prompt.shared_length(self._waiting[count - 1].request.prompt) if count else 0)
             if count and (tokens if self._packed else (count + 1) * longest) > PREFILL_TOKENS:
                 break
             count += 1

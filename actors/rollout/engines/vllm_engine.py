@@ -157,7 +157,7 @@ class VllmEngine:
                 detokenize=False,
                 output_kind=RequestOutputKind.DELTA if request.stop else RequestOutputKind.FINAL_ONLY,
             )
-            prompt = {"prompt_token_ids": request.prompt.tolist() + partial.ids}
+            prompt = {"prompt_token_ids": request.prompt.ids.tolist() + partial.ids}
             async with aclosing(self._llm.generate(prompt, sampling, next(self._request_ids))) as results:
                 async for result in results:
                     (output,) = result.outputs

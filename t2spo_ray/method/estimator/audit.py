@@ -39,6 +39,6 @@ class Audit:
 
     @property
     def skill(self) -> float:
-        """One less the estimator's error over the step index's: 1 is perfect, and 0 is no better or not known."""
+        """`1 - error / error_step_only`: 1 is perfect, and 0 is no better than the step index, or not yet known."""
         ours, _, step_only = self.errors.sum(axis=0)
         return float(1 - ours / step_only) if step_only else 0.0

@@ -3,7 +3,6 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import astuple
 from itertools import groupby
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from t2spo_ray.method.estimator.regressors import load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
 from t2spo_ray.method.estimator.words import HIDDEN, WordFeatures
 from t2spo_ray.modeling.hub import fetch_encoder, loading
-from t2spo_ray.types import Batch, Episode, Estimates, Evidence, Floats, Metrics
+from t2spo_ray.types import Batch, Episode, Estimates, Floats, Metrics
 
 Arrays = dict[str, np.ndarray]
 EstimatorState = tuple[History, Arrays]
@@ -75,7 +74,6 @@ class Estimator(ABC):
         """Write the state and the encoder's cache. The next snapshot is a function of these."""
         history = self.history
         arrays = {"features": history.features, "labels": history.labels, "groups": history.groups, **self.record}
-        (folder / "sources.json").write_text(json.dumps([*map(astuple, history.sources)]))
         if self.encoder:
             texts, arrays["embeddings"] = self.encoder.cached()
             (folder / "texts.json").write_text(json.dumps({"texts": texts, "encoded": self.encoder.encoded}))
@@ -89,14 +87,13 @@ class Estimator(ABC):
             if self.encoder:
                 cache = json.loads((folder / "texts.json").read_bytes())
                 self.encoder.restore(cache["texts"], arrays.pop("embeddings"), cache["encoded"])
-            sources = json.loads((folder / "sources.json").read_bytes()) if "groups" in arrays else []
             features = arrays.pop("features")
             labels = arrays.pop("labels")
         groups = arrays.pop("groups", np.arange(len(labels)))
         if "weights" in arrays:  # an earlier format of values, whose rows had no counters
             features = np.pad(features, ((0, 0), (0, COUNTERS)))
             arrays = {}
-        history = History(self._config.capacity, features, labels, groups, tuple(Evidence(*each) for each in sources))
+        history = History(self._config.capacity, features, labels, groups)
         self.load_state((history.trimmed(), arrays))
 
     def _rows(self, episodes: list[Episode], hidden: Floats | None) -> Floats:

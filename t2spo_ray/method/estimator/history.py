@@ -6,9 +6,7 @@ import numpy as np
 
 from t2spo_ray.method.estimator.features import COUNTERS
 from t2spo_ray.method.transitions import Numbers, numbered
-from t2spo_ray.types import Episode, Evidence, Floats, episode_lengths
-
-CITED_CHARACTERS = 160
+from t2spo_ray.types import Episode, Floats, episode_lengths
 
 
 def steps_to_success(episodes: list[Episode]) -> Floats:
@@ -27,8 +25,6 @@ class History:
     labels: Floats = field(default_factory=lambda: np.empty(0))
     groups: Numbers = field(default_factory=lambda: np.empty(0, np.int64))
     """The number of each row's group of episodes, counted over all rounds."""
-    sources: tuple[Evidence, ...] = ()
-    """Where the last rows came from. Those that earlier releases stored have no source."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -53,30 +49,14 @@ class History:
             np.concatenate([self.features, rows], dtype=rows.dtype) if len(self) else rows,
             np.concatenate([self.labels, labels[labelled]]),
             np.concatenate([self.groups, groups[labelled] + self.groups.max(initial=-1) + 1]),
-            self.sources + _sources(episodes, labels),
         ).trimmed()
 
     def trimmed(self) -> "History":
         """The history without its oldest rows past the capacity."""
         kept = slice(-self.capacity, None)
-        return History(self.capacity, self.features[kept], self.labels[kept], self.groups[kept], self.sources[kept])
+        return History(self.capacity, self.features[kept], self.labels[kept], self.groups[kept])
 
     def widened(self, width: int) -> "History":
         """The history with columns of zeros before the counters, up to this width."""
         places = [-COUNTERS] * (width - self.features.shape[1])
         return replace(self, features=np.insert(self.features, places, 0, axis=1))
-
-
-def _sources(episodes: list[Episode], labels: Floats) -> tuple[Evidence, ...]:
-    steps = ((episode, step) for episode in episodes for step in episode.steps)
-    return tuple(
-        Evidence(
-            task=(episode.goal or episode.assignment.task)[:CITED_CHARACTERS],
-            round=episode.assignment.round,
-            observation=step.observation[:CITED_CHARACTERS],
-            ending=episode.ending,
-            label=label,
-        )
-        for (episode, step), label in zip(steps, labels.tolist(), strict=True)
-        if not np.isnan(label)
-    )

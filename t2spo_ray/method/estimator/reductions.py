@@ -10,7 +10,7 @@ from t2spo_ray.types import Floats
 
 MIN_SCALE = 1e-8
 DECIMALS = 5
-"""A product's last bits vary with the batch. Regressors jump at a repeated value, so equal states must stay equal."""
+"""Rows are rounded, so that equal states stay equal. A matrix product's last bits depend on the batch."""
 FOLDS = 4
 
 

@@ -1,7 +1,7 @@
 """The regressor's interface, and the regressors other than TabPFN."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from t2spo_ray.config import EstimatorConfig
 from t2spo_ray.errors import ConfigError
@@ -14,7 +14,7 @@ from t2spo_ray.types import Floats
 class Predictor(Protocol):
     """A regressor that has been given its rows, with scikit-learn's interface."""
 
-    def predict(self, features: Floats, /, **options: Any) -> Floats:
+    def predict(self, features: Floats, /) -> Floats:
         """The predicted label of each row."""
 
 
@@ -62,7 +62,7 @@ class _Rescaled:
     mean: float
     deviation: float
 
-    def predict(self, features: Floats, /, **options: Any) -> Floats:
+    def predict(self, features: Floats, /) -> Floats:
         return self.mean + self.deviation * self.inner.predict(features)
 
 

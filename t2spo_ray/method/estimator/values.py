@@ -39,7 +39,7 @@ class ValueEstimator(Estimator):
                 raise ModelError("the estimator predicted values that are not finite. Check estimator.checkpoint")
             trust = self._test(predicted[known], labels[known])
             prior = Prior(predicted, next_values(predicted, episodes), trust, np.ptp(extremes), extremes[0])
-            estimates = replace(estimates, prior=prior, evidence=snapshot.evidence(rows))
+            estimates = replace(estimates, prior=prior)
             labels = self._labels(episodes, estimates)
         self._admit(episodes, rows, labels)
         return estimates

@@ -6,11 +6,11 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader
 
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.monitoring.notes import NOTES
 from t2spo_ray.monitoring.report.data import describe
 from t2spo_ray.monitoring.report.encoding import to_json
 from t2spo_ray.runs.arms import arm_names
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.types import NOTES
 
 PAGE = Path(__file__).with_name("page")
 REPORT = "report.html"

@@ -6,10 +6,11 @@ from typing import Literal
 import numpy as np
 
 from t2spo_ray.config import AlgorithmConfig
+from t2spo_ray.method.gigpo import GiGPO
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.registry import load_algorithm
 from t2spo_ray.monitoring.report.stored import StoredGroup
-from t2spo_ray.types import Batch, Floats
+from t2spo_ray.types import Batch, Estimates, Floats
 
 ROUNDING = 1e-9
 Rule = Literal["outcome", "distance", "value", "gigpo", "graph", "critic", "own"]
@@ -19,7 +20,7 @@ RULES: dict[str, Rule] = {
     "t2spo": "distance",
     "t2spo-gae": "value",
     "gigpo": "gigpo",
-    "t2spo-gigpo": "gigpo",
+    "t2spo-gigpo": "gigpo",  # in stored runs
     "graph": "graph",
     "t2spo-graph": "graph",
     "ppo": "critic",
@@ -59,7 +60,9 @@ def split_advantages(group: StoredGroup, config: AlgorithmConfig) -> Split:
         same_formula = config.feedback == "success" and not group.numbers("malformed").any()
         if rule in ("critic", "own") or not same_formula:
             return Split("not_stored")
-        advantage = load_algorithm(config).advantages(Batch(group.episodes, group.estimates)).per_step
+        without_credit = GiGPO(config) if rule == "gigpo" else load_algorithm(config)
+        batch = Batch(group.episodes, Estimates.none(group.episodes))
+        advantage = without_credit.advantages(batch).per_step + group.estimates.credit
     elif np.isnan(advantage).any():
         return Split("not_stored")
     if rule == "critic":

@@ -54,11 +54,6 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
         "source": graph.source.tolist(),
         "target": graph.target.tolist(),
     }
-    evidence: dict[tuple[object, ...], int] = {}
-    columns["evidence"] = [
-        [evidence.setdefault(tuple(each.values()), len(evidence)) for each in cited or ()]
-        for cited in group.steps["evidence"].to_pylist()
-    ]
     if conversation:
         columns["calls"] = [[*map(place, calls_in(step.action, step.text))] for step in steps]
         columns["toolAnswers"] = [int(is_answered_by_tool(step, env)) for step in steps]
@@ -83,7 +78,6 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
         "advantages": split.source,
         "hasIdentities": not group.is_format_1,
         "measure": expected.measure,
-        "evidence": [*evidence],
         "episodes": episodes,
         "steps": columns,
         "texts": [shortened(text, text_limit) for text in texts],

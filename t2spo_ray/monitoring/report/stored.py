@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from t2spo_ray.config import Config, EnvConfig
-from t2spo_ray.config.loading import REMOVED, with_settings
+from t2spo_ray.config.loading import with_settings
+from t2spo_ray.config.migration import REMOVED
 from t2spo_ray.runs.episode_file import SCHEMA, TOKEN_COLUMNS, decode_steps, read_steps
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Episode, Estimates, Floats, Metrics

@@ -29,7 +29,7 @@ from t2spo_ray.runs.store.protocol import LOCK, busy
 ATTEMPTS = 6
 BEAT_SECONDS = 5.0
 LEASE_BEATS = 6
-"""A lock that stays the same for this many beats has lost its job. No clocks are compared."""
+"""A lock that is not renewed for this many heartbeats belongs to a dead job. So machines' clocks need not agree."""
 
 _CONFLICT = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 _leases: dict[int, "_Lease"] = {}

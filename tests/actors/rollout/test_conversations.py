@@ -11,7 +11,7 @@ from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.ppo import PPO
 from t2spo_ray.monitoring.metrics import outcome_metrics
-from t2spo_ray.runs.episode_file import encode_episodes, read_episodes
+from t2spo_ray.runs.episode_file import encode_steps, read_episodes, step_table
 from t2spo_ray.types import Batch, Estimates
 from tests.chats import call, play
 from tests.commands import ROOT
@@ -62,7 +62,7 @@ def test_only_a_reply_in_tags_is_asked_for_tags(tmp_path):
 
 def test_rewards_by_step_and_info_are_stored_and_reach_ppo_and_the_metrics(tmp_path):
     episodes, _ = play(saved(tmp_path), ["hi"], "env.reply=text")
-    (episode,), _ = read_episodes(encode_episodes(episodes, Estimates.none(episodes)))
+    (episode,), _ = read_episodes(encode_steps(step_table(episodes, Estimates.none(episodes))))
     assert ([step.reward for step in episode.steps], episode.score, episode.info) == ([1, 2, 3], 6, {"at": 3})
     assert outcome_metrics("train", episodes)["train/info_at"] == 3
     config = AlgorithmConfig(feedback="score", success_reward=1, ppo={"gamma": 1, "lam": 1})

@@ -17,7 +17,8 @@ from learner.batching import Row
 from t2spo_ray.modeling.call_formats import HERMES
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.grammar import GrammarCompiler, calls_format, json_format
-from t2spo_ray.runs.episode_file import encode_episodes, read_episodes
+from t2spo_ray.prompt import Prompt
+from t2spo_ray.runs.episode_file import encode_steps, read_episodes, step_table
 from tests.helpers import Learner, assignments, buckets, episode, gap, rollout, small, steps, story
 
 pytestmark = pytest.mark.slow
@@ -100,7 +101,7 @@ def test_constrained_replies_are_drawn_with_the_probabilities_they_report(bench,
     first = played[0].steps[0]
     texts = [f"<action>go to {place} 1</action>" for place in ("countertop", "shelf", "drawer")]
     choices = [bench.chat.encode_reply(text) for text in texts]
-    replies = bench.generate(*(Request(first.prompt, 2.0, seed, choices) for seed in range(1000)))
+    replies = bench.generate(*(Request(Prompt(first.prompt), 2.0, seed, choices) for seed in range(1000)))
     chance = {tuple(reply.ids): np.exp(reply.logprobs.sum()) for reply in replies}
     assert set(chance) == set(choices)
     assert sum(chance.values()) == pytest.approx(1, abs=1e-4)
@@ -116,7 +117,9 @@ def test_under_a_grammar_replies_fit_it_and_the_ratio_is_one_also_after_storage(
     answers = [json_format(schema), json_format({"type": "string"}), calls_format(tools, HERMES, several=True)]
     grammars = [GrammarCompiler(bench.chat).compile([answer]) for answer in answers] + [None]
     prompt = played[0].steps[0].prompt
-    replies = bench.generate(*(Request(prompt, temperature, seed, grammar=grammars[seed % 4]) for seed in range(32)))
+    replies = bench.generate(
+        *(Request(Prompt(prompt), temperature, seed, grammar=grammars[seed % 4]) for seed in range(32))
+    )
     whole = [bench.chat.decode(reply.ids) for reply in replies[::4] if reply.ids[-1] in bench.chat.stop_ids]
     assert whole
     for text in whole:
@@ -125,7 +128,7 @@ def test_under_a_grammar_replies_fit_it_and_the_ratio_is_one_also_after_storage(
 
     made = episode(len(replies))
     made.steps[:] = [replace(step, prompt=prompt, reply=reply) for step, reply in zip(made.steps, replies, strict=True)]
-    (stored,), _ = read_episodes(encode_episodes([made]))
+    (stored,), _ = read_episodes(encode_steps(step_table([made])))
     assert [step.reply.allowed for step in stored.steps] == [reply.allowed for reply in replies]
     learner = Learner(policy, small(f"rollout.temperature={temperature}"))
     assert gap(learner, [stored]) < ROUNDING
@@ -137,12 +140,12 @@ def test_under_a_grammar_replies_fit_it_and_the_ratio_is_one_also_after_storage(
 
 def rambling(bench, prompt):
     """The request with the longest reply, of many at vLLM's highest temperature."""
-    requests = [Request(prompt, 2.0, seed) for seed in range(40)]
+    requests = [Request(Prompt(prompt), 2.0, seed) for seed in range(40)]
     return max(zip(requests, bench.generate(*requests), strict=True), key=lambda pair: len(pair[1].ids))[0]
 
 
 def test_a_reply_ends_at_a_stop_token_or_at_the_limit(bench, played):
-    request = Request(played[0].steps[0].prompt, 0.0, 0)
+    request = Request(Prompt(played[0].steps[0].prompt), 0.0, 0)
     greedy, again = bench.generate(request, replace(request, seed=1))
     (wild,) = bench.generate(rambling(bench, request.prompt))
     assert greedy.ids.tolist() == again.ids.tolist()
@@ -152,7 +155,7 @@ def test_a_reply_ends_at_a_stop_token_or_at_the_limit(bench, played):
 
 def test_a_late_short_request_overtakes_a_long_one(bench, policy, played):
     prompts, order = [step.prompt for step in played[0].steps[:2]], []
-    long, short = rambling(bench, prompts[0]), Request(prompts[1], 2.0, 0, [(7, 0), (8, 0)])
+    long, short = rambling(bench, prompts[0]), Request(Prompt(prompts[1]), 2.0, 0, [(7, 0), (8, 0)])
 
     async def ask(name, request, delay):
         for _ in range(delay):
@@ -166,13 +169,13 @@ def test_a_late_short_request_overtakes_a_long_one(bench, policy, played):
 
     replies = bench.run(race())
     assert order == ["short", "long"]
-    rows = [Row(prompt, reply.ids, reply.allowed) for prompt, reply in zip(prompts, replies, strict=True)]
+    rows = [Row(Prompt(prompt), reply.ids, reply.allowed) for prompt, reply in zip(prompts, replies, strict=True)]
     expected = torch.cat(Learner(policy, small("rollout.temperature=2")).logprobs(rows))
     assert np.concatenate([reply.logprobs for reply in replies]) == pytest.approx(expected.numpy(), abs=ROUNDING)
 
 
 def test_a_request_ends_at_its_own_limit_or_stop_with_the_tokens_that_it_would_have_had(bench):
-    request = Request(np.arange(5, 25, dtype=np.int32), 2.0, 1)
+    request = Request(Prompt(np.arange(5, 25, dtype=np.int32)), 2.0, 1)
     whole, short, stopped = bench.generate(
         request, replace(request, max_tokens=2), replace(request, stop=lambda ids: len(ids) == 3)
     )
@@ -191,8 +194,12 @@ def test_a_cached_prefix_saves_its_tokens_changes_no_probability_and_goes_with_t
 
     async def ask(*prompts):
         with counting(passes := []):
-            replies = await asyncio.gather(*(engine.generate(Request(each, 1.0, 0, max_tokens=4)) for each in prompts))
-        expected = learner.logprobs([Row(prompt, reply.ids) for prompt, reply in zip(prompts, replies, strict=True)])
+            replies = await asyncio.gather(
+                *(engine.generate(Request(Prompt(each), 1.0, 0, max_tokens=4)) for each in prompts)
+            )
+        expected = learner.logprobs(
+            [Row(Prompt(prompt), reply.ids) for prompt, reply in zip(prompts, replies, strict=True)]
+        )
         found = np.concatenate([reply.logprobs for reply in replies])
         np.testing.assert_allclose(found, torch.cat(expected), atol=ROUNDING)
         return replies[0].ids, sum(passes)

@@ -12,13 +12,13 @@ from transformers import GPT2Config, GPT2LMHeadModel, Qwen2Config, Qwen2ForCausa
 import envs
 from actors.rollout.engines import Request, make_engine
 from envs import Observation, Turn
-from t2spo_ray.config import CreditConfig
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.t2spo import score_episodes
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.replies import format_reply, parse_reply
 from t2spo_ray.monitoring.metrics import outcome_metrics, warnings
-from tests.helpers import Learner, assignments, buckets, gap, play, rollout, small, steps, story
+from t2spo_ray.prompt import Prompt
+from tests.helpers import BARE, Learner, assignments, buckets, gap, play, rollout, small, steps, story
 
 
 class Meddling:
@@ -138,7 +138,7 @@ def test_observations_are_compared_as_written_and_invalid_actions_are_flagged(po
     second, third = episodes[0].steps[1:3]
     assert second.observation == third.observation == "Nothing happens."
     assert second.prompt.tolist() != third.prompt.tolist()
-    assert score_episodes(episodes[:1], np.arange(6.0), CreditConfig()).mask.tolist() == [True] + [False] * 5
+    assert score_episodes(episodes[:1], np.arange(6.0), BARE).mask.tolist() == [True] + [False] * 5
     assert "100% of actions were not admissible" in warnings(outcome_metrics("train", episodes))["train/inadmissible"]
     assert not warnings(outcome_metrics("train", played))
 
@@ -217,8 +217,8 @@ def test_an_error_in_the_model_reaches_the_caller_and_the_engine_goes_on(policy)
     async def scenario():
         engine = make_engine(policy, [0], small())
         with pytest.raises(IndexError):
-            await engine.generate(Request(np.array([10**6], np.int32), 1.0, 0))
-        return await engine.generate(Request(np.array([5], np.int32), 1.0, 0))
+            await engine.generate(Request(Prompt(np.array([10**6], np.int32)), 1.0, 0))
+        return await engine.generate(Request(Prompt(np.array([5], np.int32)), 1.0, 0))
 
     assert len(asyncio.run(scenario()).ids)
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2spo_ray import step_credit
-from t2spo_ray.config import AlgorithmConfig, CreditConfig
+from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.method.registry import load_algorithm
 from t2spo_ray.method.t2spo import score_episodes
 from t2spo_ray.types import Batch, Estimates
-from tests.helpers import episode
+from tests.helpers import BARE, episode
 
 
 def credit(distance, next_distance, endings=None, mask=None, **options):
@@ -102,13 +102,13 @@ def test_bad_arguments_are_named(change, cause):
 
 def test_a_distance_never_crosses_into_the_next_episode():
     batch = [episode(2, "truncated"), episode(2, "success"), episode(2, "failure")]
-    scores = score_episodes(batch, np.array([9.0, 8, 4, 2, 7, 4]), CreditConfig())
+    scores = score_episodes(batch, np.array([9.0, 8, 4, 2, 7, 4]), BARE)
     assert scores.credit == pytest.approx(normalized([1, 0, 2, 2, 3, 0]))
 
 
 def test_a_step_that_leaves_the_observation_unchanged_is_masked():
     batch = [episode(4, "truncated", seen=["a", "b", "b", "c", "c"])]
-    scores = score_episodes(batch, np.array([9.0, 8, 3, 1]), CreditConfig())
+    scores = score_episodes(batch, np.array([9.0, 8, 3, 1]), BARE)
     assert scores.mask.tolist() == [True, False, True, False]
     assert scores.credit == pytest.approx(np.insert(normalized([1, 2]), [1, 2], 0))
 
@@ -116,15 +116,15 @@ def test_a_step_that_leaves_the_observation_unchanged_is_masked():
 def test_rounding_noise_is_not_scaled_up_into_credit():
     """TabPFN#800"""
     batch, distance = [episode(50, "truncated")], 7 + np.random.default_rng(0).normal(0, 1e-5, 50)
-    assert np.abs(score_episodes(batch, 7 + 1000 * (distance - 7), CreditConfig()).credit).max() > 1
-    assert not score_episodes(batch, distance, CreditConfig()).credit.any()
+    assert np.abs(score_episodes(batch, 7 + 1000 * (distance - 7), BARE).credit).max() > 1
+    assert not score_episodes(batch, distance, BARE).credit.any()
 
 
 def test_a_loop_earns_credit_under_the_papers_formula_and_none_under_graph_credit():
     """Four gains of 1 and one loss of 4 lead back to the start, and 4 asinh(1) is more than asinh(4)."""
     distance = np.array([9.0, 8, 7, 6, 5, 9])
     looping, direct = episode(6, seen=[*"abcdeaz"]), episode(1, seen=[*"az"])
-    assert score_episodes([looping], distance, CreditConfig()).credit[:5].sum() > 0.8
+    assert score_episodes([looping], distance, BARE).credit[:5].sum() > 0.8
     batch = [
         replace(
             each,

@@ -8,7 +8,7 @@ import pytest
 from actors.driver.manifest import pin_models
 from t2spo_ray.errors import ConfigError, DataError, ModelError
 from t2spo_ray.modeling.policy import load_policy
-from t2spo_ray.runs.episode_file import FORMAT_KEY, encode_episodes, read_episodes
+from t2spo_ray.runs.episode_file import FORMAT_KEY, encode_steps, read_episodes, step_table
 from t2spo_ray.types import CutOff, Estimates
 from tests.helpers import episode, small, steps
 
@@ -18,7 +18,7 @@ def test_episodes_come_back_whole(played, tmp_path):
     episodes += [replace(episode(1, "truncated", group=100), cut_off=CutOff(("a", "b"), np.array([4], np.int32)))]
     values = np.random.default_rng(0).normal(size=len(steps(episodes)))
     scores = Estimates(np.where(values > 1, np.nan, values), values > 0, -values, np.where(values > 0, "", "gated"))
-    (tmp_path / "file.parquet").write_bytes(encode_episodes(episodes, scores))
+    (tmp_path / "file.parquet").write_bytes(encode_steps(step_table(episodes, scores)))
     again, rescored = read_episodes(tmp_path / "file.parquet")
     np.testing.assert_equal(
         [asdict(item) for item in (*again, rescored)], [asdict(item) for item in (*episodes, scores)]
@@ -26,7 +26,7 @@ def test_episodes_come_back_whole(played, tmp_path):
 
 
 def test_a_damaged_or_newer_episode_file_is_refused(tmp_path):
-    (path := tmp_path / "file.parquet").write_bytes(encode_episodes([episode(1)], Estimates.none([episode(1)])))
+    (path := tmp_path / "file.parquet").write_bytes(encode_steps(step_table([episode(1)])))
     pq.write_table(pq.read_table(path).replace_schema_metadata({FORMAT_KEY: b"99"}), path)
     with pytest.raises(DataError, match="format 99"):
         read_episodes(path)

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2spo_ray.runs.schedule import Lead, Sampler, SamplerState, evaluation_round, task_stream
+from t2spo_ray.runs.schedule import Lookahead, Sampler, SamplerState, evaluation_round, task_stream
 from tests.helpers import small
 
 TASKS = [f"task {index:02d}" for index in range(11)]
@@ -21,7 +21,7 @@ def test_the_stream_can_be_read_from_anywhere_and_each_pass_has_every_task(seed,
 @given(st.integers(1, 12), st.integers(0, 8))
 def test_the_lead_settles_at_what_hides_the_rollout_or_at_its_bound(rollout_time, staleness):
     """The learner takes one unit of time for a round, and the workers have room for any number of rounds."""
-    lead, now, ends, leads = Lead(staleness), 0, [], []
+    lead, now, ends, leads = Lookahead(staleness), 0, [], []
     for _ in range(60):
         leads.append(lead.next([end <= now for end in ends]))
         assert leads[-1] + 1 >= len(ends)
@@ -32,8 +32,8 @@ def test_the_lead_settles_at_what_hides_the_rollout_or_at_its_bound(rollout_time
 
 
 def test_the_lead_shrinks_only_when_the_workers_have_nothing_left_to_play():
-    assert Lead(8).next([True, True, False]) == 3
-    assert Lead(8).next([True, True, True]) == 2
+    assert Lookahead(8).next([True, True, False]) == 3
+    assert Lookahead(8).next([True, True, True]) == 2
 
 
 def test_no_two_episodes_share_a_seed_even_on_one_task():

@@ -107,17 +107,6 @@ function showGroup(group, episodes) {
   );
 }
 
-/** The states of the estimator's history that are most like a step's, and how their episodes ended. */
-function evidenceList({ group, evidence }) {
-  const items = evidence.map((place) => {
-    const [task, round, observation, ending, label] = group.evidence[place];
-    const followed = hasValues(group) ? `a reward of ${number(label)} to come` : `${counted(label, "step")} left`;
-    const words = ` in round ${round}, with ${followed}: ${excerpt(task)}`;
-    return make("li", {}, make("b", {}, ENDINGS[ending]), words, make("div", { class: "text quiet" }, observation));
-  });
-  return items.length > 0 && [make("b", {}, "The most similar past states"), make("ul", { class: "evidence" }, items)];
-}
-
 /** A step's explanation, with links to the other steps that left its state. */
 function explanation(step) {
   const link = (other) => {
@@ -130,7 +119,6 @@ function explanation(step) {
     { id: "explanation" },
     fullReason(step).map((sentence) => make("p", {}, sentence)),
     actionTable(step.group, step.source, "member:step", (steps) => steps.map((other) => make("div", {}, link(other)))),
-    evidenceList(step),
     make("button", { type: "button", click: scrollToGraph }, "Show in the graph"),
   );
 }

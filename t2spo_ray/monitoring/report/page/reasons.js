@@ -121,10 +121,9 @@ function briefDistanceReason(step) {
 }
 
 function gateCause(group) {
-  const { weight, gate, gate_by: gateBy } = group.round.credit;
+  const { weight, gate } = group.round.credit;
   if (!weight) return "credit.weight is 0";
   if (!gate) return "credit.gate is 0";
-  if (gateBy === "spread") return "the gate is 0, as the prediction's 80% interval is as wide as that of all labels";
   const skill = roundMetric(group, "estimator/skill");
   if (!known(skill)) return "the gate is 0 until the estimator's skill is measured on a success";
   const labels = counted(roundMetric(group, "estimator/skill_labels"), "label");
@@ -132,7 +131,7 @@ function gateCause(group) {
 }
 
 function distanceReason(step) {
-  const { weight, gamma, clip, gate_by: gateBy } = step.group.round.credit;
+  const { weight, gamma, clip } = step.group.round.credit;
   const next = step.after;
   const drop = known(next)
     ? `${number(step.before, 4)} − ${gamma} × ${number(next, 4)} = ${signed(step.before - gamma * next)} steps`
@@ -140,8 +139,7 @@ function distanceReason(step) {
   const gate = number(roundMetric(step.group, "estimator/gate"));
   return (
     `Credit ${signed(step.credit)}: the drop in predicted distance is ${drop}. Its asinh is divided by the batch's ` +
-    `rms, clipped at ${clip}, and multiplied by the weight ${weight} and by the gate, ` +
-    `${gateBy === "spread" ? `whose mean was ${gate}` : gate}.`
+    `rms, clipped at ${clip}, and multiplied by the weight ${weight} and by the gate, ${gate}.`
   );
 }
 

@@ -17,7 +17,7 @@ from t2spo_ray.method.estimator.snapshot import Snapshot
 from t2spo_ray.method.t2spo import score_episodes
 from t2spo_ray.monitoring.metrics import warnings
 from t2spo_ray.types import CutOff
-from tests.helpers import distances, episode
+from tests.helpers import BARE, distances, episode
 from tests.t2spo_ray.method.estimator.test_memory import history, settings, table
 
 DOORS = [episode(length) for length in (3, 5, 8, 9) * 4]
@@ -60,7 +60,7 @@ def test_tabpfn_is_surer_where_the_features_tell_the_distance():
 
 
 def test_knn_by_hand_and_ppos_credit_at_a_cut_off():
-    memory = distances(settings(name="knn", neighbours=1), CreditConfig())
+    memory = distances(settings(name="knn", neighbours=1), BARE)
     memory.seed([episode(8)] * 2)
     cut = episode(2, "truncated", seen=[f"You see {left} doors." for left in (8, 7, 6)])
     assert memory.score([cut]).credit == pytest.approx([2**0.5, 0])

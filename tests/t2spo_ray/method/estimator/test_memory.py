@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tabpfn.architectures import tabpfn_v2
 
-from t2spo_ray.config import Config, CreditConfig, EstimatorConfig
+from t2spo_ray.config import Config, EstimatorConfig
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.method.estimator.checkpoint import NAMED, fetch_checkpoint
 from t2spo_ray.method.estimator.encoder import Encoder
@@ -20,7 +20,7 @@ from t2spo_ray.method.estimator.snapshot import MAX_DISTANCE, Snapshot
 from t2spo_ray.method.estimator.tabpfn_regressor import TabPFN
 from t2spo_ray.method.t2spo import NOISE_FLOOR
 from t2spo_ray.modeling.hub import fetch_encoder
-from tests.helpers import distances, episode
+from tests.helpers import BARE, distances, episode
 
 
 def settings(**changes):
@@ -48,7 +48,7 @@ def history(lengths, seed=0):
 def test_the_defaults_are_the_reproductions():
     config = Config()
     assert (config.estimator.capacity, config.estimator.svd_dims, MAX_DISTANCE) == (4096, 32, 100)
-    assert CreditConfig().model_dump() == {
+    assert BARE.model_dump() == {
         "gamma": 1,
         "weight": 1,
         "clip": 3,
@@ -140,7 +140,7 @@ def test_no_more_components_than_the_support_has():
 
 
 def test_a_batch_is_scored_before_its_successes_are_admitted():
-    memory, fresh = distances(settings(), CreditConfig()), distances(settings(), CreditConfig())
+    memory, fresh = distances(settings(), BARE), distances(settings(), BARE)
     first = [episode(4), episode(3), episode(9, "truncated")]
     for batch in (first, [episode(5, round=2)]):  # 0 and then 7 rows of support; 8 are needed
         scores = memory.score(batch)
@@ -160,7 +160,7 @@ def test_a_batch_is_scored_before_its_successes_are_admitted():
 @pytest.mark.parametrize("groups", [range(10), [0] * 10], ids=["varied", "identical"])
 def test_a_history_of_one_step_successes_gives_finite_credit(groups):
     """TabPFN#246"""
-    memory = distances(settings(), CreditConfig())
+    memory = distances(settings(), BARE)
     memory.score([episode(1, group=group) for group in groups])
     scores = memory.score([episode(4, round=2)])
     assert scores.distance == pytest.approx([1] * 4)
@@ -226,4 +226,4 @@ def test_tabpfn_v2s_format_and_preprocessing_keep_rounding_small(tmp_path):
 @pytest.mark.parametrize(("key", "value"), [("history_rows", 10_001), ("svd_dims", 499)])
 def test_more_than_a_checkpoint_was_made_for_is_refused_at_once(key, value):
     with pytest.raises(ConfigError, match=f"estimator.{key} is {value}, and mini-pfn is made for at most"):
-        distances(settings(**{key: value}), CreditConfig())
+        distances(settings(**{key: value}), BARE)
