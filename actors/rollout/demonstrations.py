@@ -75,7 +75,7 @@ def _played(env_spec: EnvSpec, config: Config, tasks: Sequence[str], seed: int) 
 
 
 class Demonstrator:
-    """The script as a `Policy`, which notes its choice in each state. Its random steps are played, but are no SFT targets."""
+    """The script as a `Policy`, which notes its choice in each state. Its random steps are no SFT targets."""
 
     def __init__(self, env_spec: EnvSpec, config: Config, seed: int) -> None:
         self.examples: dict[Assignment, list[Demonstration]] = {}
