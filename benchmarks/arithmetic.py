@@ -1,8 +1,12 @@
-"""How much arithmetic an update has, and how fast the same device does a plain matrix product."""
+"""How much arithmetic an update has, and how fast the same device does a plain matrix product.
+
+The contexts watch the `models` that they are given, or else all. Watching all takes torch's global hooks, for which a
+compiled block is compiled again.
+"""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -19,29 +23,48 @@ def _products() -> int:
     return 3 if torch.is_grad_enabled() else 1
 
 
+def _is_embedding(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.nn.Embedding)
+
+
+def _is_rotary(module: torch.nn.Module) -> bool:
+    return type(module).__name__.endswith("RotaryEmbedding")
+
+
 @contextmanager
-def counting(passes: list[int]) -> Iterator[None]:
-    """The tokens that enter a model. With a backward pass they count thrice; recomputing counts for nothing."""
+def _watching(
+    models: Sequence[torch.nn.Module], is_wanted: Callable[[torch.nn.Module], bool], note: Callable[..., None]
+) -> Iterator[None]:
+    """A context in which `note` gets the arguments of each call of a wanted module."""
 
-    def note(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-        if isinstance(module, torch.nn.Embedding):
-            passes.append(inputs[0].numel() * _products())
+    def hook(module: torch.nn.Module, inputs: tuple[Any, ...], named: dict[str, Any], _: object) -> None:
+        if is_wanted(module):
+            note(*inputs, *named.values())
 
-    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+    with ExitStack() as hooks:
+        if not models:
+            hooks.enter_context(torch.nn.modules.module.register_module_forward_hook(hook, with_kwargs=True))
+        for module in {module for model in models for module in model.modules() if is_wanted(module)}:
+            hooks.enter_context(module.register_forward_hook(hook, with_kwargs=True))
         yield
 
 
 @contextmanager
-def attending(pairs: list[int]) -> Iterator[None]:
+def counting(passes: list[int], *models: torch.nn.Module) -> Iterator[None]:
+    """The tokens that enter a model. With a backward pass they count thrice; recomputing counts for nothing."""
+    with _watching(models, _is_embedding, lambda ids, *_: passes.append(ids.numel() * _products())):
+        yield
+
+
+@contextmanager
+def attending(pairs: list[int], *models: torch.nn.Module) -> Iterator[None]:
     """Each pass's pairs of a token and one that it attends to, counted as `counting` counts tokens."""
 
-    def note(module: torch.nn.Module, inputs: tuple[Any, ...], named: dict[str, Any], _: object) -> None:
-        if type(module).__name__.endswith("RotaryEmbedding"):
-            hidden, positions = *inputs, *named.values()
-            seen = (positions + 1).expand(hidden.shape[:2])
-            pairs.append(int(seen.sum()) * _products())
+    def note(hidden: torch.Tensor, positions: torch.Tensor) -> None:
+        seen = (positions + 1).expand(hidden.shape[:2])
+        pairs.append(int(seen.sum()) * _products())
 
-    with torch.nn.modules.module.register_module_forward_hook(note, with_kwargs=True):
+    with _watching(models, _is_rotary, note):
         yield
 
 
@@ -72,13 +95,13 @@ class PlainProduct:
         """Spent on the products, which is no part of the update's time."""
 
     @contextmanager
-    def between_passes(self) -> Iterator[None]:
+    def between_passes(self, *models: torch.nn.Module) -> Iterator[None]:
         """A context in which the product is timed as passes begin."""
-        with torch.nn.modules.module.register_module_forward_pre_hook(self._look):
+        with _watching(models, _is_embedding, self._look):
             yield
 
-    def _look(self, module: torch.nn.Module, _: object) -> None:
-        if not isinstance(module, torch.nn.Embedding) or time.perf_counter() < self._next_look:
+    def _look(self, *_: object) -> None:
+        if time.perf_counter() < self._next_look:
             return
         self._product[0, 0].item()  # a GPU first finishes the pass before
         began = time.perf_counter()
