@@ -13,17 +13,13 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
-from tabpfn.architectures import tabpfn_v2
-
 import envs
+from benchmarks.random_tabpfn import write_random_v2
 from envs import Turn
 from t2spo_ray.config import CreditConfig, EnvConfig, EstimatorConfig, GeneratorConfig
 from t2spo_ray.method.estimator.history import steps_to_success
 from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.types import NO_REPLY, Assignment, Episode, Step
-
-V2 = {"emsize": 192, "nlayers": 12, "nhead": 6, "max_num_classes": 0, "num_buckets": 5000}
 
 
 def wandering(round: int, config: EstimatorConfig) -> list[Episode]:
@@ -46,12 +42,8 @@ def wandering(round: int, config: EstimatorConfig) -> list[Episode]:
 
 
 def seconds(device: str, ensemble: int = 8) -> dict[str, float]:
-    weights = tabpfn_v2.get_architecture(tabpfn_v2.parse_config(V2)[0]).state_dict()
-    weights = {name: 0.05 * torch.randn_like(weight) for name, weight in weights.items()}
-    weights |= {"criterion.borders": torch.linspace(-3, 3, 5001), "criterion.losses_per_bucket": torch.zeros(5000)}
     with TemporaryDirectory() as folder:
-        torch.save({"state_dict": weights, "config": V2}, file := Path(folder, "v2.ckpt"))
-        config = EstimatorConfig(checkpoint=str(file), ensemble=ensemble)
+        config = EstimatorConfig(checkpoint=str(write_random_v2(Path(folder))), ensemble=ensemble)
         memory = DistanceEstimator(config, CreditConfig(), lambda batch: steps_to_success(batch.episodes), device)
     memory.seed(wandering(0, config))
     batch, began = wandering(1, config), time.perf_counter()

@@ -74,20 +74,31 @@ def resident_peak(process: Path) -> int:
     return own + sum(resident_peak(Path("/proc", number)) for number in children)
 
 
-async def play(engine: UpdatableEngine, work: Workload, learner: Learner) -> list[Episode]:
-    """One broadcast, and then each episode at its own pace."""
+async def broadcast(engine: UpdatableEngine, learner: Learner) -> None:
+    """Send the learner's weights to the engine."""
 
     async def buckets() -> AsyncIterator[bytes]:
         for bucket in learner.buckets():
             yield safetensors.torch.save(bucket)
+
+    await engine.load(buckets())
+
+
+async def generate(engine: UpdatableEngine, work: Workload) -> list[Episode]:
+    """The workload's episodes, each at its own pace."""
 
     async def episode(number: int, length: int) -> Episode:
         async with slots:
             return work.episode(number, [await engine.generate(work.request(number, step)) for step in range(length)])
 
     slots = asyncio.Semaphore(work.config().rollout.concurrency)
-    await engine.load(buckets())
     return await asyncio.gather(*(episode(*each) for each in enumerate(work.lengths())))
+
+
+async def play(engine: UpdatableEngine, work: Workload, learner: Learner) -> list[Episode]:
+    """A round's rollout: one broadcast, and then the episodes."""
+    await broadcast(engine, learner)
+    return await generate(engine, work)
 
 
 def compile_passes(learner: Learner) -> None:

@@ -56,7 +56,8 @@ class Workload:
             return
         torch.manual_seed(0)
         with torch.device(self.device):
-            Qwen2ForCausalLM(Qwen2Config(**self.shape, tie_word_embeddings=True)).save_pretrained(folder)
+            model = Qwen2ForCausalLM(Qwen2Config(**self.shape, tie_word_embeddings=True))
+        model.save_pretrained(folder)
 
     def lengths(self) -> list[int]:
         rng, count = np.random.default_rng(0), self.tasks * self.group_size
