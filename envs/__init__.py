@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any
 
-from envs.gym import GymText
+from envs.gym_text import GymText
 from envs.mix import MixSpec
 from envs.own import spec_in_file, spec_of_reward
 from envs.prompter import Prompter

@@ -14,6 +14,8 @@ ENVIRONMENTS = {
     "alfworld": "envs.alfworld.spec:AlfWorldSpec",
     "webshop": "envs.webshop.spec:WebShopSpec",
     "recall": "envs.bundled.recall:Recall",
+    "gym": "envs.bundled.gym:Gym",
+    "twx": "envs.bundled.textworld_express:TextWorldExpress",
     "gem": "envs.bundled.gem:Gem",
     "openenv": "envs.bundled.openenv:OpenEnv",
 }

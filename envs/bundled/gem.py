@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
-from envs.gym import GymText
+from envs.gym_text import GymText
 from t2spo_ray.errors import ConfigError
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 
 from envs.checked import is_metric
-from envs.gym import GymText
+from envs.gym_text import GymText
 from envs.protocol import Observation
 from envs.tools import Tool, ToolError
 from t2spo_ray.errors import ConfigError
