@@ -1,45 +1,57 @@
-"""Variants of our algorithms, for the comparison: `algorithm.name=benchmarks/arms.py:CLASS`."""
+"""`t2spo-gae` with one part taken out, for the ablations: `algorithm.name=benchmarks/arms.py:CLASS`."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
 from t2spo_ray import Advantages, Batch
+from t2spo_ray.method import gae
 from t2spo_ray.method.gae import T2SPOGAE
-from t2spo_ray.method.graph import T2SPOGraph
 from t2spo_ray.method.outcome import next_values
-from t2spo_ray.types import Floats
+from t2spo_ray.types import Needs, Prior, by_episode
 
 
-class Constant(T2SPOGAE):
-    """`t2spo-gae` with one value for every state, fully trusted. What it lacks is what the estimator earns."""
+class NoEstimator(T2SPOGAE):
+    """Every state has one value: the mean of the batch's returns from its states."""
 
-    def advantages(self, batch: Batch) -> Advantages:
-        return super().advantages(_with_one_value(batch))
-
-    def history_labels(self, batch: Batch) -> Floats:
-        return super().history_labels(_with_one_value(batch))
-
-
-class NoIdentity(T2SPOGraph):
-    """`t2spo-graph` as it is on an environment that declares no identity for its states."""
+    needs = Needs()
 
     def advantages(self, batch: Batch) -> Advantages:
-        return super().advantages(_without_keys(batch))
-
-    def history_labels(self, batch: Batch) -> Floats:
-        return super().history_labels(_without_keys(batch))
-
-
-def _with_one_value(batch: Batch) -> Batch:
-    prior = batch.estimates.prior
-    if not prior:
-        return batch
-    values = np.full_like(prior.before, prior.before.mean())
-    constant = replace(prior, before=values, after=next_values(values, batch.episodes), trust=1.0)
-    return replace(batch, estimates=replace(batch.estimates, prior=constant))
+        values = np.full(len(batch.steps), self.history_labels(batch).mean())
+        prior = Prior(values, next_values(values, batch.episodes), trust=1.0)
+        return super().advantages(replace(batch, estimates=replace(batch.estimates, prior=prior)))
 
 
-def _without_keys(batch: Batch) -> Batch:
-    episodes = [replace(each, steps=[replace(step, key="") for step in each.steps]) for each in batch.episodes]
-    return replace(batch, episodes=episodes)
+class Shuffled(T2SPOGAE):
+    """Each episode's credit goes to its steps at random. What is lost was gained by telling steps apart."""
+
+    def advantages(self, batch: Batch) -> Advantages:
+        found = super().advantages(batch)
+        rng = np.random.default_rng(batch.episodes[0].assignment.seed)
+        credit = np.concatenate([*map(rng.permutation, by_episode(found.credit, batch.episodes))])
+        return replace(found, per_step=found.per_step - found.credit + credit, credit=credit)
+
+
+class NoOutcome(T2SPOGAE):
+    """The credit alone, without GRPO's advantage."""
+
+    def advantages(self, batch: Batch) -> Advantages:
+        found = super().advantages(batch)
+        return replace(found, per_step=found.credit)
+
+
+class NoDeviation(T2SPOGAE):
+    """A change in value counts the same in every state."""
+
+    def advantages(self, batch: Batch) -> Advantages:
+        with patch.object(gae, "deviations", np.ones_like):
+            return super().advantages(batch)
+
+
+class NoContrast(T2SPOGAE):
+    """Credit keeps its size where the episodes tie."""
+
+    def advantages(self, batch: Batch) -> Advantages:
+        with patch.object(gae, "contrast", lambda _: 1.0):
+            return super().advantages(batch)

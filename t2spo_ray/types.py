@@ -198,9 +198,6 @@ class Prior:
     after: Floats
     trust: float
     """From 0 to 1: how far the estimator has predicted new episodes better than a constant."""
-    spread: float = 1.0
-    """`highest - lowest`, of all returns so far."""
-    lowest: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,7 @@ class MiniGrid(Narrator):
         column, row = len(view) // 2, len(view) - 1
         beside = {"Ahead": (column, row - 1), "Left": (column - 1, row), "Right": (column + 1, row)}
         clauses = [f"{side} is {_thing(*view[at])}" for side, at in beside.items()]
-        for x, y in np.argwhere(np.isin(view[:, :, 0], _LANDMARKS)).tolist():
+        for x, y in np.argwhere((view[:, :, 0] >= _LANDMARKS.start) & (view[:, :, 0] < _LANDMARKS.stop)).tolist():
             if (x, y) == (column, row):
                 clauses.append(f"You carry {_thing(*view[x, y])}")
             else:
@@ -175,7 +175,7 @@ class MiniGrid(Narrator):
         return terminated and reward > 0  # MiniGrid pays for nothing but its mission
 
 
-_LANDMARKS = (4, 5, 6, 7, 8)
+_LANDMARKS = range(4, 9)
 """MiniGrid's numbers for a door, a key, a ball, a box and the goal."""
 NARRATORS = {"FrozenLakeEnv": FrozenLake, "CliffWalkingEnv": CliffWalking, "TaxiEnv": Taxi, "BlackjackEnv": Blackjack}
 """By the class in an environment's entry point."""

@@ -247,19 +247,30 @@ def rules(
         ),
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs of each algorithm, from run.seed on.")] = 5,
+    suite: Annotated[
+        str, typer.Option(help="Other people's games in place of ALFWorld: tuning, held-out or names, with commas.")
+    ] = "",
     groups: Annotated[str, typer.Option(help="Group sizes, with commas between. Default: 4.")] = "",
     jobs: Annotated[int, typer.Option(min=1, help="Runs at a time.")] = 1,
     plot: Annotated[Path, typer.Option(help="An .svg, .png or .pdf file to write.")] = Path("rules.svg"),
 ) -> None:
-    """Screen algorithms with a log-linear ALFWorld player, in seconds a run."""
+    """Screen algorithms with small players, in seconds a run."""
     overrides = [each for each in arguments or [] if re.match(r"[\w.]+\s*=", each)]
     arms = [each for each in arguments or [] if each not in overrides] or ["grpo", "gigpo", "t2spo-graph", "t2spo-gae"]
     sizes = [int(size) if size.strip().isdecimal() else 0 for size in groups.split(",") if groups]
     if not all(sizes):
         raise ConfigError("give --groups as numbers above 0, such as 4,8")
-    from t2spo_ray.cli.rules import rules
+    if suite and sizes:
+        raise ConfigError("--suite runs one group size. Give it as rollout.group_size=8, in place of --groups")
+    from t2spo_ray.cli.rules import Suite, rules, trainer
+    from t2spo_ray.studies.suite import chosen_environments
 
-    typer.echo(rules(arms, overrides, seeds, sizes, jobs, plot))
+    if not suite:
+        typer.echo(rules(arms, overrides, seeds, sizes, jobs, plot))
+        return
+    with trainer(jobs) as train:
+        for text in Suite({arm: arm for arm in arms}, chosen_environments(suite), overrides, seeds).tables(train):
+            typer.echo(f"{text}\n")
 
 
 def main() -> None:

@@ -13,9 +13,9 @@ StateField = Literal["task", "deeds", "window", "observation"]
 class EstimatorConfig(Resources):
     """The in-context estimator: its features, its history and its regressor."""
 
-    name: Literal["auto", "trees", "tabpfn", "knn"] = "auto"
-    """The regressor: extra trees, a frozen TabPFN, or the mean label of the nearest rows. `auto`: `trees` for
-    `t2spo-gae` and `t2spo-graph`, and else `tabpfn`."""
+    name: Literal["auto", "ridge", "trees", "tabpfn", "knn"] = "auto"
+    """The regressor: ridge regression, extra trees, a frozen TabPFN, or the mean label of the nearest rows. `auto`:
+    `ridge` for `t2spo-gae` and `t2spo-graph`, and else `tabpfn`."""
     neighbours: int = Field(16, ge=1)
     """k, for `knn`."""
     checkpoint: str = "mini-pfn"
@@ -35,7 +35,7 @@ class EstimatorConfig(Resources):
     state_fields: tuple[StateField, ...] = Field(("task", "deeds", "observation"), min_length=1)
     """The texts that describe a state, each encoded on its own."""
     history_rows: int | None = Field(None, ge=2)
-    """The bound on the history. Unset: 16,384 for `trees`, and else 4,096."""
+    """The bound on the history. Unset: 16,384 for `ridge` and `trees`, and else 4,096."""
     min_support: int = Field(64, ge=2)
     """Labelled states that the history needs before the estimator predicts."""
     seed_episodes: str | None = None
@@ -46,11 +46,11 @@ class EstimatorConfig(Resources):
     @property
     def capacity(self) -> int:
         """`history_rows`, or its default. An episode's steps share its luck, so values need many rows."""
-        return self.history_rows or (16384 if self.name == "trees" else 4096)
+        return self.history_rows or (16384 if self.name in ("ridge", "trees") else 4096)
 
     def resolved(self, *, for_values: bool) -> Self:
         """These settings without `auto`: for an estimator of state values, or for T2SPO's of distances."""
-        chosen = {"name": "trees", "features": "hidden"} if for_values else {"name": "tabpfn", "features": "encoder"}
+        chosen = {"name": "ridge", "features": "hidden"} if for_values else {"name": "tabpfn", "features": "encoder"}
         filled = self.model_copy(update={key: each for key, each in chosen.items() if getattr(self, key) == "auto"})
         return filled._support_is_reachable()  # type: ignore[operator]
 

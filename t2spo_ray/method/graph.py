@@ -7,13 +7,13 @@ from pydantic import Field
 
 from t2spo_ray.method.algorithm import Algorithm
 from t2spo_ray.method.discounting import Discounted
-from t2spo_ray.method.gae import levelled_prior, trusted
-from t2spo_ray.method.outcome import MIN_DEVIATION, differ, outcome_advantage, small_unit
+from t2spo_ray.method.gae import normalized
+from t2spo_ray.method.outcome import MIN_DEVIATION, differ, outcome_advantage, small_unit, step_rewards
+from t2spo_ray.method.scaling import OnScaledRewards
 from t2spo_ray.method.transitions import END, Transitions, mean_among
-from t2spo_ray.types import Advantages, Batch, Floats, Needs
+from t2spo_ray.types import Advantages, Batch, Floats
 
 ROUNDING = 1e-9
-STRENGTH = 0.25
 
 
 class Graph(Algorithm):
@@ -31,7 +31,7 @@ class Graph(Algorithm):
 
     def advantages(self, batch: Batch) -> Advantages:
         graph = Transitions.of(batch.episodes)
-        steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
+        steps = self._steps(batch)
         credit, values, actions = self._credit(batch, graph, steps)
         credit = self.options.weight * credit
         actions_tried = np.bincount(graph.source, 1 / np.bincount(graph.edge)[graph.edge])[graph.source]
@@ -42,6 +42,9 @@ class Graph(Algorithm):
             state_values=values,
             action_values=actions,
         )
+
+    def _steps(self, batch: Batch) -> Discounted:
+        return Discounted.of(batch.episodes, step_rewards(batch.episodes, self.config), self.options.gamma)
 
     def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> tuple[Floats, Floats, Floats]:
         """For each step: its credit before the weight, its state's value, and its action's."""
@@ -57,43 +60,44 @@ class Graph(Algorithm):
         return gain / deviation.clip(min=least), values, actions
 
 
-class T2SPOGraph(Graph):
+class T2SPOGraph(OnScaledRewards, Graph):
     """Graph credit whose values start from the estimator's predictions, and are then what the estimator learns.
 
     A prediction carries what other tasks and earlier rounds showed. So it gives credit where a group's own graph
     cannot: in a state that was seen once, and in a group that never succeeded.
     """
 
-    needs = Needs(estimator=True, prior=True)
-
     class Options(Graph.Options):
         weight: float = Field(3.0, ge=0)
         """The weight of the step credit."""
-        strength: float | None = Field(None, ge=0)
-        """How many visits to a state its predicted value is worth. Unset: as much as `t2spo-gae`'s lambda gives it."""
+        strength: float = Field(0.25, ge=0)
+        """How many visits to a state its predicted value is worth. That is what `t2spo-gae`'s lambda gives it."""
 
     options: Options
 
+    def advantages(self, batch: Batch) -> Advantages:
+        found = super().advantages(batch)
+        self.remember(batch.episodes)
+        return found
+
     def history_labels(self, batch: Batch) -> Floats:
-        steps = Discounted.of(batch.episodes, self.config, self.options.gamma)
+        steps = self._steps(batch)
         graph = Transitions.of(batch.episodes)
-        if prior := levelled_prior(batch, steps):
-            return action_values(graph, steps, prior.before, self._strength(steps))
+        if prior := batch.estimates.prior:
+            return action_values(graph, steps, prior.before, self.options.strength)
         return action_values(graph, steps)
+
+    def _steps(self, batch: Batch) -> Discounted:
+        return self.scaled(batch.episodes, self.options.gamma)
 
     def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> tuple[Floats, Floats, Floats]:
         plain = super()._credit(batch, graph, steps)
-        prior = levelled_prior(batch, steps)
+        prior = batch.estimates.prior
         if not (prior and prior.trust):
             return plain
         predicted = mean_among(prior.before, graph.source)
-        actions = action_values(graph, steps, predicted, self._strength(steps))
-        return (1 - prior.trust) * plain[0] + trusted(actions - predicted, prior, steps), predicted, actions
-
-    def _strength(self, steps: Discounted) -> float:
-        if self.options.strength is not None:
-            return self.options.strength
-        return 0.0 if steps.are_graded else STRENGTH
+        actions = action_values(graph, steps, predicted, self.options.strength)
+        return (1 - prior.trust) * plain[0] + prior.trust * normalized(actions - predicted, steps), predicted, actions
 
 
 def action_values(graph: Transitions, steps: Discounted, prior: Floats | float = 0.0, strength: float = 0.0) -> Floats:

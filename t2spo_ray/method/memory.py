@@ -13,6 +13,7 @@ from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.algorithm import Algorithm, one_for_each_step
 from t2spo_ray.method.estimator.values import ValueEstimator
 from t2spo_ray.method.registry import algorithm_needs, load_algorithm, resolved
+from t2spo_ray.method.scaling import OnScaledRewards
 from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.types import Advantages, Batch, Episode, Estimates, Metrics, Readings
 
@@ -62,7 +63,7 @@ class Memory:
     def restore(self, folder: Path) -> None:
         """Read what `save` wrote, in any release."""
         if self.estimator:
-            self.estimator.restore(folder)
+            self.estimator.restore(folder, scaled=isinstance(self.algorithm, OnScaledRewards))
         if any((folder / OWN_STATE).glob("*")):
             self.algorithm.restore(folder / OWN_STATE)
 

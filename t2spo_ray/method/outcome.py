@@ -104,6 +104,11 @@ def discounted_sums(values: Floats, episodes: list[Episode], discount: Floats | 
     return sums
 
 
+def running_sums(values: Floats, episodes: list[Episode]) -> Floats:
+    """For each step, the sum of its episode's values up to and including its own."""
+    return np.concatenate([each.cumsum() for each in by_episode(values, episodes)])
+
+
 def next_values(
     values: Floats, episodes: list[Episode], after_cut_offs: Floats | float = 0.0, after_endings: float = 0.0
 ) -> Floats:

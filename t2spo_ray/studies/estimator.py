@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from sklearn.linear_model import RidgeCV
 
 from t2spo_ray.config import Config, EstimatorConfig
 from t2spo_ray.errors import DataError
@@ -14,7 +13,7 @@ from t2spo_ray.method.estimator.base import Labeller
 from t2spo_ray.method.estimator.encoder import Encoder
 from t2spo_ray.method.estimator.features import pre_action_states
 from t2spo_ray.method.estimator.history import History
-from t2spo_ray.method.estimator.regressors import Neighbours, Predictor, Regressor, Trees, load_regressor
+from t2spo_ray.method.estimator.regressors import Neighbours, Regressor, Trees, load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
 from t2spo_ray.method.estimator.words import WordFeatures
 from t2spo_ray.method.registry import load_algorithm, resolved
@@ -27,13 +26,6 @@ MAX_QUERIES = 2500
 
 Errors = dict[int, dict[str, list[float]]]
 """Mean absolute error, by support size, by regressor, and for each seed."""
-
-
-class Ridge:
-    """Ridge regression, with the penalty that has the least leave-one-out error on the support."""
-
-    def condition(self, features: Floats, labels: Floats) -> Predictor:
-        return RidgeCV(alphas=[10.0**power for power in range(-1, 6)]).fit(features, labels)
 
 
 def split_by_task(episodes: list[Episode], seed: int) -> tuple[list[Episode], list[Episode]]:
@@ -80,7 +72,8 @@ def study(episodes: list[Episode], config: Config, sizes: Sequence[int], seeds: 
 def _regressors(rows: int, tabpfn: Regressor, config: EstimatorConfig) -> dict[str, Regressor]:
     ks = {"8": 8, "16": 16, "M/4": rows // 4, "M/2": rows // 2, "M": rows}
     nearest: dict[str, Regressor] = {f"kNN, k = {name}": Neighbours(max(1, k)) for name, k in ks.items()}
-    return nearest | {"ridge": Ridge(), "extra trees": Trees(), config.checkpoint: tabpfn}
+    ridge = load_regressor(config.model_copy(update={"name": "ridge"}))
+    return nearest | {"ridge": ridge, "extra trees": Trees(), config.checkpoint: tabpfn}
 
 
 def _first_labelled(episodes: list[Episode], label: Labeller, rows: int) -> tuple[list[Episode], Floats]:

@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -17,9 +18,11 @@ from t2spo_ray.method.estimator.features import COUNTERS, Features, pre_action_s
 from t2spo_ray.method.estimator.history import History
 from t2spo_ray.method.estimator.regressors import load_regressor
 from t2spo_ray.method.estimator.snapshot import Snapshot
-from t2spo_ray.method.estimator.words import HIDDEN, WordFeatures
+from t2spo_ray.method.estimator.words import BAG, PHRASES, PHRASES_WIDTH, WordFeatures
 from t2spo_ray.modeling.hub import fetch_encoder, loading
 from t2spo_ray.types import Batch, Episode, Estimates, Floats, Metrics
+
+FORMAT = 2
 
 Arrays = dict[str, np.ndarray]
 EstimatorState = tuple[History, Arrays]
@@ -74,14 +77,15 @@ class Estimator(ABC):
         """Write the state and the encoder's cache. The next snapshot is a function of these."""
         history = self.history
         arrays = {"features": history.features, "labels": history.labels, "groups": history.groups, **self.record}
+        arrays["format"] = np.array([FORMAT])
         if self.encoder:
             texts, arrays["embeddings"] = self.encoder.cached()
             (folder / "texts.json").write_text(json.dumps({"texts": texts, "encoded": self.encoder.encoded}))
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         safetensors.numpy.save_file(arrays, folder / "arrays.safetensors")
 
-    def restore(self, folder: Path) -> None:
-        """Read what `save` wrote, in any release."""
+    def restore(self, folder: Path, *, scaled: bool = False) -> None:
+        """Read what `save` wrote, in any release. With `scaled`, labels are on the scale of `scaled_rewards`."""
         with loading("run.dir", folder):
             arrays = safetensors.numpy.load_file(folder / "arrays.safetensors")
             if self.encoder:
@@ -94,6 +98,14 @@ class Estimator(ABC):
             features = np.pad(features, ((0, 0), (0, COUNTERS)))
             arrays = {}
         history = History(self._config.capacity, features, labels, groups)
+        if arrays.pop("format", None) is None and len(history):
+            # Format 1 has no phrases, and labels in the rewards' own scale.
+            extremes = arrays.pop("extremes", labels)
+            if scaled:
+                history = replace(history, labels=(labels - extremes.min()) / (np.ptp(extremes) or 1))
+                arrays = {}
+            if not self.encoder and features.shape[1] >= BAG.stop + COUNTERS:
+                history = history.with_zeros(BAG.stop, PHRASES_WIDTH)
         self.load_state((history.trimmed(), arrays))
 
     def _rows(self, episodes: list[Episode], hidden: Floats | None) -> Floats:
@@ -106,9 +118,9 @@ class Estimator(ABC):
         stored = self.history.features.shape[1]
         if len(self.history) and stored != width:
             # Seed episodes have no hidden states, and earlier releases stored no bag either.
-            if stored > min(width, HIDDEN.start + COUNTERS):
+            if stored > min(width, PHRASES.stop + COUNTERS):
                 raise DataError(f"the history's rows have {stored} columns, and these {width}. Give the same features")
-            self.load_state((self.history.widened(width), self.record))
+            self.load_state((self.history.with_zeros(-COUNTERS, width - stored), self.record))
         return rows
 
     def _labels(self, episodes: list[Episode], estimates: Estimates) -> Floats:

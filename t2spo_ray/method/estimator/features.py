@@ -10,7 +10,7 @@ from t2spo_ray.types import Episode, Floats, StateView, Step
 
 COUNTERS = 2
 """How many columns at the end of a row are counters: the step index, then the round."""
-STEP = -COUNTERS
+STEP, ROUND = range(-COUNTERS, 0)
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class State:
     goal: str = ""
     observation: str = ""
     commands: tuple[str, ...] = ()
-    taken: tuple[str, ...] = ()
-    """The episode's earlier actions."""
+    actions: tuple[str, ...] = ()
+    """The episode's actions, of which only the first `step` may be read. Its states share them, to save memory."""
 
 
 class Features(Protocol):
@@ -37,16 +37,12 @@ class Features(Protocol):
 
 def pre_action_states(episodes: list[Episode]) -> list[State]:
     """The state before each step of the episodes."""
-    return [_state(each, at, step.observation, step) for each in episodes for at, step in enumerate(each.steps)]
+    return [state for each in episodes for state in _states(each)[: len(each.steps)]]
 
 
 def cut_off_states(episodes: list[Episode]) -> list[State]:
     """The state after each episode that has a `cut_off`."""
-    return [
-        replace(_state(each, len(each.steps), each.final_observation, each.final), texts=each.cut_off.state)
-        for each in episodes
-        if each.cut_off
-    ]
+    return [replace(_states(each)[-1], texts=each.cut_off.state) for each in episodes if each.cut_off]
 
 
 def indistinct_share(episodes: list[Episode], rows: Floats) -> dict[str, float]:
@@ -62,6 +58,12 @@ def indistinct_share(episodes: list[Episode], rows: Floats) -> dict[str, float]:
     return {"indistinct": float(same[changed].mean())} if changed.any() else {}
 
 
-def _state(episode: Episode, at: int, observation: str, view: Step | StateView) -> State:
-    taken = tuple(step.action for step in episode.steps[:at])
-    return State(view.state, at, episode.assignment.round, episode.goal, observation, view.actions, taken)
+def _states(episode: Episode) -> list[State]:
+    """The state before each step, and the one after the last."""
+    actions = tuple(step.action for step in episode.steps)
+    seen = [*(step.observation for step in episode.steps), episode.final_observation]
+    views: list[Step | StateView] = [*episode.steps, episode.final]
+    return [
+        State(view.state, at, episode.assignment.round, episode.goal, seen[at], view.actions, actions)
+        for at, view in enumerate(views)
+    ]

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from t2spo_ray.method.estimator.features import COUNTERS
 from t2spo_ray.method.transitions import Numbers, numbered
 from t2spo_ray.types import Episode, Floats, episode_lengths
 
@@ -56,7 +55,6 @@ class History:
         kept = slice(-self.capacity, None)
         return History(self.capacity, self.features[kept], self.labels[kept], self.groups[kept])
 
-    def widened(self, width: int) -> "History":
-        """The history with columns of zeros before the counters, up to this width."""
-        places = [-COUNTERS] * (width - self.features.shape[1])
-        return replace(self, features=np.insert(self.features, places, 0, axis=1))
+    def with_zeros(self, at: int, columns: int) -> "History":
+        """The history with this many columns of zeros, before the column `at`."""
+        return replace(self, features=np.insert(self.features, [at] * columns, 0, axis=1))

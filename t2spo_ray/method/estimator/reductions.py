@@ -1,11 +1,11 @@
-"""Two ways to reduce the history's wide rows to the few columns that a regressor reads. Each is fitted on it alone."""
+"""Ways to reduce the history's rows to the columns that a regressor reads. Each is fitted on the history alone."""
 
 import numpy as np
 
-from t2spo_ray.method.estimator.features import STEP
+from t2spo_ray.method.estimator.features import ROUND, STEP
 from t2spo_ray.method.estimator.history import History
-from t2spo_ray.method.estimator.words import BAG, COUNTS, HIDDEN
-from t2spo_ray.method.transitions import Numbers
+from t2spo_ray.method.estimator.ridge import Ridge
+from t2spo_ray.method.estimator.words import COUNTS, PHRASES
 from t2spo_ray.types import Floats
 
 MIN_SCALE = 1e-8
@@ -33,49 +33,38 @@ class Projection:
         return ((features - self._mean) / self._scale @ self._axes).round(DECIMALS)
 
 
-class Probes:
-    """The counts and the step as they are, and a linear probe's prediction each for the bag and any hidden states."""
+class WholeRows:
+    """All but the round, for a regressor that reads wide rows. A line through the rounds would overshoot the next."""
+
+    def __init__(self, history: History) -> None:
+        self.support = self(history.features)
+
+    def __call__(self, features: Floats) -> Floats:
+        return features[:, :ROUND]
+
+
+class Probe:
+    """The counts and the step as they are, and a ridge regression's prediction from the whole row.
+
+    A stored row's prediction is from a fit without its group. One from a fit with the group would look far better
+    than a new row's can be, and the regressor would lean on it too much.
+    """
 
     def __init__(self, history: History) -> None:
         rows = history.features
         labels = standardized(history.labels)
-        self._probes = [
-            (part, _Probe(rows[:, part], labels, history.groups)) for part in (BAG, HIDDEN) if rows[:, part].size
-        ]
-        held_out = [probe.held_out for _, probe in self._probes]
-        self.support = np.column_stack([rows[:, STEP], rows[:, COUNTS], *held_out]).round(DECIMALS)
+        self._ridge = Ridge(PHRASES.stop).condition(rows[:, :ROUND], labels)
+        held_out = np.empty(len(rows))
+        for fold in range(FOLDS):
+            inside = history.groups % FOLDS == fold
+            held_out[inside] = self._ridge.predict_held_out(rows[inside, :ROUND], labels[inside])
+        self.support = self._columns(rows, held_out)
 
     def __call__(self, features: Floats) -> Floats:
-        predicted = [probe.predict(features[:, part]) for part, probe in self._probes]
-        return np.column_stack([features[:, STEP], features[:, COUNTS], *predicted]).round(DECIMALS)
+        return self._columns(features, self._ridge.predict(features[:, :ROUND]))
 
-
-class _Probe:
-    """A ridge regression.
-
-    `held_out` has its prediction for each known row from a fit without that row's group. One from a fit with the
-    group would look far better than a new row's can be, and the regressor would lean on it too much.
-    """
-
-    def __init__(self, known: Floats, labels: Floats, groups: Numbers) -> None:
-        self._centre = known.mean(axis=0)
-        folds = [groups % FOLDS == fold for fold in range(FOLDS)]
-        parts = [known[fold] - self._centre for fold in folds]
-        grams = [part.T @ part for part in parts]
-        moments = [part.T @ labels[fold] for part, fold in zip(parts, folds, strict=True)]
-        gram = np.sum(grams, axis=0, dtype=float)
-        moment = np.sum(moments, axis=0, dtype=float)
-
-        # A column's own variance evens out the huge columns of hidden states. The median restrains those of rare words.
-        variance = gram.diagonal() / len(known)
-        gram += np.diag(len(gram) * (variance + np.median(variance) + MIN_SCALE**2))
-        self._weights = np.linalg.solve(gram, moment)
-        self.held_out = np.empty(len(known))
-        for fold, part, own_gram, own_moment in zip(folds, parts, grams, moments, strict=True):
-            self.held_out[fold] = part @ np.linalg.solve(gram - own_gram, moment - own_moment).astype(part.dtype)
-
-    def predict(self, rows: Floats) -> Floats:
-        return (rows - self._centre) @ self._weights
+    def _columns(self, rows: Floats, predicted: Floats) -> Floats:
+        return np.column_stack([rows[:, STEP], rows[:, COUNTS], predicted]).round(DECIMALS)
 
 
 def standardized(labels: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The regressor's interface, and the regressors other than TabPFN."""
+"""The regressor's interface, and the choice of one."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,6 +8,8 @@ from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.estimator.checkpoint import fetch_checkpoint
 from t2spo_ray.method.estimator.features import COUNTERS
 from t2spo_ray.method.estimator.reductions import standardized
+from t2spo_ray.method.estimator.ridge import Ridge
+from t2spo_ray.method.estimator.words import PHRASES
 from t2spo_ray.types import Floats
 
 
@@ -68,6 +70,8 @@ class _Rescaled:
 
 def load_regressor(config: EstimatorConfig, device: str = "cpu") -> Regressor:
     """The regressor that `estimator.name` selects."""
+    if config.name == "ridge":
+        return Ridge(0 if config.features == "encoder" else PHRASES.stop)
     if config.name == "trees":
         return Trees()
     if config.name == "knn":

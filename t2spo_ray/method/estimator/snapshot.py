@@ -4,8 +4,10 @@ import numpy as np
 
 from t2spo_ray.config import EstimatorConfig
 from t2spo_ray.method.estimator.history import History
-from t2spo_ray.method.estimator.reductions import Probes, Projection
+from t2spo_ray.method.estimator.reductions import Probe, Projection, WholeRows
 from t2spo_ray.method.estimator.regressors import Regressor
+from t2spo_ray.method.estimator.ridge import Ridge
+from t2spo_ray.method.transitions import numbered
 from t2spo_ray.types import Floats
 
 MAX_DISTANCE = 100.0
@@ -23,19 +25,24 @@ class Snapshot:
         bounds: tuple[float, float] = (0, MAX_DISTANCE),
     ) -> None:
         self._bounds = bounds
-        is_encoded = config.features == "encoder"
-        self._project = Projection(history.features, config.svd_dims) if is_encoded else Probes(history)
+        self._project: Projection | WholeRows | Probe
+        if config.features == "encoder":
+            self._project = Projection(history.features, config.svd_dims)
+        else:
+            self._project = WholeRows(history) if isinstance(regressor, Ridge) else Probe(history)
         self._mean_label = history.labels.mean()
         support = self._project.support
         # tabpfn rejects a table whose rows are all the same; the best prediction from one is its mean label.
-        self._model = regressor.condition(support, history.labels.copy()) if np.ptp(support, axis=0).any() else None
+        self._model = regressor.condition(support, history.labels.copy()) if (support != support[0]).any() else None
 
     def predict(self, features: Floats) -> Floats:
         """The predicted label of each state; NaN where the features or the prediction are not finite."""
         predicted = np.full(len(features), np.nan)
         usable = np.isfinite(features).all(axis=1)
         # States recur within a group, so each distinct row is predicted once.
-        distinct, places = np.unique(self._project(features[usable]), axis=0, return_inverse=True)
+        rows = self._project(features[usable])
+        places = numbered(row.tobytes() for row in rows)
+        distinct = rows[np.unique(places, return_index=True)[1]]
         found = np.full(len(distinct), self._mean_label)
         if self._model:
             for start in range(0, len(distinct), QUERIES_AT_ONCE):

@@ -18,8 +18,7 @@ FULL_SKILL = 0.05
 class ValueEstimator(Estimator):
     """A history of returns, from successes and failures alike. It fills `Estimates.prior`.
 
-    Its record has `scatter`, the decayed sums of products of predictions and returns, each less its round's mean; and
-    `extremes`, the lowest and the highest return so far.
+    Its record has `scatter`, the decayed sums of products of predictions and returns, each less its round's mean.
     """
 
     def score(self, episodes: list[Episode], hidden: Floats | None = None) -> Estimates:
@@ -28,18 +27,13 @@ class ValueEstimator(Estimator):
         # Labels that lean on the predictions would agree with them, right or wrong. So the test is on these.
         labels = self._labels(episodes, estimates)
         known = ~np.isnan(labels)
-        lowest, highest = self.record.get("extremes", (np.inf, -np.inf))
-        extremes = np.array([labels[known].min(initial=lowest), labels[known].max(initial=highest)])
-        self.record = self.record | {"extremes": extremes}
         self.metrics = {}
-        snapshot = self.snapshot()
-        if snapshot and differ(extremes):
+        if snapshot := self.snapshot():
             predicted = snapshot.predict(rows)
             if not np.isfinite(predicted).all():
                 raise ModelError("the estimator predicted values that are not finite. Check estimator.checkpoint")
             trust = self._test(predicted[known], labels[known])
-            prior = Prior(predicted, next_values(predicted, episodes), trust, np.ptp(extremes), extremes[0])
-            estimates = replace(estimates, prior=prior)
+            estimates = replace(estimates, prior=Prior(predicted, next_values(predicted, episodes), trust))
             labels = self._labels(episodes, estimates)
         self._admit(episodes, rows, labels)
         return estimates
