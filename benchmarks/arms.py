@@ -28,9 +28,10 @@ class Shuffled(T2SPOGAE):
 
     def advantages(self, batch: Batch) -> Advantages:
         found = super().advantages(batch)
+        own = batch_credit(found)
         rng = np.random.default_rng(batch.episodes[0].assignment.seed)
-        credit = np.concatenate([*map(rng.permutation, by_episode(found.credit, batch.episodes))])
-        return replace(found, per_step=found.per_step - found.credit + credit, credit=credit)
+        credit = np.concatenate([*map(rng.permutation, by_episode(own, batch.episodes))])
+        return replace(found, per_step=found.per_step - own + credit, credit=credit)
 
 
 class NoOutcome(T2SPOGAE):
@@ -38,7 +39,7 @@ class NoOutcome(T2SPOGAE):
 
     def advantages(self, batch: Batch) -> Advantages:
         found = super().advantages(batch)
-        return replace(found, per_step=found.credit)
+        return replace(found, per_step=batch_credit(found))
 
 
 class NoDeviation(T2SPOGAE):
@@ -55,3 +56,8 @@ class NoContrast(T2SPOGAE):
     def advantages(self, batch: Batch) -> Advantages:
         with patch.object(gae, "contrast", lambda _: 1.0):
             return super().advantages(batch)
+
+
+def batch_credit(found: Advantages) -> Floats:
+    assert found.credit is not None
+    return found.credit

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -73,10 +74,11 @@ def _fill(row: Floats, state: State, past: _Past) -> None:
     in_sight, shown_words, shown_phrases = _shown(state.observation, state.goal)
     offered_counts, offered_phrases = _offered(task, state.commands)
     undone = len(task - past.words)
-    row[COUNTS] = len(task), in_sight, *offered_counts, undone, in_last, in_last_but_one, len(past.verbs)
+    counts = len(task), in_sight, *offered_counts, undone, in_last, in_last_but_one, len(past.verbs)
+    row[COUNTS] = counts
     row[BAG] = _bag("task", task, task) + shown_words + _bag("last", _words(last), task) + past.bag
     row[PHRASES] = shown_phrases + offered_phrases + _phrases("last", last, task, 3) + past.phrases.clip(-1, 1)
-    row[PHRASES] += _elapsed(state.step)
+    row[PHRASES] += _elapsed(state.step) + _pairs(counts)
     row[-COUNTERS:] = state.step, state.round
 
 
@@ -106,6 +108,12 @@ def _verbs(task: Words, commands: Sequence[str]) -> set[str]:
 def _elapsed(step: int) -> Floats:
     """A column for each of 1, 1.4, 2, 2.8, 4 and so on that the step has passed. A line cannot follow time alone."""
     return _hashed([f"step {mark}" for mark in range(1 + int(2 * np.log2(step + 1)))], PHRASES_WIDTH)
+
+
+@lru_cache(CACHE)
+def _pairs(counts: tuple[int, ...]) -> Floats:
+    """A column for each count's value, and for each two together. Those mark the stages of a task."""
+    return _hashed((f"counts {pair}" for pair in combinations_with_replacement(enumerate(counts), 2)), PHRASES_WIDTH)
 
 
 @lru_cache(CACHE)
