@@ -50,7 +50,7 @@ def _episodes(group: StoredGroup, round: StoredRound) -> dict[int, Rows]:
         sentences(group, split_advantages(group, algorithm), algorithm),
         rounded(estimates.distance),
         estimates.credit.tolist(),
-        (NOTES.get(note, note) for note in estimates.note),
+        (NOTES.get(note, note) for note in estimates.note.tolist()),  # wandb refuses a column of mixed types
         strict=True,
     )
     found = {}
