@@ -105,7 +105,7 @@ class Source(WeightSource):
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
         self.lock = threading.Lock()
-        """Future while the group is shut down. No broadcast may start meanwhile."""
+        """Held while the group is shut down. No broadcast may start meanwhile."""
         self.begin()
 
     def begin(self) -> None:
