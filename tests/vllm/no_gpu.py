@@ -33,6 +33,10 @@ class NoKernels(Platform):
         vllm_config.parallel_config.worker_cls = f"{__name__}.Worker"
         vllm_config.scheduler_config.async_scheduling = False
 
+    @classmethod
+    def get_device_total_memory(cls, *_):
+        return 80 << 30
+
     def is_sleep_mode_available(self):
         return True
 

@@ -1,5 +1,6 @@
 """The learner under the torch that the `vllm` extra installs. `scripts/test-vllm` runs these."""
 
+import gc
 from importlib import metadata
 
 import numpy as np
@@ -40,4 +41,8 @@ def test_two_ranks_send_what_one_does_with_experts_and_recurrent_layers(tmp_path
         write_model(family, tmp_path / family)
     expected = {(family, rank): dict(trained_for_vllm(tmp_path / family, rank).weights()) for family, rank in cases}
     assert "model.layers.1.block_sparse_moe.experts.3.w3.weight" in expected["Mixtral", 0]
-    torch.multiprocessing.start_processes(as_rank, (tmp_path, expected), nprocs=2, start_method="fork")
+    gc.freeze()  # a fork that collected an earlier test's Gloo group would wait for ever on threads that it lacks
+    try:
+        torch.multiprocessing.start_processes(as_rank, (tmp_path, expected), nprocs=2, start_method="fork")
+    finally:
+        gc.unfreeze()
