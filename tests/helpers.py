@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import safetensors.torch
@@ -40,6 +41,7 @@ SMALL = [
 """With the default algorithm."""
 PAPER = ["algorithm.name=t2spo", "estimator.min_support=8", "credit.gate_by=constant"]
 """The paper's algorithm, with credit from the second round on."""
+T2SPO_GIGPO = f"{Path(__file__).parents[1]}/examples/t2spo_gigpo.py:T2SPOGiGPO"
 BARE = CreditConfig(weight=1, gate_by="constant")
 
 

@@ -14,7 +14,7 @@ from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.registry import load_algorithm
 from t2spo_ray.monitoring.report import write_report
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.types import Batch, CutOff, Readings, StateView, steps_of
+from t2spo_ray.types import Batch, CutOff, StateView, steps_of
 from tests.helpers import episode
 
 WORDS = ["red", "green", "blue", "amber", "violet"]
@@ -42,7 +42,7 @@ def acting(actions, ending, seen, **options):
         replace(step, action=action, text=f"<action>{action}</action>", key=step.observation)
         for step, action in zip(made.steps, actions, strict=True)
     ]
-    cut_off = CutOff(steps[-1].state, steps[-1].prompt) if ending == "truncated" else None
+    cut_off = CutOff(steps[-1].state, steps[-1].whole_prompt) if ending == "truncated" else None
     final = StateView(key=made.final_observation if cut_off else "")
     goal = f"find {' '.join(WORDS)}"
     return replace(made, steps=steps, score=float(ending == "success"), goal=goal, cut_off=cut_off, final=final)
@@ -59,7 +59,14 @@ def record(location, config, rounds, task="task {round}-{group}".format):
     (run := RunFolder(location)).describe(config, {})
     memory = MemoryActor(Job(config, run), Resources(), None)
     memory.restore(None)
-    algorithm, found = load_algorithm(config.algorithm), []
+    algorithm, found, estimates = load_algorithm(config.algorithm), [], []
+
+    def credit(*arguments, plain=memory._memory.credit):
+        results = plain(*arguments)
+        estimates.append(results[1])
+        return results
+
+    memory._memory.credit = credit
     for round, groups in enumerate(rounds, 1):
         played = [
             replace(
@@ -73,10 +80,10 @@ def record(location, config, rounds, task="task {round}-{group}".format):
             for member, each in enumerate(episodes)
         ]
         # What an untrained critic would say.
-        values = np.zeros(len(steps_of(played))), np.zeros(sum(bool(each.cut_off) for each in played))
-        scored, summary = memory.credit(round, played, Readings(None, *values))
+        readings = {"critic": np.zeros(len(steps_of(played)) + sum(bool(each.cut_off) for each in played))}
+        scored, summary = memory.credit(round, played, readings)
         run.append_metrics({"round": round} | summary.metrics)
-        found.append((Batch(scored.episodes, scored.estimates, *values), scored.advantages))
+        found.append((Batch(scored.episodes, estimates[-1], readings), scored.advantages))
     return found
 
 

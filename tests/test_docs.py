@@ -52,8 +52,7 @@ def commands(*pages):
 NEEDS_MORE = {"data", "dashboard", "scale", "webshop", "webshop-laptop", "laptop", "agent", "chat"}
 NEEDS_MORE |= {"examples/notes.yaml", "runs/notes"}
 """Commands and recipes that need a download, an account or a running job."""
-SHRUNK = [each for each in SMALL if not each.startswith(("algorithm.", "credit."))]
-SHRUNK += ["run.ray=false", "run.rounds=2", "wandb.mode=disabled", "rollout.tasks=6"]
+SHRUNK = [*SMALL, "run.ray=false", "run.rounds=2", "wandb.mode=disabled", "rollout.tasks=6"]
 
 
 @pytest.mark.parametrize("arguments", [each for each in commands(*PAGES) if each[0] == "train"], ids=" ".join)

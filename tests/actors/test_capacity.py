@@ -11,6 +11,7 @@ from actors.driver.capacity import checkpoint_bytes, require_disk_space, require
 from learner.footprint import Footprint, gpu_layout, learner_room, sequence_bytes
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.modeling.policy import load_policy, meta_policy
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Reply
@@ -30,9 +31,9 @@ def qwen(folder, config):
     return folder
 
 
-def estimate(folder, recipe, *options, card=80e9, critic=False, estimator=True):
+def estimate(folder, recipe, *options, card=80e9):
     config = load_config(recipe, options)
-    return require_gpu_memory(qwen(folder, config), config, card, critic=critic, estimator=estimator)
+    return require_gpu_memory(qwen(folder, config), config, card)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -86,10 +87,10 @@ def test_the_prompt_limit_is_what_the_context_leaves_and_memory_holds(tmp_path, 
 
 
 def test_a_critic_counts_and_an_estimator_that_is_not_used_does_not(tmp_path):
-    assert "estimator" not in estimate(tmp_path, "alfworld-1.5b", card=48e9, estimator=False)
+    assert "estimator" not in estimate(tmp_path, "alfworld-1.5b", "algorithm.name=grpo", card=48e9)
     with pytest.raises(ConfigError, match="would not fit"):
-        estimate(tmp_path, "alfworld-1.5b", card=48e9, estimator=False, critic=True)
-    assert require_gpu_memory(tmp_path, small(), 0, critic=False, estimator=True) == "no GPU is used"
+        estimate(tmp_path, "alfworld-1.5b", "algorithm.name=ppo", card=48e9)
+    assert require_gpu_memory(tmp_path, small(), 0) == "no GPU is used"
 
 
 def test_the_learner_recomputes_to_leave_room_for_the_estimator_on_its_card(tmp_path):
@@ -97,7 +98,7 @@ def test_the_learner_recomputes_to_leave_room_for_the_estimator_on_its_card(tmp_
         config = load_config("alfworld-1.5b", options)
         model = meta_policy(qwen(tmp_path, config))
         size = model.num_parameters(), model.config, config
-        return Footprint.of(*size).savings(config, learner_room(*size, 64e9))[0]
+        return Footprint.of(*size, algorithm_needs(config)).savings(config, learner_room(*size, 64e9))[0]
 
     assert recomputes() and not recomputes("estimator.gpus=1")
 
@@ -130,7 +131,7 @@ def test_a_checkpoint_is_as_large_as_estimated(tmp_path, family, rank, critic):
     update(learner, [tokens] * 2, [Reply(tokens, np.zeros(4, np.float32))] * 2)
     learner.save(tmp_path / "saved", "base")
     written = sum(file.stat().st_size for file in (tmp_path / "saved").rglob("*.safetensors"))
-    assert checkpoint_bytes(tmp_path / "model", config, critic=critic) == pytest.approx(written, rel=0.02)
+    assert checkpoint_bytes(tmp_path / "model", config) == pytest.approx(written, rel=0.02)
 
 
 @pytest.mark.parametrize(

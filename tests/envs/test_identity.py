@@ -37,7 +37,7 @@ def test_alfworld_states_with_one_identity_have_their_objects_in_the_same_places
             ) or action.startswith(("use", "clean", "heat", "cool"))
             game = env._episode
             places[task, prompter.identity(past, now)].add(
-                (game.held, now.done, *map(frozenset, game._contents.values()))
+                (game._held, now.done, *map(frozenset, game._contents.values()))
             )
     assert len(places) < steps / 3
     assert max(map(len, places.values())) == 1

@@ -52,4 +52,4 @@ def test_an_episode_may_have_no_tools(tmp_path):
     (tmp_path / "bare.py").write_text(source)
     (episode,), engine = play(tmp_path / "bare.py", ["It is 2."], "env.reply=tools", task="1 + 1")
     assert episode.success
-    assert "tools" not in engine.chat.tokenizer.decode(engine.requests[0].prompt)
+    assert "tools" not in engine.chat.tokenizer.decode(engine.requests[0].prompt.ids)

@@ -142,7 +142,7 @@ def test_a_row_in_both_files_is_only_held_out(tmp_path):
 def test_a_reward_function_scores_the_reply_to_a_rows_prompt(tmp_path, function, scores, successes):
     config = prompts(tmp_path, ROWS, function=function, more=["rollout.concurrency=1"])
     episodes, engine = play_config(config, ["007", "7"], ["train:1"] * 2)
-    shown = engine.chat.tokenizer.decode(engine.requests[0].prompt)
+    shown = engine.chat.tokenizer.decode(engine.requests[0].prompt.ids)
     assert shown == f"<|im_start|>user\n{ROWS[0]['prompt']}<|end|>\n<|im_start|>assistant\n"
     assert [episode.score for episode in episodes] == scores
     assert [episode.success for episode in episodes] == successes
@@ -158,7 +158,7 @@ def test_a_prompt_of_messages_is_shown_as_that_chat_and_its_row_gives_the_type(t
     row = {"prompt": [{"role": role, "content": text} for role, text in turns], "answer": "4", "task_type": "count"}
     (episode,), engine = play_config(prompts(tmp_path, [row], more=["env.system=Unused."]), ["4"], ["train:1"])
     shown = "".join(f"<|im_start|>{role}\n{text}<|end|>\n" for role, text in turns)
-    assert engine.chat.tokenizer.decode(engine.requests[0].prompt) == f"{shown}<|im_start|>assistant\n"
+    assert engine.chat.tokenizer.decode(engine.requests[0].prompt.ids) == f"{shown}<|im_start|>assistant\n"
     assert (episode.success, episode.task_type) == (True, "count")
 
 

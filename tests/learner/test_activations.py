@@ -15,6 +15,7 @@ from learner.batching import Row
 from learner.footprint import Footprint
 from learner.logprobs import ForwardPass
 from t2spo_ray.config.loading import load_config
+from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.modeling import packing
 from t2spo_ray.modeling.packing import ARCHITECTURES, enable_packing
 from t2spo_ray.prompt import Prompt
@@ -92,9 +93,12 @@ def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path, monke
     config = load_config("laptop", options)
     trainable = Learner(tmp_path, config).policy
     replies = np.random.default_rng(0).integers(300, size=(4, 400), dtype=np.int32)
-    batch = [Row(Prompt(each[:1]), each) for each in replies]  # the worst case, since the last block skips a prompt
+    batch = [Row(Prompt(each[:1]), each) for each in replies]
     kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, batch, 1))
-    estimate = Footprint.of(0, trainable.model.config, config).activations - 16 * logprobs.LOGITS_AT_ONCE
+    estimate = (
+        Footprint.of(0, trainable.model.config, config, algorithm_needs(config)).activations
+        - 16 * logprobs.LOGITS_AT_ONCE
+    )
     assert 0.8 < estimate / kept < 1.4
 
 
@@ -109,7 +113,7 @@ def test_the_estimate_counts_a_score_matrix_that_attention_builds_whole(tmp_path
     reply = np.random.default_rng(0).integers(300, size=1999, dtype=np.int32)
     with sdpa_kernel(SDPBackend.MATH):  # which a GPU falls back to for grouped-query attention in float32
         kept, _ = bytes_kept(lambda: trainable.forward.replies(trainable.model, [Row(Prompt(reply[:1]), reply)], 1))
-    footprint = Footprint.of(0, trainable.model.config, config)
+    footprint = Footprint.of(0, trainable.model.config, config, algorithm_needs(config))
     chunk_of_logits = 16 * logprobs.LOGITS_AT_ONCE * logprobs.can_fuse_head(trainable.model.config)
     assert 0.8 < (footprint.activations - chunk_of_logits) / kept < 1.4
 

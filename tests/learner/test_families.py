@@ -80,13 +80,13 @@ def assert_same_policy(learner, model):
     """Each row by itself, with no padding, against the learner's batch of all."""
     rows = [Row(Prompt(prompt), LONG[:9]) for prompt in PROMPTS]
     for row, found in zip(rows, learner.logprobs(rows), strict=True):
-        logits = model(torch.tensor([[*row.prompt, *row.reply[:-1]]])).logits[0, len(row.prompt) - 1 :]
+        logits = model(torch.tensor([[*row.prompt.ids, *row.reply[:-1]]])).logits[0, len(row.prompt) - 1 :]
         torch.testing.assert_close(found, logits.log_softmax(-1)[range(9), row.reply], atol=ROUNDING, rtol=0)
 
 
 @torch.no_grad()
 def assert_same_hidden_states(learner, model):
-    hidden = HiddenStates(learner.policy, [*map(Row.of_prompt, PROMPTS)])
+    hidden = HiddenStates(learner.policy, [Row.of_prompt(Prompt(each)) for each in PROMPTS])
     with learner.policy.reference() as reference:
         hidden.read(reference)
     for prompt, found in zip(PROMPTS, hidden.means.numpy(), strict=True):
@@ -234,5 +234,5 @@ def test_llama_3s_tool_calls_are_read_as_its_real_template_writes_them(template)
 
     asked, result = {"role": "user", "content": "what"}, {"role": "tool", "content": "3"}
     sampled = {"role": "assistant", "ids": np.array(spelled(words, written), np.int32)}
-    ids = MessageEncoder(words).encode([asked, sampled, result], tools)
+    ids = MessageEncoder(words).encode([asked, sampled, result], tools).ids
     assert words.tokenizer.decode(ids) == words.render([asked, calling(made), result], tools)

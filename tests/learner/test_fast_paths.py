@@ -1,8 +1,6 @@
 """Each saving against the slow, obvious way."""
 
 import asyncio
-import platform
-import resource
 import tracemalloc
 from dataclasses import replace
 from itertools import permutations
@@ -22,7 +20,6 @@ from benchmarks.lockstep import Lockstep
 from benchmarks.round import play, train
 from benchmarks.workload import SIZES
 from learner import logprobs
-from learner.activations import enable_gradient_checkpointing
 from learner.batching import Row, plan_microbatches, plan_minibatches
 from learner.head import FusedHead, logprob_and_entropy, masked
 from learner.logprobs import ForwardPass
@@ -53,7 +50,7 @@ def model(kind, **more):
 
 @given(SEQUENCES)
 def test_a_pack_holds_each_prefix_once_and_every_sequence(sequences):
-    pack = Pack.of([np.array(each, np.int32) for each in sequences], CPU)
+    pack = Pack.of([Prompt(np.array(each, np.int32)) for each in sequences], CPU)
     assert pack.tokens.numel() == len({(*each[: end + 1],) for each in sequences for end in range(len(each))})
     for each, path in zip(sequences, pack.paths[pack.path_of], strict=True):
         assert pack.tokens[0, path[: len(each)]].tolist() == each
@@ -82,26 +79,6 @@ def test_packing_changes_no_value_and_no_gradient(kind, long_path, sequences):
     torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("recompute", [False, True])
-@pytest.mark.parametrize(("layers", "last_sees"), [(1, {202}), (2, {3, 6})])
-def test_the_last_block_of_several_skips_the_prompt_also_when_it_is_recomputed(layers, last_sees, recompute):
-    batch, seen, found = [Row(Prompt(np.arange(200, dtype=np.int32)), np.arange(3, dtype=np.int32))] * 2, set(), []
-    for packed in (True, False):
-        network = model("qwen2", num_hidden_layers=layers)
-        if packed:
-            enable_packing(network)
-            last = network.model.layers[-1]
-            for part in (last.self_attn.q_proj, last.self_attn.o_proj, last.mlp.up_proj):
-                part.register_forward_hook(lambda _, __, made: seen.add(made.shape[1]))
-        if recompute:
-            enable_gradient_checkpointing(network)
-        logprob, _ = ForwardPass(CPU, torch.float32, packed).replies(network, batch, 1.0)
-        logprob.mean().backward()
-        found.append((logprob, gradient(network.parameters())))
-    assert seen == last_sees  # the two equal rows share their queries
-    torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
-
-
 @pytest.mark.parametrize("offset", [0, 30], ids=["plain keys", "keys with a large bias, as in Qwen2"])
 def test_attention_in_blocks_loses_few_digits_in_bfloat16(offset):
     torch.manual_seed(0)
@@ -126,7 +103,7 @@ def test_the_benchmark_counts_no_more_arithmetic_than_the_learner_does(tmp_path)
     episodes = asyncio.run(play(make_engine(tmp_path, (), config), work, learner))
     with counting(passes := []), attending(pairs := []), FlopCounterMode(display=False) as done:
         train(learner, episodes, config)
-    counted = learner_flops(learner.policy.model, steps(episodes), sum(passes), sum(pairs), trimmed=True)
+    counted = learner_flops(learner.policy.model, steps(episodes), sum(passes), sum(pairs))
     assert 0.8 < counted / done.get_total_flops() <= 1
 
 
@@ -146,17 +123,6 @@ def test_the_benchmark_times_a_plain_product_before_each_pass_of_an_update(polic
         learner.logprobs(rows(played)[:1])
     assert len(plain.tflops) == len(passes) == 2
     assert plain.seconds == pytest.approx(sum(2 * 2048**3 / 1e12 / each for each in plain.tflops))
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is set")
-def test_a_learner_on_a_cpu_reuses_freed_memory_without_page_faults(policy):
-    Learner(policy, small())
-    faults = []
-    for _ in range(12):
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        torch.ones(1 << 24)
-        faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
-    assert min(faults) < 16  # the tensor has 32 huge pages, or 16,384 small ones
 
 
 def test_decoding_with_shared_heads_equals_transformers_own():
@@ -185,7 +151,8 @@ def test_dealing_loses_no_row_and_keeps_the_budget(sequences, budget, ranks, pac
 def test_ranks_get_equal_tokens():
     rng = np.random.default_rng(0)
     batch = [
-        Row(Prompt(rng.integers(999, size=size, dtype=np.int32)), np.ones(1)) for size in rng.integers(5, 200, 400)
+        Row(Prompt(rng.integers(999, size=size, dtype=np.int32)), np.ones(1, np.int32))
+        for size in rng.integers(5, 200, 400)
     ]
     loads = [
         sum(len(batch[at].inputs) for group in part for at in group)
@@ -271,7 +238,7 @@ def test_a_growing_conversation_costs_one_pass_and_has_the_gradient_of_its_rows(
 
 @given(st.lists(st.lists(st.integers(0, 1), max_size=4), max_size=12))
 def test_each_sequence_is_covered_by_a_longest_one_that_begins_with_it(sequences):
-    covers = packing.covering([np.array(each, np.int32) for each in sequences])
+    covers = packing.covering([Prompt(np.array(each, np.int32)) for each in sequences])
     assert all(sequences[cover][: len(each)] == each for each, cover in zip(sequences, covers, strict=True))
     kept = [sequences[cover] for cover in {*covers}]
     assert not any(other[: len(one)] == one for one, other in permutations(kept, 2))
@@ -290,7 +257,7 @@ def test_the_learner_holds_and_plans_a_conversation_in_linear_space(played):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert plan == [[[*range(200)]]]
-    assert all(np.array_equal(row.inputs, tokens[: 500 * turn + 499]) for turn, row in enumerate(batch))
+    assert all(np.array_equal(row.inputs.ids, tokens[: 500 * turn + 499]) for turn, row in enumerate(batch))
     assert peak < 6 * tokens.nbytes  # a copy of each prompt would take 100 times that
 
 

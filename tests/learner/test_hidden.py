@@ -8,9 +8,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from benchmarks.arithmetic import counting
-from learner.update import Learner
 from t2spo_ray.types import steps_of
-from tests.helpers import small
+from tests.helpers import Learner, small
 
 
 @pytest.mark.slow
@@ -39,7 +38,9 @@ def test_they_are_the_starting_policys_at_half_its_depth_whatever_it_has_learned
             model(torch.tensor(step.prompt[None]).long(), output_hidden_states=True).hidden_states[(layers + 1) // 2]
             for step in steps_of(played)
         ]
-    assert learner.read(played).hidden == pytest.approx(np.concatenate([each.mean(1) for each in expected]), abs=1e-4)
+    assert learner.read(played)["hidden"] == pytest.approx(
+        np.concatenate([each.mean(1) for each in expected]), abs=1e-4
+    )
     assert learner.policy.model.config.num_hidden_layers == layers
 
 
@@ -48,7 +49,7 @@ def test_with_a_kl_term_they_come_from_its_pass_and_leave_its_result_alone(polic
     def read(features):
         learner = Learner(policy, small(f"estimator.features={features}", "algorithm.kl=0.1"))
         with counting(passes := []):
-            return np.concatenate(learner.read(played).reference), len(passes)
+            return np.concatenate(learner.read(played)["reference"]), len(passes)
 
     (without, passes), (with_them, more_passes) = read("words"), read("hidden")
     assert with_them == pytest.approx(without, abs=1e-5) and more_passes == passes
@@ -60,5 +61,5 @@ def test_a_step_whose_reply_was_forced_has_them_too(policy, played):
     forced = replace(step, reply=replace(step.reply, allowed=[[int(token)] for token in step.reply.ids]))
     learner = Learner(policy, small("estimator.features=hidden", "algorithm.kl=0.1"))
     readings = learner.read([replace(played[0], steps=[forced])])
-    assert readings.hidden[0] == pytest.approx(learner.read(played).hidden[0], abs=1e-4)
-    assert not readings.reference[0].any()
+    assert readings["hidden"][0] == pytest.approx(learner.read(played)["hidden"][0], abs=1e-4)
+    assert not readings["reference"][0].any()

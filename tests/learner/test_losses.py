@@ -63,7 +63,7 @@ def test_a_loss_and_its_gradient_are_trls(policy, tmp_path, options, engine_gap)
     theirs.model.eval()
     theirs.use_vllm = True  # from here on, that only turns the importance weights on
     inputs = {
-        "prompt_ids": padded([row.prompt for row in turns], "left").long(),
+        "prompt_ids": padded([row.prompt.ids for row in turns], "left").long(),
         "prompt_mask": padded([np.ones(len(row.prompt), int) for row in turns], "left"),
         "completion_ids": padded([row.reply for row in turns]).long(),
         "completion_mask": padded([np.ones(len(row.reply), int) for row in turns]),

@@ -75,7 +75,7 @@ def test_the_critic_learns_and_is_restored(policy, episodes, tmp_path, options):
     credit = np.zeros(len(steps(episodes)))
     for _ in range(8):
         steady.train(steady.resampled(episodes), credit)
-    values = steady.critic.values([step.prompt for step in steps(episodes)])
+    values = steady.critic.values([step.whole_prompt for step in steps(episodes)])
     won = np.array([each.success for each in episodes for _ in each.steps])
     assert values[won].mean() > values[~won].mean() + 0.05
     steady.save(tmp_path)

@@ -13,7 +13,8 @@ from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.modeling.policy import in_buckets, load_policy
-from tests.helpers import Learner, distances, play, rows, small, steps
+from t2spo_ray.types import Advantages, ScoredBatch
+from tests.helpers import PAPER, Learner, distances, play, rows, small, steps
 
 
 def gradient(parameters):
@@ -120,7 +121,7 @@ def test_an_empty_batch_changes_nothing(policy):
     """trl#6369"""
     learner = Learner(policy, small())
     before = flat(learner)
-    assert learner.train([], np.zeros(0)) == {}
+    assert learner.update(ScoredBatch([], {}, Advantages(np.zeros(0)))) == {}
     assert torch.equal(flat(learner), before)
 
 
@@ -137,9 +138,9 @@ def test_with_no_weight_on_credit_or_no_support_the_update_is_plain_grpo(policy,
         return flat(learner)
 
     grpo = trained("algorithm.name=grpo")
-    assert torch.equal(trained("credit.weight=0"), grpo)
-    assert torch.equal(trained("estimator.min_support=1000"), grpo)
-    assert not torch.equal(trained(), grpo)
+    assert torch.equal(trained(*PAPER, "credit.weight=0"), grpo)
+    assert torch.equal(trained(*PAPER, "estimator.min_support=1000"), grpo)
+    assert not torch.equal(trained(*PAPER), grpo)
 
 
 def test_the_advantage_is_the_outcomes_plus_credit(policy, played):

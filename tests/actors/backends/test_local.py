@@ -11,19 +11,16 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from actors.driver import launch
-from envs.alfworld import AlfWorld
 from t2spo_ray import Trajectory, make_algorithm
 from t2spo_ray.config.loading import bundled, dump_config, override
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.method.estimator.checkpoint import MAKERS, NAMED
-from t2spo_ray.method.gigpo import anchor_advantage
-from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.registry import ALGORITHMS
 from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import by_episode
 from tests.commands import ROOT, command, metrics, results, t2spo
-from tests.helpers import SMALL, Learner, gap, small
+from tests.helpers import PAPER, SMALL, T2SPO_GIGPO, Learner, gap, small
 
 pytestmark = pytest.mark.slow
 
@@ -45,22 +42,23 @@ def lora(policy, tmp_path_factory):
 
 def test_every_algorithm_trains_and_in_its_own_way(policy, tmp_path):
     weights = set()
-    for number, name in enumerate([*ALGORITHMS, OWN]):
-        lines = train(policy, folder := tmp_path / str(number), f"algorithm.name={name}", "eval.every=0")
-        assert (lines[-1]["credit/mean_abs"] > 0) == (name.startswith("t2spo") or name in ("graph", OWN))
+    for number, name in enumerate([*ALGORITHMS, T2SPO_GIGPO, OWN]):
+        by_distance, by_value = name in ("t2spo", "t2spo-ppo", T2SPO_GIGPO, OWN), name in ("t2spo-gae", "t2spo-graph")
+        options = [*PAPER * by_distance, *["estimator.min_support=8"] * by_value, f"algorithm.name={name}"]
+        lines = train(policy, folder := tmp_path / str(number), *options, "eval.every=0")
+        assert (lines[-1]["credit/mean_abs"] > 0) == (by_distance or by_value or name == "graph")
         assert ("policy/value_loss" in lines[-1]) == name.endswith("ppo")
-        assert (lines[-1]["credit/cut_off"] > 0) == (name in ("t2spo", "t2spo-gigpo", OWN))
+        assert (lines[-1]["credit/cut_off"] > 0) == (name in ("t2spo", T2SPO_GIGPO, OWN))
         assert all(line["policy/grad_norm"] > 0 and line["policy/sampler_gap_max"] < 2e-4 for line in lines[1:])
         weights.add((folder / "checkpoints/round-000003/model.safetensors").read_bytes())
-    assert len(weights) >= len(ALGORITHMS)  # t2spo-graph is graph until its estimator has earned trust
+    assert len(weights) >= len(ALGORITHMS) + 1  # t2spo-graph is graph until its estimator has earned trust
     assert (folder / "algorithm.py").read_bytes() == (ROOT / "examples/centred_credit.py").read_bytes()
 
 
 def test_a_seeded_history_gives_credit_in_round_one_and_ppo_resumes_exactly(policy, lora, tmp_path):
-    options = [f"estimator.seed_episodes={lora}", "algorithm.name=t2spo-ppo", "credit.gate_by=spread", "eval.every=0"]
+    options = [*PAPER, f"estimator.seed_episodes={lora}", "algorithm.name=t2spo-ppo", "eval.every=0"]
     steady = train(policy, tmp_path / "steady", *options, "run.checkpoint_every=1")
     assert steady[1]["credit/mean_abs"] > 0
-    assert 0 < steady[1]["estimator/gate"] < 1
     shutil.copytree(tmp_path / "steady", tmp_path / "cut", ignore=shutil.ignore_patterns("round-000003"))
     assert results(train(policy, tmp_path / "cut", *options, "run.resume=true")) == results(steady)
 
@@ -70,7 +68,7 @@ def test_predicted_values_resume_exactly_and_give_the_advantages_that_any_traine
     policy, tmp_path, name, features
 ):
     options = [f"algorithm.name={name}", f"estimator.features={features}", "eval.every=0", "run.rounds=5"]
-    options += ["rollout.tasks=8"]
+    options += ["rollout.tasks=8", "estimator.min_support=8"]
     steady = train(policy, tmp_path / "steady", *options, "run.checkpoint_every=3")
     assert steady[-1]["estimator/trust"] > 0
     assert steady[-1]["estimator/correlation"] > 0
@@ -95,7 +93,7 @@ def test_predicted_values_resume_exactly_and_give_the_advantages_that_any_traine
     reader = Learner(policy, small("estimator.features=hidden"))
     for file in sorted((tmp_path / "steady").glob("episodes/train-*")):
         episodes, _ = read_episodes(file)
-        hidden = iter(by_episode(reader.read(episodes).hidden, episodes) if features == "auto" else ())
+        hidden = iter(by_episode(reader.read(episodes)["hidden"], episodes) if features == "auto" else ())
         found = np.concatenate(outside.advantages([*map(trajectory, episodes)]))
         assert read_steps(file)["advantage"].to_numpy() == pytest.approx(found, abs=1e-6)
 
@@ -136,24 +134,6 @@ def test_an_export_holds_the_weights_that_played(lora, tmp_path):
         command("export", lora, tmp_path / "merged")
 
 
-def test_each_row_of_the_credit_study_equals_a_count_over_pairs_of_steps(lora):
-    config = RunFolder(lora).config()
-    games, signals, shortens = AlfWorld("generated", generator=config.env.generator), [], []
-    for file in sorted(lora.glob("episodes/train-*")):
-        episodes, estimates = read_episodes(file)
-        if estimates.mask.any():
-            outcome, anchor = (each(episodes, config.algorithm) for each in (outcome_advantage, anchor_advantage))
-            signals.append([outcome, anchor, estimates.credit, outcome + anchor, outcome + estimates.credit])
-            for episode in episodes:
-                true = np.array(games.distances(episode.assignment.task, [step.action for step in episode.steps]))
-                shortens += [*(true[1:] < true[:-1])]
-    good = np.array(shortens)
-    expected = [(np.sign(each[good, None] - each[~good]).mean() + 1) / 2 for each in np.hstack(signals)]
-    printed = re.findall(r"^\| [^|]+\| (\d\.\d+) ", command("study", "credit", lora), re.M)
-    assert [*map(float, printed)] == pytest.approx(expected, abs=6e-4)
-    assert len({*printed}) > 3
-
-
 def test_a_local_run_imports_no_ray_and_logs_the_algorithms_metrics(policy, tmp_path):
     options = ["run.ray=false", "run.rounds=1", "wandb.mode=disabled", "warmstart.steps=0", f"model.name={policy}"]
     options += [f"algorithm.name={ROOT}/examples/step_cost.py:StepCost", "algorithm.options.cost=1", "eval.every=0"]
@@ -174,7 +154,7 @@ def test_the_doctor_passes_a_sound_config_and_lists_every_fault_of_another(polic
             "doctor",
             *sound,
             "env.data=nowhere",
-            "estimator.checkpoint=none.ckpt",
+            "estimator={name: tabpfn, checkpoint: none.ckpt}",
             f"run.dir={policy}",
             "learner.gpus=1",
         )

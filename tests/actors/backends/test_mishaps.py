@@ -57,7 +57,7 @@ class Moody:
         return "look"
 """
 RUN = ["run.ray=false", "run.rounds=3", "wandb.mode=disabled", "warmstart.steps=0", "eval.every=0", "rollout.tasks=4"]
-RUN += ["algorithm.name=t2spo-graph", "estimator.name=knn", "estimator.min_support=2", "rollout.temperature=9"]
+RUN += ["rollout.temperature=9"]
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_an_error_saves_the_last_whole_round_and_the_resumed_run_is_the_unbroken
     (tmp_path / "failing.py").write_text(FAILING)
     third = f'os.environ.get("FAIL_IN") == "rollout" and Path("{tmp_path}/run/episodes/train-000002.parquet").exists()'
     options = setting(f'if {third}: return Observation("", reward=float("nan"))')
-    options += [f"algorithm.name={tmp_path}/failing.py:Failing", "learner.minibatch=4"]
+    options += [f"algorithm.name={tmp_path}/failing.py:Failing", "learner.minibatch=4", "estimator.min_support=2"]
     unbroken = train(*options, f"run.dir={tmp_path}/unbroken")
     monkeypatch.setenv("FAIL_IN", phase)
     with pytest.raises((T2spoError, ZeroDivisionError)):

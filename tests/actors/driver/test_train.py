@@ -23,11 +23,12 @@ from t2spo_ray.monitoring.dashboard import LAYOUT
 from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from t2spo_ray.runs.folder import RunFolder
 from tests.commands import environment, metrics, results, started, t2spo, wandb_history
-from tests.helpers import SMALL, Learner, assignments, gap, small, steps, story
+from tests.helpers import PAPER, SMALL, Learner, assignments, gap, small, steps, story
 from tests.servers import until
 
-ROUNDS = [*SMALL, "run.rounds=4", "run.checkpoint_every=2", "eval.every=3", "rollout.tasks=5"]
-DEFAULT = [each for each in ROUNDS if not each.startswith(("algorithm.", "credit."))]
+DEFAULT = [*SMALL, "run.rounds=4", "run.checkpoint_every=2", "eval.every=3", "rollout.tasks=5"]
+DEFAULT += ["estimator.min_support=8"]
+ROUNDS = [*DEFAULT, *PAPER]
 
 
 def traced(log):

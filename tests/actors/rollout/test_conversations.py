@@ -40,7 +40,7 @@ def saved(folder, more=""):
 
 
 def prompts(engine):
-    return [engine.chat.tokenizer.decode(request.prompt) for request in engine.requests]
+    return [engine.chat.tokenizer.decode(request.prompt.ids) for request in engine.requests]
 
 
 def test_a_conversation_shows_the_system_prompt_and_every_turn_and_text_arrives_as_it_is(tmp_path):
@@ -66,7 +66,7 @@ def test_rewards_by_step_and_info_are_stored_and_reach_ppo_and_the_metrics(tmp_p
     assert ([step.reward for step in episode.steps], episode.score, episode.info) == ([1, 2, 3], 6, {"at": 3})
     assert outcome_metrics("train", episodes)["train/info_at"] == 3
     config = AlgorithmConfig(feedback="score", success_reward=1, ppo={"gamma": 1, "lam": 1})
-    batch = Batch(episodes, Estimates.none(episodes), np.zeros(3), np.zeros(0))
+    batch = Batch(episodes, Estimates.none(episodes), {"critic": np.zeros(3)})
     assert PPO(config).advantages(batch).value_targets.tolist() == [6, 5, 3]
 
 

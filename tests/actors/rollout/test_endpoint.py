@@ -269,7 +269,7 @@ def test_a_conversation_takes_linear_space_also_when_sub_agents_take_turns(play)
         return True
 
     episode, engine = play(agent, ["hi"], "env.max_steps=24")
-    assert [step.prompt.tolist() for step in episode.steps] == [each.prompt.tolist() for each in engine.requests]
+    assert [step.prompt.tolist() for step in episode.steps] == [each.prompt.ids.tolist() for each in engine.requests]
     assert sum(len(step.shared_prompt.added) for step in episode.steps) <= 2 * len(episode.steps[-1].prompt)
 
 

@@ -147,7 +147,7 @@ def rambling(bench, prompt):
 def test_a_reply_ends_at_a_stop_token_or_at_the_limit(bench, played):
     request = Request(Prompt(played[0].steps[0].prompt), 0.0, 0)
     greedy, again = bench.generate(request, replace(request, seed=1))
-    (wild,) = bench.generate(rambling(bench, request.prompt))
+    (wild,) = bench.generate(rambling(bench, request.prompt.ids))
     assert greedy.ids.tolist() == again.ids.tolist()
     assert [token in bench.chat.stop_ids for token in greedy.ids] == [False] * (len(greedy.ids) - 1) + [True]
     assert len(wild.ids) == len(wild.logprobs) == 24

@@ -64,8 +64,3 @@ def test_a_judges_fault_is_retried_without_playing_again_and_is_never_the_policy
 def test_a_judge_that_gives_too_few_scores_stops_the_run(tmp_path):
     with pytest.raises(ConfigError, match="must give a list of 2 rewards"):
         play(judged(tmp_path, "def score(self, episodes): return [1]"), ["a"], *PLAIN, count=2)
-
-
-def test_a_helper_that_is_named_score_is_no_judge(tmp_path):
-    (episode,), _ = play(judged(tmp_path, "def score(self, answer): return 0"), ["a"], *PLAIN)
-    assert episode.score == 5

@@ -129,7 +129,7 @@ def test_nothing_is_lost_or_added_between_policy_agent_and_learner(tmp_path, tem
     episode, engine = chats.play_function(tmp_path, agent, lambda _: plans[-1].written, *settings, words=words)
     assert episode.success, episode.error
     for step, request, made, (name, past) in zip(episode.steps, engine.requests, plans, pasts, strict=True):
-        assert step.prompt.tolist() == request.prompt.tolist()
+        assert step.prompt.tolist() == request.prompt.ids.tolist()
         assert step.reply.ids.tolist() == chats.spelled(words, made.written)[: len(step.reply.ids)]
         assert step.reply_cut == bool(made.limit) and (made.limit or not step.malformed)
         shown = words.tokenizer.decode(step.prompt)
@@ -156,7 +156,7 @@ def test_a_template_that_shows_a_result_only_beside_its_call_gets_the_call():
 
     def shown(reply):
         sampled = {"role": "assistant", "content": reply, "ids": np.array(chats.spelled(words, reply))}
-        return words.tokenizer.decode(MessageEncoder(words).encode([asked, sampled, result], TOOLS))
+        return words.tokenizer.decode(MessageEncoder(words).encode([asked, sampled, result], TOOLS).ids)
 
     made = calling(ToolCall("jot", {"line": "a"}))
     assert shown('<|tool_call>call:jot{line:<|"|>a<|"|>}<tool_call|>') == words.render([asked, made, result], TOOLS)

@@ -13,9 +13,9 @@ from t2spo_ray.method.memory import Memory
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.registry import ALGORITHMS, algorithm_needs, load_algorithm
 from t2spo_ray.method.t2spo import T2SPOPPO
-from t2spo_ray.types import Batch, Estimates, Readings
+from t2spo_ray.types import Batch, Estimates
 from tests.commands import ROOT
-from tests.helpers import episode
+from tests.helpers import T2SPO_GIGPO, episode
 
 CLASS = f"{ROOT}/examples/step_cost.py:StepCost"
 
@@ -26,7 +26,9 @@ def advantages(name, episodes, credit, config):
 
 
 def gae(episodes, credit, config, values, bootstrap_values):
-    batch = Batch(episodes, replace(Estimates.none(episodes), credit=credit), values, bootstrap_values)
+    batch = Batch(
+        episodes, replace(Estimates.none(episodes), credit=credit), {"critic": np.r_[values, bootstrap_values]}
+    )
     targets = T2SPOPPO(config).advantages(batch).value_targets
     return targets - values, targets
 
@@ -75,7 +77,7 @@ def test_gigpo_by_hand():
     step, half = np.array([0, 1, 0.5**0.5, -1, -(0.5**0.5), 0, 0]), 0.5**0.5
     assert anchor_advantage(batch, config) == pytest.approx(step, abs=1e-5)
     outcome = np.repeat([half, -half, 0], [3, 3, 1])
-    assert advantages("t2spo-gigpo", batch, credit, config) == pytest.approx(outcome + 2 * step + credit, abs=1e-5)
+    assert advantages(T2SPO_GIGPO, batch, credit, config) == pytest.approx(outcome + 2 * step + credit, abs=1e-5)
     plain = AlgorithmConfig(gigpo={"gamma": 0.5, "normalize": False})
     assert anchor_advantage(batch, plain) == pytest.approx([0, 2.5, 5, -2.5, -5, 0, 0])
 
@@ -122,7 +124,7 @@ def test_a_users_broken_algorithm_is_named(tmp_path, source, message):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(ConfigError, match=message):
         config = load_config(None, [f"algorithm.name={tmp_path}/mine.py:f", "credit.weight=0"])
-        Memory(config).credit([episode(2)], Readings())
+        Memory(config).credit([episode(2)], {})
 
 
 @pytest.mark.parametrize("name", ["t2po", "auto", "mine.py"])
@@ -134,7 +136,7 @@ def test_an_unknown_name_is_refused_with_the_known_ones(name):
 def test_a_class_gets_its_options_declares_its_needs_and_returns_metrics():
     config = load_config("quickstart", [f"algorithm.name={CLASS}", "algorithm.options.cost=0.5"])
     episodes = [episode(1), episode(3, seen=[*"aabz"])]
-    found = Memory(config).credit(episodes, Readings())[0].advantages
+    found = Memory(config).credit(episodes, {})[0]
     assert found.per_step.tolist() == [0, -0.5, 0, 0]
     assert found.metrics == {"idle_share": 0.25}
     assert not algorithm_needs(config).estimator
@@ -174,7 +176,7 @@ def test_advantages_are_bounded_and_a_rounding_error_barely_moves_them(name, ove
         for at, each in enumerate(episodes):
             each.steps[:] = [replace(step, action=str(at % 2)) for step in each.steps]
         steps = sum(length for length, _, _ in drawn)
-        return algorithm.advantages(Batch(episodes, Estimates.none(episodes), np.zeros(steps), np.zeros(0))).per_step
+        return algorithm.advantages(Batch(episodes, Estimates.none(episodes), {"critic": np.zeros(steps)})).per_step
 
     assert abs(found(0)).max() < 20
     assert found(1e-9) == pytest.approx(found(0), abs=1e-4)

@@ -61,7 +61,7 @@ def test_gamma_discounts_the_next_distance():
 
 @pytest.mark.parametrize(("distance", "mask"), [([], None), ([1, 2], [False, False]), ([0, 0], None)])
 def test_nothing_to_normalize_gives_zeros(distance, mask):
-    assert credit(distance, [0] * len(distance), mask=mask, eps=0).tolist() == [0] * len(distance)
+    assert credit(distance, [0] * len(distance), mask=mask).tolist() == [0] * len(distance)
 
 
 STEP = st.tuples(st.floats(0, 100), st.floats(0, 100), st.sampled_from(".sft"), st.booleans(), st.floats(0, 1))

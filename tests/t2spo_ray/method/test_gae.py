@@ -12,7 +12,7 @@ from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.method.discounting import Discounted
 from t2spo_ray.method.outcome import next_values
 from t2spo_ray.method.registry import load_algorithm, resolved
-from t2spo_ray.types import Batch, Estimates, Prior, Readings
+from t2spo_ray.types import Batch, Estimates, Prior
 from tests.t2spo_ray.method.test_graph import episodes, errands, path
 
 SMALL = ["estimator.min_support=16"]
@@ -65,14 +65,14 @@ def test_a_group_in_which_none_ran_out_of_steps_has_no_discount():
 @pytest.mark.parametrize(("scale", "offset"), [(1e-4, 0), (100, -5), (1e6, 3)])
 def test_credit_ignores_the_scale_and_the_offset_of_rewards(name, scale, offset):
     def credit(scale, offset):
-        rng, memory = np.random.default_rng(0), make_algorithm(name, SMALL)._memory
+        rng, memory = np.random.default_rng(0), make_algorithm(name, SMALL * (name != "graph"))._memory
         for _ in range(2):
             batch = [replace(each, keys=[0, 1, each.actions[1], 2]) for each in errands(rng)]
             batch = [
                 replace(each, ending="truncated", rewards=[0, 0, scale * ((each.ending == "success") + offset)])
                 for each in batch
             ]
-            found = memory.credit(episodes(*batch), Readings())[0].advantages.credit
+            found = memory.credit(episodes(*batch), {})[0].credit
         return found
 
     plain = credit(1, 0)
@@ -105,9 +105,9 @@ def test_predictions_that_lag_do_not_teach_settling_for_a_partial_score(name):
 
     memory = make_algorithm(name, SMALL)._memory
     for _ in range(4):
-        memory.credit(episodes(*(each for group in range(16) for each in shopping(group, 0.05))), Readings())
-    scored, metrics = memory.credit(episodes(*shopping(0, 1)), Readings())
-    at_once, going_on, *_ = scored.advantages.credit
+        memory.credit(episodes(*(each for group in range(16) for each in shopping(group, 0.05))), {})
+    advantages, _, metrics = memory.credit(episodes(*shopping(0, 1)), {})
+    at_once, going_on, *_ = advantages.credit
     assert metrics["estimator/trust"] > 0.5
     assert going_on > 0 > at_once
 
@@ -159,8 +159,7 @@ def test_its_state_is_bounded_and_resumes_bit_for_bit(tmp_path):
         batch = [*map(with_features, errands(np.random.default_rng(seed)))]
         np.testing.assert_array_equal(algorithm.advantages(batch), restored.advantages(batch))
     history = restored._memory.estimator.history
-    assert history.sources == algorithm._memory.estimator.history.sources
-    assert {len(each) for each in (history.features, history.labels, history.groups, history.sources)} == {100}
+    assert {len(each) for each in (history.features, history.labels, history.groups)} == {100}
 
 
 def test_a_batch_is_scored_before_it_is_admitted():
@@ -177,21 +176,11 @@ def test_a_batch_is_scored_before_it_is_admitted():
         )
 
 
-def test_the_evidence_is_past_states_like_this_one_with_their_endings():
-    estimator = make_algorithm("t2spo-gae", ["estimator.min_support=2"])._memory.estimator
-    won = Trajectory("Bring the cup.", ["Start.", "You hold the cup.", ""], ["take cup", "go"], "success")
-    lost = Trajectory("Bring the cup.", ["Start.", "It rains.", ""], ["wait", "go"], "failure")
-    estimator.score(episodes(*[won, lost] * 3))
-    cited = estimator.score(episodes(won, lost)).evidence
-    assert {(each.observation, each.ending, each.label) for each in cited[1]} == {("You hold the cup.", "success", 1)}
-    assert {(each.observation, each.ending, each.label) for each in cited[3]} == {("It rains.", "failure", 0)}
-
-
 @pytest.mark.parametrize(
     ("recipe", "settings", "expected"),
     [
         *[(each, [], ("t2spo-gae", "trees", "hidden")) for each in (None, "quickstart", "agent", "chat", "agent-1.5b")],
-        ("quickstart", ["estimator.checkpoint=mini-pfn"], ("t2spo-gae", "tabpfn", "hidden")),
+        ("quickstart", ["estimator.name=tabpfn"], ("t2spo-gae", "tabpfn", "hidden")),
         ("quickstart", ["algorithm.name=t2spo"], ("t2spo", "tabpfn", "encoder")),
         *[(each, [], ("t2spo", "tabpfn", "encoder")) for each in ("alfworld-1.5b", "webshop-7b")],
     ],

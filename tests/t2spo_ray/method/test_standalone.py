@@ -1,4 +1,4 @@
-"""`make_algorithm`, `Trajectory` and `Creditor`'s options."""
+"""`make_algorithm` and `Trajectory`."""
 
 import subprocess
 import sys
@@ -8,17 +8,22 @@ import numpy as np
 import pytest
 import torch
 
-from t2spo_ray import Creditor, make_algorithm
+from t2spo_ray import make_algorithm
 from t2spo_ray.errors import ConfigError, DataError
+from tests.helpers import T2SPO_GIGPO
 from tests.t2spo_ray.method.test_graph import errands, path
 
-SETTINGS = ["estimator.checkpoint=mini-pfn", "estimator.min_support=16"]
+SETTINGS = ["estimator.min_support=16"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["grpo", "rloo", "gigpo", "graph", "t2spo", "t2spo-gigpo", "t2spo-graph"])
+@pytest.mark.parametrize(
+    "name", ["grpo", "rloo", "gigpo", "graph", "t2spo", "t2spo-graph", pytest.param(T2SPO_GIGPO, id="t2spo-gigpo")]
+)
 def test_a_restored_algorithm_goes_on_as_the_saved_one(name, tmp_path):
-    settings = [*SETTINGS, "credit.gate_by=constant"]
+    by_distance = name in ("t2spo", T2SPO_GIGPO)
+    has_history = by_distance or name == "t2spo-graph"
+    settings = SETTINGS * has_history + ["credit.gate_by=constant"] * by_distance
     first, second, rng = make_algorithm(name, settings), make_algorithm(name, settings), np.random.default_rng(0)
     first.save(tmp_path / "saved")
     second.restore(tmp_path / "saved")
@@ -30,7 +35,7 @@ def test_a_restored_algorithm_goes_on_as_the_saved_one(name, tmp_path):
     assert [len(each) for each in found] == [3] * 24
     np.testing.assert_array_equal(found, second.advantages(batch))
     assert first.metrics == second.metrics
-    assert np.array_equal(found, make_algorithm(name, settings).advantages(batch)) != name.startswith("t2spo")
+    assert np.array_equal(found, make_algorithm(name, settings).advantages(batch)) != has_history
     assert first.advantages([]) == []
 
 
@@ -49,7 +54,7 @@ def test_rewards_are_the_outcome_unless_feedback_says_otherwise():
 
 
 def test_a_seeded_history_predicts_in_the_first_round():
-    algorithm, rng = make_algorithm("t2spo-graph", SETTINGS), np.random.default_rng(0)
+    algorithm, rng = make_algorithm("t2spo-graph", [*SETTINGS, "estimator.name=tabpfn"]), np.random.default_rng(0)
     algorithm.seed(errands(rng))
     algorithm.advantages(errands(rng))
     assert algorithm.metrics["estimator/correlation"] > 0.3
@@ -90,19 +95,19 @@ def test_a_field_of_the_wrong_shape_is_named(fields):
         path("az", **fields)
 
 
-def test_creditor_honours_or_refuses_each_option():
-    creditor = Creditor(name="knn", state_fields=["window"])
-    creditor.score([path("abc")])
-    assert creditor.estimator.encoder.cached()[0] == ["", "a\n> b"]
+def test_each_option_of_the_estimator_is_honoured_or_refused():
+    algorithm = make_algorithm("t2spo", ["estimator={name: knn, state_fields: [window]}"])
+    algorithm.advantages([path("abc")])
+    assert algorithm._memory.estimator.encoder.cached()[0] == ["", "a\n> b"]
     with pytest.raises(ConfigError, match="Give only one"):
-        creditor.score([replace(path("az"), states=[["text"]])])
-    for option in [{"seed_episodes": "run"}, {"threads": 2}, *[{"gpus": 1}] * (not torch.cuda.is_available())]:
-        with pytest.raises(ConfigError, match=f"estimator.{next(iter(option))} is"):
-            Creditor(name="knn", **option)
+        algorithm.advantages([replace(path("az"), states=[["text"]])])
+    for key in ["seed_episodes=run", "threads=2", *["gpus=1"] * (not torch.cuda.is_available())]:
+        with pytest.raises(ConfigError, match=f"estimator.{key.partition('=')[0]} is"):
+            make_algorithm("t2spo", ["estimator.name=knn", f"estimator.{key}"])
 
 
 @pytest.mark.slow
 def test_it_imports_neither_ray_nor_an_encoder():
-    code = "import sys, t2spo_ray; t2spo_ray.make_algorithm('t2spo-graph', ['estimator.checkpoint=mini-pfn'])"
+    code = "import sys, t2spo_ray; t2spo_ray.make_algorithm('t2spo-graph', ['estimator.name=tabpfn'])"
     check = "assert not {'ray', 'sentence_transformers'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", f"{code}; {check}"], check=True)

@@ -49,15 +49,15 @@ def sampled(ids):
 def test_a_later_prompt_goes_on_from_the_very_ids_that_were_sampled(turns):
     encoder, messages = MessageEncoder(CHAT), [{"role": "system", "content": "hello"}, user("hello")]
     for text, ids in turns:
-        before = encoder.encode(messages, TOOLS).tolist()
+        before = encoder.encode(messages, TOOLS).ids.tolist()
         messages += [sampled([*ids, CHAT.tokenizer.eos_token_id]), user(text)]
-        assert encoder.encode(messages, TOOLS)[: len(before) + len(ids)].tolist() == before + ids
+        assert encoder.encode(messages, TOOLS).ids[: len(before) + len(ids)].tolist() == before + ids
 
 
 @given(TEXT, TEXT)
 def test_text_from_outside_is_what_the_template_shows_and_holds_no_control_token(asked, result):
     messages = [user(asked), {"role": "assistant", "content": asked}, {"role": "tool", "content": result}]
-    ids = MessageEncoder(CHAT).encode(messages).tolist()
+    ids = MessageEncoder(CHAT).encode(messages).ids.tolist()
     assert CHAT.tokenizer.decode(ids) == CHAT.render(messages)
     assert [ids.count(each) for each in CHAT.tokenizer.convert_tokens_to_ids(["<|im_start|>", "<|end|>"])] == [4, 3]
 
@@ -66,11 +66,11 @@ def test_text_from_outside_is_what_the_template_shows_and_holds_no_control_token
 def test_a_template_that_drops_old_reasoning_gets_its_way_and_the_answer_keeps_its_ids(opening):
     words = chat(FORGETFUL, opening=opening)
     encoder, ids = MessageEncoder(words), spelled(words, f"{'' if opening else '<think>'}sum</think> \n hello there")
-    first = encoder.encode([{"role": "system", "content": "s"}, user("what")]).tolist()
+    first = encoder.encode([{"role": "system", "content": "s"}, user("what")]).ids.tolist()
     messages = [{"role": "system", "content": "s"}, user("what"), sampled(ids)]
-    kept = encoder.encode([*messages, {"role": "tool", "content": "3"}]).tolist()
+    kept = encoder.encode([*messages, {"role": "tool", "content": "3"}]).ids.tolist()
     assert kept[: len(first) + len(ids)] == first + ids
-    dropped = encoder.encode([*messages, user("and?")])
+    dropped = encoder.encode([*messages, user("and?")]).ids
     assert "assistant\nhello there<|end|>" in words.tokenizer.decode(dropped)
     assert has(dropped, spelled(words, "hello there"))
     assert "sum" not in words.tokenizer.decode(dropped)
@@ -137,7 +137,7 @@ def test_with_qwens_real_templates_a_prompt_reads_as_the_template_writes_it(name
     words = chat(Path(trl.origin).with_name("chat_templates").joinpath(f"{name}.jinja").read_text())
     written = "<think>\nsum\n</think>\n\n" * (name == "qwen3") + call("add", '{"a": 1}')
     after = {"role": last, "content": "2"}
-    ids = MessageEncoder(words).encode([user("what"), sampled(spelled(words, written)), after], TOOLS)
+    ids = MessageEncoder(words).encode([user("what"), sampled(spelled(words, written)), after], TOOLS).ids
     parsed = ToolCallParser(words).parse(written, TOOLS)
     plain = calling(*parsed.calls) | {"reasoning_content": parsed.reasoning}
     assert words.tokenizer.decode(ids) == words.render([user("what"), plain, after], TOOLS)

@@ -338,16 +338,14 @@ def test_the_graph_has_trainings_values_and_leads_to_the_step(page, opened, tmp_
     expect(page.locator(".step.chosen")).to_have_attribute("data-step", "0.0")
 
 
-def test_the_default_algorithm_says_what_it_expected_and_cites_past_states(page, opened, tmp_path):
-    batch, trained = record(tmp_path, configured("t2spo-gae"), walks(6, groups=3) + walks(1, groups=1, seed=1))[-1]
+def test_the_default_algorithm_says_what_it_expected(page, opened, tmp_path):
+    _, trained = record(tmp_path, configured("t2spo-gae"), walks(6, groups=3) + walks(1, groups=1, seed=1))[-1]
     opened(tmp_path)
     said = page.locator(".sentence").all_inner_texts()
     assert numbers(said, "The estimator expected a reward of") == pytest.approx(trained.state_values, abs=6e-3)
     assert numbers(said, "this step, and of") == pytest.approx(trained.action_values, abs=6e-3)
     assert shown(page, "step") == to_three_digits(trained.credit)
     assert "by the trust in the estimator, which was 1" in why(page, "0.0")
-    cited = page.locator(".evidence li")
-    expect(cited).to_contain_text([f"in round {each.round}" for each in batch.estimates.evidence[0]])
     opened(tmp_path, at="group=1.0")
     expect(page.locator(".reason").first).to_contain_text("the estimator predicts once it has seen 8 states")
 

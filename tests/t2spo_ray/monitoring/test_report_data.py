@@ -18,6 +18,7 @@ from t2spo_ray.runs.arms import arm_names
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import arms
 from t2spo_ray.types import ToolCall
+from tests.helpers import T2SPO_GIGPO
 from tests.reports import acting, configured, page_data, record, walks
 
 
@@ -31,7 +32,19 @@ def column(round, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["grpo", "rloo", "gigpo", "t2spo", "t2spo-gigpo", "graph", "t2spo-graph", "t2spo-gae"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "grpo",
+        "rloo",
+        "gigpo",
+        "t2spo",
+        "graph",
+        "t2spo-graph",
+        "t2spo-gae",
+        pytest.param(T2SPO_GIGPO, id="t2spo-gigpo"),
+    ],
+)
 def test_the_parts_add_up_to_the_advantage_that_was_trained_with(name, tmp_path):
     config, played = configured(name, "credit.gate_by=constant"), walks(3)
     played[-1][0][0] = acting(["on", "on"], "success", "abc", malformed=[1])

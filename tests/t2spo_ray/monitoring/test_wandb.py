@@ -6,8 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
+from t2spo_ray.runs.episode_file import encode_steps, step_table
 from t2spo_ray.runs.folder import RunFolder
 from tests.commands import environment, started, t2spo, wandb_history
+from tests.helpers import episode
 from tests.servers import until
 
 KEY = "0123456789abcdef" * 2 + "01234567"
@@ -85,7 +87,10 @@ def test_an_offline_resume_logs_no_round_twice(tmp_path):
 
 
 def test_an_offline_table_is_whole_in_the_run_folder(tmp_path):
-    script = SCRIPT.replace('{"round": round}', '{"round": round}, [[f"task {round}", *"0123456789"]]')
+    for round in range(3):
+        (tmp_path / f"steps-{round}").write_bytes(encode_steps(step_table([episode(1, group=round)])))
+    script = "import pyarrow.parquet as pq" + SCRIPT
+    script = script.replace('{"round": round}', '{"round": round}, pq.read_table(f"{sys.argv[1]}/../steps-{round}")')
     (tmp_path / "run").mkdir()
     env = environment(WANDB_DATA_DIR=str(elsewhere := tmp_path / "elsewhere"))
     subprocess.run([sys.executable, "-c", script, tmp_path / "run"], env=env, check=True, timeout=200)

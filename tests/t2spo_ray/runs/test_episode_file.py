@@ -8,6 +8,7 @@ import pytest
 from actors.driver.manifest import pin_models
 from t2spo_ray.errors import ConfigError, DataError, ModelError
 from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.episode_file import FORMAT_KEY, encode_steps, read_episodes, step_table
 from t2spo_ray.types import CutOff, Estimates
 from tests.helpers import episode, small, steps
@@ -15,7 +16,9 @@ from tests.helpers import episode, small, steps
 
 def test_episodes_come_back_whole(played, tmp_path):
     episodes = [*played, episode(2, "failure", group=99, seen=["<b>\x00\n", "é", "=1+1"], malformed=[1])]
-    episodes += [replace(episode(1, "truncated", group=100), cut_off=CutOff(("a", "b"), np.array([4], np.int32)))]
+    episodes += [
+        replace(episode(1, "truncated", group=100), cut_off=CutOff(("a", "b"), Prompt(np.array([4], np.int32))))
+    ]
     values = np.random.default_rng(0).normal(size=len(steps(episodes)))
     scores = Estimates(np.where(values > 1, np.nan, values), values > 0, -values, np.where(values > 0, "", "gated"))
     (tmp_path / "file.parquet").write_bytes(encode_steps(step_table(episodes, scores)))

@@ -78,7 +78,7 @@ def test_a_used_folder_is_refused(run):
 
 
 def test_a_newer_or_damaged_checkpoint_is_named(run):
-    for content, message in ((json.dumps({"format": 2}).encode(), "has format 2"), (b"{", "is damaged")):
+    for content, message in ((json.dumps({"format": 99}).encode(), "has format 99"), (b"{", "is damaged")):
         run.store.write(f"{run.checkpoint(1)}/t2spo.json", content)
         with pytest.raises(DataError, match=f"round-000001/t2spo.json {message}"):
             run.latest()

@@ -18,6 +18,7 @@ from t2spo_ray.method.memory import Memory
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.runs.store import LOCK, open_store
 from t2spo_ray.runs.store.s3 import _client
+from t2spo_ray.types import ScoredBatch
 from tests.helpers import small
 
 
@@ -108,7 +109,8 @@ def test_a_checkpoints_optimizer_never_touches_the_local_disk(store, policy, pla
     job = Job(config, RunFolder(store.location))
     first, second = (LearnerActor(job, config.learner, None) for _ in range(2))
     first.restore(None, 0)
-    first.update(Memory(config).credit(played, first.read(played)[0])[0])
+    readings, _ = first.read(played)
+    first.update(ScoredBatch(played, readings, Memory(config).credit(played, readings)[0]))
     staged = []
 
     class Watched(TemporaryDirectory):

@@ -1,24 +1,20 @@
 import json
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 import envs
 from actors.driver.preflight import seed_episodes
 from envs.recorded import recorded, with_states
 from t2spo_ray.cli import studies
-from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import arms, summary
 from t2spo_ray.studies.estimator import split_by_task
 from t2spo_ray.studies.intervals import over_seeds, proportion
-from t2spo_ray.studies.separation import Steps
 from t2spo_ray.studies.tables import table
-from t2spo_ray.types import Estimates
-from tests.helpers import episode, small, steps
+from tests.helpers import PAPER, episode, small, steps
 
 
 def finished(folder, curve, *options):
@@ -51,8 +47,8 @@ def test_a_comparison_by_hand(tmp_path):
     runs = [
         finished(tmp_path / "a", [0, 0.2, 0.4], "algorithm.name=grpo"),
         finished(tmp_path / "b", [0, 0.4, 0.8, 1], "algorithm.name=grpo", "run.seed=1", "rollout.workers=7"),
-        finished(tmp_path / "c", [0, 0.8, 0.8]),
-        finished(tmp_path / "d", [0, 0.1, 0.1], "credit.weight=9"),
+        finished(tmp_path / "c", [0, 0.8, 0.8], "algorithm.name=t2spo"),
+        finished(tmp_path / "d", [0, 0.1, 0.1], "algorithm.name=t2spo", "credit.weight=9"),
     ]
     grpo, default, nine = found = arms(runs)
     assert [arm.name for arm in found] == ["grpo", "t2spo credit.weight=0.1", "t2spo credit.weight=9.0"]
@@ -69,34 +65,18 @@ def test_a_comparison_by_hand(tmp_path):
         arms([RunFolder(tmp_path / "nothing")])
 
 
-@pytest.mark.slow
-def test_separation_by_hand():
-    """Two steps shorten, with credit 3 and 1, and two do not, with 2 and 0."""
-    batch = [episode(2), episode(2, "truncated", member=1)]
-    scores = Estimates(np.zeros(4), np.ones(4, bool), np.array([3.0, 1, 2, 0]), np.full(4, ""))
-    found = Steps.of([(batch, scores)], lambda each: [2, 1, 0] if each.success else [2, 2, 3], AlgorithmConfig())
-    assert (found.auc("credit").value, found.auc("credit", inner=True).value, found.auc("outcome").value) == (
-        0.75,
-        1,
-        1,
-    )
-    assert found.auc_within_states("credit").value == 0.75
-    with pytest.raises(DataError, match="no round"):
-        Steps.of([(batch, Estimates.none(batch))], None, AlgorithmConfig())
-
-
 def test_the_estimator_study_splits_by_task_and_names_its_checkpoint(tmp_path):
     support, queries = split_by_task([episode(1, group=at % 8) for at in range(32)], seed=0)
     assert (len(support), len(queries)) == (24, 8)
     assert not {each.assignment.task for each in support} & {each.assignment.task for each in queries}
-    text = studies.estimator([source := lines(tmp_path / "walks.jsonl")], [], [64], 2)
+    text = studies.estimator([source := lines(tmp_path / "walks.jsonl")], ["algorithm.name=t2spo"], [64], 2)
     error = {
         cells[1].strip(): float(cells[2].split()[0]) for line in text.splitlines()[2:12] if (cells := line.split("|"))
     }
     assert max(error["mini-pfn"], error["kNN, k = 8"], error["ridge"], error["extra trees"]) < 0.7 * error["constant"]
     assert "SHA-256 138ecef9" in text
     with pytest.raises(DataError, match="Lower --sizes"):
-        studies.estimator([source], [], [4096], 2)
+        studies.estimator([source], ["algorithm.name=t2spo"], [4096], 2)
 
 
 def test_states_are_worded_anew_as_they_were_played(played):
@@ -110,7 +90,9 @@ def test_states_are_worded_anew_as_they_were_played(played):
 
 def test_a_history_is_seeded_with_the_newest_training_successes_or_refused(tmp_path):
     def seeded(held_out=(), **changes):
-        config = small(f"estimator.seed_episodes={lines(tmp_path / 'a.jsonl', **changes)}", "estimator.history_rows=8")
+        config = small(
+            *PAPER, f"estimator.seed_episodes={lines(tmp_path / 'a.jsonl', **changes)}", "estimator.history_rows=8"
+        )
         return seed_episodes(config, envs.load(config.env), held_out)
 
     assert [each.assignment.task for each in seeded()] == ["game 21", "game 22", "game 23"]

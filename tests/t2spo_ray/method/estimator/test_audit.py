@@ -7,18 +7,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from t2spo_ray import Creditor, Trajectory
+from t2spo_ray import Trajectory, make_algorithm
 from t2spo_ray.config import CreditConfig
 from t2spo_ray.method.estimator.audit import Audit
-from t2spo_ray.method.estimator.features import cut_off_states, pre_action_states
 from t2spo_ray.method.estimator.history import History
-from t2spo_ray.method.estimator.regressors import load_regressor
-from t2spo_ray.method.estimator.snapshot import Snapshot
 from t2spo_ray.method.t2spo import score_episodes
 from t2spo_ray.monitoring.metrics import warnings
+from t2spo_ray.prompt import NO_PROMPT
 from t2spo_ray.types import CutOff
 from tests.helpers import BARE, distances, episode
-from tests.t2spo_ray.method.estimator.test_memory import history, settings, table
+from tests.t2spo_ray.method.estimator.test_memory import settings
 
 DOORS = [episode(length) for length in (3, 5, 8, 9) * 4]
 
@@ -51,20 +49,12 @@ def test_the_skill_gate_scales_credit_and_shuts_when_the_estimator_misleads(tmp_
     assert "estimator/skill" in warnings({f"estimator/{key}": value for key, value in gated.metrics.items()})
 
 
-def test_tabpfn_is_surer_where_the_features_tell_the_distance():
-    support, queries, regressor = history([3, 5, 8, 10] * 12), table([9], seed=1)[1], load_regressor(settings())
-    informed = Snapshot(support, regressor, settings()).confidence(queries)
-    support.labels[:] = np.random.default_rng(0).permutation(support.labels)
-    assert informed.mean() > Snapshot(support, regressor, settings()).confidence(queries).mean() + 0.2
-    assert 0 <= informed.min() <= informed.max() <= 1
-
-
 def test_knn_by_hand_and_ppos_credit_at_a_cut_off():
     memory = distances(settings(name="knn", neighbours=1), BARE)
     memory.seed([episode(8)] * 2)
     cut = episode(2, "truncated", seen=[f"You see {left} doors." for left in (8, 7, 6)])
     assert memory.score([cut]).credit == pytest.approx([2**0.5, 0])
-    scores = memory.score([replace(cut, cut_off=CutOff(("task 0", "You see 6 doors."), np.zeros(1, np.int32)))])
+    scores = memory.score([replace(cut, cut_off=CutOff(("task 0", "You see 6 doors."), NO_PROMPT))])
     assert (scores.distance.tolist(), scores.credit) == ([8, 7], pytest.approx([1, 1]))
 
 
@@ -78,15 +68,20 @@ def test_a_users_own_episodes_get_credit():
     def walk(*places, ending="success"):
         return Trajectory("Get home.", [f"{at} blocks to go." for at in places], ["walk"] * (len(places) - 1), ending)
 
-    creditor = Creditor(checkpoint="mini-pfn", min_support=16)
-    assert not np.concatenate(creditor.score([walk(*range(far, -1, -1)) for far in (3, 5, 7) * 6])).any()
-    home, astray = creditor.score([walk(2, 1, 0), walk(2, 7, 6, ending="truncated")])
+    bare = make_algorithm("t2spo", ["estimator.min_support=16", "credit.weight=1", "credit.gate_by=constant"])
+
+    def credit(batch):
+        outcomes = make_algorithm("grpo").advantages(batch)
+        return [whole - outcome for whole, outcome in zip(bare.advantages(batch), outcomes, strict=True)]
+
+    assert not np.concatenate(credit([walk(*range(far, -1, -1)) for far in (3, 5, 7) * 6])).any()
+    home, astray = credit([walk(2, 1, 0), walk(2, 7, 6, ending="truncated")])
     assert home.min() > 0 > astray[0]
-    assert creditor.score([]) == []
+    assert credit([]) == []
     with pytest.raises(ValueError, match="one more observation"):
         Trajectory("", ["a"], ["b"], "success")
     with pytest.raises(ValueError, match="same number of texts"):
-        creditor.score([replace(walk(1, 0), states=[["one"]])])
+        credit([replace(walk(1, 0), states=[["one"]])])
 
 
 @pytest.mark.slow
@@ -103,14 +98,3 @@ def test_the_skill_gate_stays_shut_for_an_estimator_that_knows_only_the_step():
     memory.seed(alike * 4)
     assert not memory.score(alike).credit.any()
     assert memory.metrics["error"] < memory.metrics["error_constant"] / 2
-
-
-def test_the_spread_gate_asks_about_the_state_after_ppos_cut_off():
-    memory = distances(settings(), CreditConfig(gate_by="spread"))
-    memory.seed(DOORS)
-    cut = episode(1, "truncated", seen=["You see 3 doors.", "A dragon."])
-    after = CutOff(("task 0", "A dragon."), np.zeros(1, np.int32))
-    rows = memory.encoder.rows([*pre_action_states([cut]), *cut_off_states([replace(cut, cut_off=after)])])
-    before_gate, after_gate = memory.snapshot().confidence(rows)
-    memory.score([replace(cut, cut_off=after)])
-    assert memory.metrics["gate"] == pytest.approx(after_gate, abs=1e-4) != before_gate
