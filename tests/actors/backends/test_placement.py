@@ -5,8 +5,10 @@ import sys
 
 import pytest
 import ray
+from ray._private.state import available_resources_per_node
 from ray.cluster_utils import Cluster
 from ray.util.placement_group import remove_placement_group
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.backends.ray import cluster
 from actors.backends.ray.placement import scheduling_strategies
@@ -14,6 +16,7 @@ from actors.workers import required_actors
 from learner.footprint import gpu_layout
 from t2spo_ray.config.loading import bundled, load_config
 from t2spo_ray.errors import ConfigError
+from tests.servers import until
 
 RECIPES = [name for name in bundled() if load_config(name).learner.gpus]
 CLUSTERS = {"one node": [6], "two nodes": [3, 3], "two small nodes": [1, 1]}
@@ -36,7 +39,6 @@ def gpus(request):
     nodes = Cluster()
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        patch.setenv("RAY_scheduler_spread_threshold", "0")  # as on busy nodes, Ray then prefers the emptiest
         try:
             for count in CLUSTERS[request.param]:
                 nodes.add_node(num_cpus=1, num_gpus=count, object_store_memory=80 << 20, include_dashboard=False)
@@ -45,6 +47,15 @@ def gpus(request):
         finally:
             ray.shutdown()
             nodes.shutdown()
+
+
+def busy(node):
+    """Another job's actor, which takes the node's CPU. Left to itself, Ray then prefers any other node."""
+    here = NodeAffinitySchedulingStrategy(node, soft=False)
+    actor = ray.remote(Placed).options(num_cpus=1, scheduling_strategy=here).remote()
+    ray.get(actor.devices.remote(), timeout=120)
+    until(lambda: not available_resources_per_node()[node].get("CPU"))
+    return actor
 
 
 def place(config):
@@ -57,6 +68,8 @@ def place(config):
             new = [cluster.spawn(None, Placed, needs, scheduling_strategy=strategies[section]) for _ in range(count)]
             actors += new
             devices[section] = ray.get([actor.devices.remote() for actor in new], timeout=120)
+            if section == "estimator":
+                actors += [busy(node) for node, _ in devices[section][0]]
     finally:
         for actor in actors:
             ray.kill(actor)
