@@ -86,9 +86,13 @@ def test_an_advantage_on_every_token_is_that_advantage_on_the_step(policy, playe
     by_token = [
         np.full(len(step.reply.ids), each / 2, np.float32) for step, each in zip(steps(played), advantage, strict=True)
     ]
-    for given in (Advantages(advantage), Advantages(advantage / 2, per_token=by_token)):
-        found.append(Learner(policy, small()).update(ScoredBatch(played, {}, given)))
+    halves = Advantages(advantage / 2, per_token=by_token)
+    tokens_alone = Advantages(0 * advantage, per_token=[2 * each for each in by_token])
+    config = small("algorithm.entropy=0")  # so that a step without an advantage could be skipped
+    for given in (Advantages(advantage), halves, tokens_alone):
+        found.append(Learner(policy, config).update(ScoredBatch(played, {}, given)))
     assert found[1] == pytest.approx(found[0], rel=1e-3)
+    assert found[2] == pytest.approx(found[0], rel=1e-3)
 
 
 @pytest.mark.parametrize("loss", [ppo, gspo])

@@ -8,6 +8,7 @@ import torch
 
 from learner.loss import value_loss
 from learner.update import PreparedBatch
+from t2spo_ray.types import Batch, Estimates
 from tests.helpers import Learner, play, rows, small, steps
 from tests.learner.test_update import flat, noise
 
@@ -91,3 +92,14 @@ def test_the_entropy_and_kl_terms_are_sums_over_a_turn_as_its_log_ratio_is(polic
     length = np.mean([len(row.reply) for row in turns])
     assert report["kl"] > 0.01
     assert report["loss"] == pytest.approx(length * (2 * report["kl"] - 0.5 * report["entropy"]), rel=1e-4)
+
+
+def test_the_bootstrap_value_is_that_of_the_state_after_the_cut_off(policy, episodes):
+    learner = Learner(policy, small(*PPO))
+    learner.train(episodes, np.zeros(len(steps(episodes))))  # an untrained critic gives every state one value
+    batch = Batch(episodes, Estimates.none(episodes), learner.read(episodes))
+    cut = [each for each in episodes if each.cut_off]
+    after = learner.critic.values([each.cut_off.prompt for each in cut])
+    assert batch.bootstrap_values == pytest.approx(after, abs=1e-5)
+    assert batch.values == pytest.approx(learner.critic.values([row.prompt for row in rows(episodes)]), abs=1e-5)
+    assert after != pytest.approx(learner.critic.values([each.steps[-1].whole_prompt for each in cut]), abs=1e-4)

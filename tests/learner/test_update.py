@@ -206,6 +206,26 @@ def test_the_reference_stays_the_starting_policy(policy, played, options):
     assert (torch.cat(batch.old) - start).abs().max() > 0.1
 
 
+def test_a_later_rounds_kl_term_is_against_the_starting_policy_and_not_the_sampler(policy, played):
+    learner = Learner(policy, small("algorithm.kl=0.01", "learner={lr: 3e-3, minibatch: 999}"))
+    start, credit = torch.cat(learner.logprobs(rows(played))), noise(len(rows(played)))
+    learner.train(played, credit)
+    expected = k3(torch.cat(learner.logprobs(rows(played))), start).mean().item()
+    assert expected > 1e-3
+    assert learner.train(learner.resampled(played), credit)["policy/kl"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_later_minibatches_have_the_learners_old_logprobs_and_not_a_sampler_that_is_off(policy, played):
+    """The weights hardly move, so every ratio is 1. Against the sampler's, it would be outside the clip range."""
+
+    def off(step):
+        return replace(step, reply=replace(step.reply, logprobs=step.reply.logprobs - np.float32(0.03)))
+
+    episodes = [replace(each, steps=[*map(off, each.steps)]) for each in played]
+    learner = Learner(policy, small("algorithm.clip=0.01", "learner={lr: 1e-9, minibatch: 16}"))
+    assert learner.train(episodes, noise(len(steps(played))))["policy/clip_share"] == 0
+
+
 def test_lora_broadcasts_what_peft_would_merge(policy, played, tmp_path):
     learner = Learner(policy, small("learner.lora.rank=4", "learner.lr=3e-3"))
     learner.train(played, noise(len(steps(played))))

@@ -196,6 +196,17 @@ def test_a_resume_refuses_an_edit_to_any_file_that_the_environment_uses(setting,
         assert len(train(*options, "run.accept_changes=[env.name]")) == 4
 
 
+def test_a_resume_goes_on_passing_over_the_tasks_that_were_solved(setting, tmp_path):
+    options = [*setting('action = "look" if self.task == "train-0" else "help"'), "rollout.task_choice=unsolved"]
+    options += ["algorithm.name=grpo", "rollout.group_size=2", "run={rounds: 4, checkpoint_every: 2}"]
+    steady = train(*options)
+    sampler = RunFolder(tmp_path / "run").latest().sampler
+    assert [*sampler.streaks] == ["train-0"] and sampler.skipped[""] > 0
+    shutil.rmtree(tmp_path / "run/checkpoints/round-000004")
+    assert results(train(*options, "run.resume=true")) == results(steady)
+    assert RunFolder(tmp_path / "run").latest().sampler == sampler
+
+
 def test_replies_that_are_cut_off_are_counted_and_stored(setting, tmp_path):
     options = [*setting(), "rollout.constrained=false", "rollout.temperature=1", "run.rounds=1"]
     (_, line) = train(*options, "rollout.max_reply_tokens=2")

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -221,6 +222,16 @@ def test_an_error_in_the_model_reaches_the_caller_and_the_engine_goes_on(policy)
         return await engine.generate(Request(Prompt(np.array([5], np.int32)), 1.0, 0))
 
     assert len(asyncio.run(scenario()).ids)
+
+
+def test_an_engine_refuses_a_transfer_that_leaves_a_weight_out(policy):
+    async def all_but_the_norm():
+        weights = dict(Learner(policy, small()).weights())
+        del weights["model.norm.weight"]
+        yield safetensors.torch.save(weights)
+
+    with pytest.raises(RuntimeError, match=r"no new weights came for model\.norm\.weight"):
+        asyncio.run(make_engine(policy, [0], small()).load(all_but_the_norm()))
 
 
 def test_bfloat16_stays_within_its_rounding_after_an_update(policy):

@@ -48,6 +48,31 @@ def test_an_accepted_change_is_not_accepted_for_ever(resume):
         resume("quickstart", "run.seed=1")
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        f"model.revision={'a' * 40}",
+        "model.tiny.layers=5",
+        "model.chat_template=hermes",
+        "learner.lora.rank=2",
+        "warmstart.steps=1",
+        "algorithm.feedback=success",
+        "estimator.name=knn",
+        "estimator.checkpoint=tabpfn-v2",
+        "estimator.features=words",
+        "estimator.encoder=other",
+        "estimator.state_fields=[task]",
+        "rollout.tasks=1",
+        "env.max_steps=1",
+    ],
+)
+def test_a_change_that_would_corrupt_the_run_is_refused_unless_it_is_accepted(resume, change):
+    key = change.partition("=")[0]
+    with pytest.raises(ConfigError, match=f"cannot resume: {key} was"):
+        resume("quickstart", change)
+    resume("quickstart", change, f"run.accept_changes=[{key}]")
+
+
 def test_a_removed_key_is_dropped_from_a_stored_config_and_named_when_typed(resume, tmp_path):
     stored = tmp_path / "run/config.yaml"
     stored.write_text(stored.read_text() + "learner.early_reference: true\n")
