@@ -7,31 +7,44 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
+import pytest
 from typer.testing import CliRunner
 from wandb.proto.wandb_internal_pb2 import Record
 
 from actors import QUIET
-from t2spo_ray.cli.commands import app
+from t2spo_ray.cli.commands import app, main
 from t2spo_ray.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
+STARTUP = ROOT / "tests/startup"
 HALLWAY = ["run.rounds=10", "rollout.workers=1", "rollout.tasks=8", "warmstart.steps=150", "estimator.min_support=16"]
 HALLWAY += ["warmstart.episodes=300", "eval.temperature=1", "estimator.history_rows=256"]
-HALLWAY += ["learner.threads=1"]  # another number rounds differently, and the tests' clusters have nodes of one CPU
+EAGER = {"TORCH_COMPILE_DISABLE": "1"}  # vLLM would compile some activations, even with `enforce_eager`
+ONE_THREAD = ["learner.threads=1", "rollout.threads=1", "estimator.threads=1"]
+HALLWAY += ONE_THREAD  # another number rounds differently, and the tests' clusters have nodes of one CPU
 
 
 def environment(**extra):
     """With no wandb key or mode, and with none of the variables that the product must set by itself."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
     kept = {name: value for name, value in kept.items() if name not in (*QUIET, "DO_NOT_TRACK")}
-    return kept | {"NETRC": os.devnull, "HF_HUB_OFFLINE": "1", "PYTHONPATH": str(ROOT)} | extra
+    return kept | {"NETRC": os.devnull, "HF_HUB_OFFLINE": "1", "PYTHONPATH": f"{ROOT}{os.pathsep}{STARTUP}"} | extra
 
 
 def command(*arguments, input=None):
     """The output of a `t2spo` command in this process. Its errors are raised."""
     return CliRunner().invoke(app, [*map(str, arguments)], input=input, catch_exceptions=False).stdout
+
+
+def refusal(*arguments):
+    """The error that a `t2spo` command ends with in this process, in place of a traceback."""
+    with patch.object(sys, "argv", ["t2spo", *map(str, arguments)]), pytest.raises(SystemExit) as ended:
+        main()
+    assert str(ended.value).startswith("error: ")
+    return str(ended.value)
 
 
 def t2spo(*arguments, under=(), python=(), cwd=None, **extra):

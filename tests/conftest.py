@@ -1,14 +1,49 @@
 import json
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import actors  # noqa: F401  (turns telemetry off before any library is imported)
+import tests.startup.sitecustomize  # noqa: F401
 
 os.environ.pop("RAY_ADDRESS", None)  # the tests start Rays of their own
+os.environ.update(RAY_worker_niceness="0")  # at Ray's 15, the other test processes would starve its actors
+os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, and round alike on every machine
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # where there are more, threads that spin would waste the other core
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+TESTS = Path(__file__).parent
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(TESTS / "startup")]))
+WITH_RAY = (
+    "actors/driver/test_agents.py",
+    "actors/driver/test_autoscaler.py",
+    "actors/driver/test_cluster.py",
+    "actors/driver/test_environments.py",
+    "actors/driver/test_gpus.py",
+    "actors/driver/test_train.py",
+    "actors/backends/test_broken_push.py",
+    "actors/backends/test_placement.py",
+    "actors/backends/test_pool.py",
+    "actors/backends/test_ray.py",
+    "examples/test_verl_credit.py",
+)
+"""The files that start Ray. They are one group, so that only one Ray runs at a time."""
+LONG = (
+    "learner/test_compiling.py",
+    "t2spo_ray/method/test_traps.py",
+    "actors/backends/test_mishaps.py",
+    "actors/backends/test_local.py",
+    "actors/rollout/test_engines.py",
+    "learner/test_families.py",
+    "test_docs.py",
+    "t2spo_ray/monitoring/test_wandb.py",
+    "actors/driver/test_sweep.py",
+    "actors/rollout/test_hosts.py",
+)
+"""The other files that take longest. They start early, so that no process ends long after the others."""
 
 
 @pytest.fixture(scope="session")
@@ -57,24 +92,27 @@ def s3(tmp_path_factory):
         yield "s3://runs"
 
 
-@pytest.hookimpl(tryfirst=True)
+def file_of(item):
+    return item.path.relative_to(TESTS).as_posix()
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """For `--dist loadgroup`: tests that start Ray or wandb go one at a time, beside the other tests."""
+    """For `--dist loadgroup`: the tests that start Ray are the first group, and every other file is a group."""
     for item in items:
-        starts_ray = item.path.parent.name == "driver" or item.path.name in (
-            "test_broken_push.py",
-            "test_placement.py",
-            "test_pool.py",
-            "test_ray.py",
-            "test_verl_credit.py",
-            "test_wandb.py",
-        )
-        item.add_marker(pytest.mark.xdist_group("runs" if starts_ray else "parts"))
+        starts_ray = file_of(item) in WITH_RAY
+        item.add_marker(pytest.mark.xdist_group("ray" if starts_ray else file_of(item).removesuffix(".py")))
         if starts_ray:
             item.add_marker(pytest.mark.slow)
+    yield
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        order = {file: at for at, file in enumerate([*WITH_RAY, *LONG])}
+        items.sort(key=lambda item: order.get(file_of(item), len(order)))
 
 
 def pytest_runtest_setup(item):
+    if "PYTEST_XDIST_WORKER" in os.environ and file_of(item) not in WITH_RAY:
+        os.nice(max(0, 4 - os.nice(0)))  # the group with Ray takes longest, so the others make way for it
     for mark in item.iter_markers("gpus"):
         import torch
 

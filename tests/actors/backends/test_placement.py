@@ -18,8 +18,12 @@ from t2spo_ray.config.loading import bundled, load_config
 from t2spo_ray.errors import ConfigError
 from tests.servers import until
 
-RECIPES = [name for name in bundled() if load_config(name).learner.gpus]
+CONFIGS = {name: config for name in bundled() if (config := load_config(name)).learner.gpus}
 CLUSTERS = {"one node": [6], "two nodes": [3, 3], "two small nodes": [1, 1]}
+
+
+def demands(config):
+    return repr([config.run.shared_gpu, *((count, each.demand) for count, each in required_actors(config).values())])
 
 
 class Placed:
@@ -68,7 +72,7 @@ def place(config):
             new = [cluster.spawn(None, Placed, needs, scheduling_strategy=strategies[section]) for _ in range(count)]
             actors += new
             devices[section] = ray.get([actor.devices.remote() for actor in new], timeout=120)
-            if section == "estimator":
+            if section == "estimator" and len(ray.nodes()) > 1:
                 actors += [busy(node) for node, _ in devices[section][0]]
     finally:
         for actor in actors:
@@ -79,15 +83,21 @@ def place(config):
     return devices
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_each_actor_gets_the_devices_that_its_transfer_assumes(gpus, recipe):
-    config = load_config(recipe)
+@pytest.fixture(scope="module")
+def placed(gpus):
+    """The results of `place` on this cluster, which recipes with the same demands share."""
+    return {}
+
+
+@pytest.mark.parametrize("recipe", CONFIGS)
+def test_each_actor_gets_the_devices_that_its_transfer_assumes(gpus, placed, recipe):
+    config = CONFIGS[recipe]
     if config.learner.ranks > sum(gpus):
         with pytest.raises(ConfigError, match="needs 6 GPUs"):
             cluster.require_resources(required_actors(config))
         return
     cluster.require_resources(required_actors(config))
-    found = place(config)
+    found = placed[demands(config)] = placed.get(demands(config)) or place(config)
     (engine,), (memory,), ranks = found["rollout"], found["estimator"], found["learner"]
     assert [*map(len, [engine, *ranks])] == [1] * (1 + config.learner.ranks)
     if config.transfer == "ipc":

@@ -5,12 +5,13 @@ from importlib.util import find_spec
 import pytest
 
 from t2spo_ray.runs.episode_file import read_episodes, read_steps
-from tests.commands import ROOT, metrics, t2spo
+from tests.commands import EAGER, ONE_THREAD, ROOT, command, metrics, refusal, t2spo
 
 TOOLS = [f"env.name={ROOT}/examples/calculator.py", "env.context=conversation", "env.reply=tools"]
 SMALL = ["env.options.largest=9", "rollout.max_prompt_tokens=1000", "env.max_steps=3", "wandb.mode=disabled"]
 RUN = [
     *SMALL,
+    *ONE_THREAD,
     "rollout.tasks=4",
     "rollout.temperature=1",
     "run.rounds=2",
@@ -36,8 +37,7 @@ class Both(calculator.Calculator):
         return [ours if self.a % 2 else dataclasses.replace(ours, parameters=calculator_agent.add.params_json_schema)]
 """)
     tiny = ["model.name=tiny", "warmstart={steps: 120, episodes: 76, batch: 16, noise: 0, mistakes: 0, lr: 3e-3}"]
-    result = t2spo("warmstart", "agent", *TOOLS, f"env.name={folder}/both.py", *SMALL, *tiny, f"run.dir={folder}/run")
-    assert result.returncode == 0, result.stderr
+    command("warmstart", "agent", *TOOLS, f"env.name={folder}/both.py", *SMALL, *tiny, f"run.dir={folder}/run")
     return folder / "run/warmstart"
 
 
@@ -48,7 +48,9 @@ def test_the_example_trains_on_what_was_sampled(caller, tmp_path, example, engin
         pytest.skip(f"{engine} is not installed")
     named = TOOLS if example == "environment" else [f"env.name={ROOT}/examples/calculator_agent.py"]
     hardware = [f"rollout.engine={engine}", f"run.ray={(example == 'agent') == (engine == 'vllm')}"]
-    result = t2spo("train", "agent", *named, *RUN, *hardware, f"model.name={caller}", f"run.dir={tmp_path}/run")
+    result = t2spo(
+        "train", "agent", *named, *RUN, *hardware, f"model.name={caller}", f"run.dir={tmp_path}/run", **EAGER
+    )
     assert result.returncode == 0, result.stderr
     for line in metrics(tmp_path / "run")[-2:]:
         assert line["policy/sampler_gap_max"] < 1e-3 < line["policy/grad_norm"]
@@ -66,7 +68,7 @@ def test_a_prompt_file_is_kept_with_the_run_and_an_edit_to_it_is_noticed(policy,
     run = ["train", "agent", "env.data=generated", "env.generator.train_games=8", f"env.prompt={file}", "eval.every=0"]
     run += [f"model.name={policy}", "run.rounds=1", "env.max_steps=1", "wandb.mode=disabled", "algorithm.name=grpo"]
     run += [f"run.dir={tmp_path}/run", "run.resume=true"]
-    assert t2spo(*run).returncode == 0
+    command(*run)
     file.write_text("{{ observation }}")
-    assert "mine.jinja has changed since" in t2spo(*run).stderr
+    assert "mine.jinja has changed since" in refusal(*run)
     assert (tmp_path / "run/prompt.jinja").read_text() == "{{ task }} {{ observation }}"

@@ -14,17 +14,19 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from t2spo_ray.runs.episode_file import read_episodes
 from t2spo_ray.runs.folder import RunFolder
 from tests.actors.driver.test_sweep import SMALL
-from tests.commands import HALLWAY, ROOT, environment, kill_tree, metrics, results, started, t2spo
+from tests.commands import HALLWAY, ROOT, STARTUP, environment, kill_tree, metrics, results, started, t2spo
 from tests.helpers import story
 from tests.servers import free_ports, until
 
 RAY = Path(sys.executable).with_name("ray")
 
 
-@pytest.fixture
-def cluster(s3, tmp_path):
+@pytest.fixture(scope="module")
+def cluster(s3, tmp_path_factory):
+    """The last test takes a node away."""
+    tmp_path = tmp_path_factory.mktemp("cluster")
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # or the head node queries cloud metadata
-    env = environment(HOME=str(tmp_path), HF_HUB_CACHE=HF_HUB_CACHE, PYTHONPATH="", PYTHONUNBUFFERED="1")
+    env = environment(HOME=str(tmp_path), HF_HUB_CACHE=HF_HUB_CACHE, PYTHONPATH=str(STARTUP), PYTHONUNBUFFERED="1")
     env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     env["PATH"] = f"{RAY.parent}:{env['PATH']}"
@@ -53,6 +55,17 @@ def rollout_workers(node):
     return sum("ray::RolloutActor" in "".join(child.cmdline()) for child in node.children(recursive=True))
 
 
+def test_a_sweep_runs_as_ray_jobs_and_shares_its_warm_start_through_s3(cluster, s3, tmp_path):
+    url, address = f"{s3}/{secrets.token_hex(4)}", cluster.env["RAY_API_SERVER_ADDRESS"]
+    sweep = ["sweep", "quickstart", *SMALL, "run.rounds=1", f"run.dir={url}", "algorithm.name=grpo,graph"]
+    (tmp_path / "work").mkdir()
+    result = t2spo(*sweep, f"--address={address}", cwd=tmp_path / "work", **cluster.env)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "area less grpo's" in result.stdout
+    log = RunFolder(url).store.read("logs/algorithm.name-graph.log").decode()
+    assert "Running entrypoint for job" in log and f"copied from {url}/algorithm.name-grpo" in log
+
+
 def test_a_job_is_scaled_loses_a_node_is_stopped_and_resumed_and_nothing_changes(cluster, s3, hallway, tmp_path):
     url, closed = f"{s3}/{secrets.token_hex(4)}", tmp_path / "closed"
     (tmp_path / "data").mkdir()
@@ -66,7 +79,7 @@ def test_a_job_is_scaled_loses_a_node_is_stopped_and_resumed_and_nothing_changes
         return started(command, tmp_path / name, cwd=ROOT, env=cluster.env)
 
     def wait_for(condition):
-        until(lambda: condition() or submitted.poll() is not None, 120)
+        until(lambda: condition() or submitted.poll() is not None)
         assert submitted.poll() is None
 
     def says(text):
@@ -125,14 +138,3 @@ def test_a_job_is_scaled_loses_a_node_is_stopped_and_resumed_and_nothing_changes
         written = [path for path in (*folder.rglob("*"), tmp_path / "first", tmp_path / "second") if path.is_file()]
         for secret in ("RAY_AUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID"):
             assert not [path for path in written if cluster.env[secret].encode() in path.read_bytes()]
-
-
-def test_a_sweep_runs_as_ray_jobs_and_shares_its_warm_start_through_s3(cluster, s3, tmp_path):
-    url, address = f"{s3}/{secrets.token_hex(4)}", cluster.env["RAY_API_SERVER_ADDRESS"]
-    sweep = ["sweep", "quickstart", *SMALL, "run.rounds=1", f"run.dir={url}", "algorithm.name=grpo,graph"]
-    (tmp_path / "work").mkdir()
-    result = t2spo(*sweep, f"--address={address}", cwd=tmp_path / "work", **cluster.env)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "area less grpo's" in result.stdout
-    log = RunFolder(url).store.read("logs/algorithm.name-graph.log").decode()
-    assert "Running entrypoint for job" in log and f"copied from {url}/algorithm.name-grpo" in log

@@ -3,7 +3,7 @@
 import json
 
 from t2spo_ray.runs.episode_file import read_episodes
-from tests.commands import ROOT, metrics, t2spo
+from tests.commands import ONE_THREAD, ROOT, metrics, t2spo
 from tests.shops import sample
 
 
@@ -18,7 +18,7 @@ def test_webshop_trains_on_the_real_catalogue_and_remembers_only_full_scores(tmp
     options = ["run.rounds=2", "eval.every=0", "rollout.workers=1", "warmstart.steps=150", "warmstart.mistakes=0"]
     options += ["warmstart.episodes=200", "estimator.min_support=4", f"env.data={sample()}"]
     options += ["algorithm.name=t2spo", "estimator.features=words", "credit.gate_by=constant"]
-    result = t2spo("train", "webshop-laptop", *options, f"run.dir={tmp_path}")
+    result = t2spo("train", "webshop-laptop", *options, *ONE_THREAD, f"run.dir={tmp_path}")
     assert result.returncode == 0, result.stderr
     first, second = metrics(tmp_path)[-2:]
     episodes, _ = read_episodes(tmp_path / "episodes/train-000001.parquet")
