@@ -74,7 +74,8 @@ def test_the_sender_names_the_fault_finishes_its_gathers_and_serves_the_next_wor
     from actors.workers.weight_sender import WeightSender
 
     write_model("Mixtral", tmp_path)
-    config = small("rollout={engine: vllm, gpus: 1}", "learner.gpus=1", f"rollout.hang_seconds={seconds}")
+    options = ["rollout={engine: vllm, gpus: 1}", "learner.gpus=1"]
+    config = small(*options, f"rollout.hang_seconds={seconds}")
     learner, gathered = Learner(tmp_path, config), []
     weights, count = learner.weights, len([*learner.weights()])
     broken, whole = groups = [Group(blocks=True), Group(blocks=False)]
@@ -97,5 +98,6 @@ def test_the_sender_names_the_fault_finishes_its_gathers_and_serves_the_next_wor
     assert len(gathered) == count  # or other ranks would wait for ever
     ray.kill(stuck)
 
+    sender._config = small(*options)  # a whole push may take any time
     assert sender.push([worker()]) is None
     assert whole.sent == count and not whole.aborted.is_set()

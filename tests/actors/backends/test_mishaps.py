@@ -241,7 +241,8 @@ def test_no_secret_in_a_file_or_an_error_reaches_the_run_folder_or_the_log(setti
 )
 def test_a_task_that_keeps_failing_is_set_aside_and_named_with_its_line(setting, tmp_path, caplog, step, blocking):
     options = setting(f'if self.task == "train-1": {step}', blocking=blocking)
-    (_, line) = train(*options, "run.rounds=1", "rollout.group_size=2", "rollout.retries=1", "rollout.hang_seconds=2")
+    options += ["rollout.hang_seconds=2"] * ("sleep" in step)
+    (_, line) = train(*options, "run.rounds=1", "rollout.group_size=2", "rollout.retries=1")
     assert (line["train/episodes"], line["train/set_aside"]) == (6, 2)
     assert "set aside: the environment crashed 2 times on train-1" in caplog.text
     assert "moody.py, line 29" in caplog.text or (blocking and "hang_seconds=2" in caplog.text)
@@ -372,8 +373,10 @@ def test_passing_faults_change_no_demonstration(tmp_path):
 
 @pytest.mark.parametrize(("step", "is_tools"), [("time.sleep(0.1)", True), ("pass", False)])
 @pytest.mark.parametrize("blocking", [False, True])
-def test_the_time_left_is_printed_once_with_what_bounds_it(setting, capsys, step, is_tools, blocking):
-    train(*setting(step.replace("0.1", "1") if blocking else step, blocking=blocking), "algorithm.name=grpo")
+def test_the_time_left_is_printed_once_with_what_bounds_it(setting, tmp_path, capsys, step, is_tools, blocking):
+    step = step.replace("0.1", "2") if blocking else step
+    in_round_one = f'not Path("{tmp_path}/run/episodes/train-000001.parquet").exists()'
+    train(*setting(f"if {in_round_one}: {step}", blocking=blocking), "algorithm.name=grpo")
     (line,) = re.findall("time left: about .*", capsys.readouterr().out)
     assert ("bound by tools" in line) == is_tools
 

@@ -97,9 +97,15 @@ def test_a_worker_that_never_finishes_holds_up_no_round_and_is_given_less():
     assert bench.spawned == 2
 
 
+def be_patient(pool):
+    """From now on no worker counts as hung, however busy the machine is."""
+    pool.config = pool.config.model_copy(update={"hang_seconds": 600})
+
+
 @pytest.mark.parametrize("habit", ["stuck", "frozen", "dying"])
 def test_a_lone_worker_that_hangs_or_dies_is_replaced(habit):
-    bench = Bench({1: habit}, "rollout.hang_seconds=3")
+    bench = Bench({1: habit}, *["rollout.hang_seconds=3"] * (habit != "dying"))
+    bench.pool.say = lambda line: (bench.said.append(line), "hung" in line and be_patient(bench.pool))
     assert bench.collect() == {2: 24}
     assert any(("died" if habit == "dying" else "hung for over rollout.hang_seconds") in line for line in bench.said)
 

@@ -2,7 +2,6 @@
 
 import gc
 import pickle
-import threading
 import tracemalloc
 from dataclasses import replace
 
@@ -18,6 +17,7 @@ from actors.workers import Job
 from t2spo_ray.config import Resources
 from t2spo_ray.errors import ConfigError, DataError
 from t2spo_ray.runs.folder import RunFolder
+from tests.commands import ONE_THREAD
 from tests.helpers import assignments, small, steps, story
 from tests.servers import until
 
@@ -29,7 +29,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def team(policy, run):
-    config = small(f"model.name={policy}", "warmstart.steps=0", "algorithm.name=grpo")
+    config = small(f"model.name={policy}", "warmstart.steps=0", "algorithm.name=grpo", *ONE_THREAD)
     with cluster.connect():
         team = RayBackend(Job(config, run), StopSignal(), print)
         team.restore(0)
@@ -73,22 +73,16 @@ def test_the_driver_holds_no_episodes_and_no_weights(team):
 
 
 def test_a_killed_worker_plays_its_episodes_again_with_the_current_weights(team):
-    def play():
-        return ray.get(team.finish(team.start(assignments(small("rollout.tasks=40")))))
-
+    work = assignments(small("rollout.tasks=6"))
     one_round(team, 12, tasks=2)
-    undisturbed, victim = play(), child("RolloutActor")
+    undisturbed, victim = ray.get(team.finish(team.start(work))), child("RolloutActor")
 
-    def kill_at_work():
-        idle = sum(victim.cpu_times()[:2])
-        while sum(victim.cpu_times()[:2]) < idle + 0.1:
-            pass
-        victim.kill()
-
-    killer = threading.Thread(target=kill_at_work)
-    killer.start()
-    again = play()
-    killer.join()
+    victim.suspend()  # so that it cannot finish the work that it is given
+    rollout = team.start(work)
+    team._dispatcher.advance(team._pool.ready)
+    assert [worker.load for worker in team._pool.ready] == [len(work)]
+    victim.kill()
+    again = ray.get(team.finish(rollout))
     assert not victim.is_running()
     assert story(again) == story(undisturbed)
     assert {step.version for step in steps(again)} == {steps(undisturbed)[0].version} != {0}

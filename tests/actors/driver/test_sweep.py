@@ -1,6 +1,7 @@
 import signal
 import sys
 
+import pytest
 from typer.testing import CliRunner
 
 from t2spo_ray.cli.commands import app
@@ -17,21 +18,39 @@ SMALL += [
 ]
 
 
+WAITING = """
+import pathlib, time
+from examples import hallway
+
+class Waiting(hallway.Hallway):
+    def step(self, action):
+        here = pathlib.Path(FOLDER)
+        while any(here.glob("sweep/*grpo/episodes/train-000001.parquet")) and not (here / "open").exists():
+            time.sleep(0.05)
+        return super().step(action)
+"""
+"""A hallway that stops after the first run's first round, until it is opened."""
+
+
+@pytest.mark.slow
 def test_a_sweep_shares_its_warm_start_goes_on_after_ctrl_c_and_ends_with_the_comparison(tmp_path):
-    sweep = ["sweep", "quickstart", *SMALL, "run.rounds=60", "eval.every=30", f"run.dir={tmp_path}/sweep", "--jobs=2"]
+    (tmp_path / "waiting.py").write_text(WAITING.replace("FOLDER", repr(str(tmp_path))))
+    small = [*SMALL, f"env.name={tmp_path}/waiting.py"]
+    sweep = ["sweep", "quickstart", *small, "run.rounds=4", "eval.every=2", f"run.dir={tmp_path}/sweep", "--jobs=2"]
     first, second = (tmp_path / f"sweep/algorithm.name-{name}" for name in ("grpo", "graph"))
     command = [sys.executable, "-u", "-m", "t2spo_ray", *sweep, "algorithm.name=grpo,graph"]
     with started(command, tmp_path / "log", env=environment()) as sweeping:
         until(lambda: len(metrics(first)) > 1 or sweeping.poll() is not None)
         sweeping.send_signal(signal.SIGINT)
         assert sweeping.wait(120) == 128 + signal.SIGINT
-    assert RunFolder(first).latest().round > 0
+    assert RunFolder(first).latest().round == 1
+    (tmp_path / "open").touch()
 
     result = t2spo(*sweep, "algorithm.name=grpo,graph")
     assert result.returncode == 0, result.stderr
-    assert "graph: round 30 of 60, held-out" in result.stdout and "area less grpo's" in result.stdout
+    assert "graph: round 2 of 4, held-out" in result.stdout and "area less grpo's" in result.stdout
     assert (tmp_path / "sweep/compare.svg").exists()
-    assert [line["round"] for line in metrics(first)] == [*range(61)]
+    assert [line["round"] for line in metrics(first)] == [*range(5)]
     logs = [(tmp_path / f"sweep/logs/{run.name}.log").read_text() for run in (first, second)]
     assert ["warm start 5/5" in log for log in logs] == [True, False]
     assert len({(run / "warmstart/model.safetensors").read_bytes() for run in (first, second)}) == 1
@@ -46,5 +65,5 @@ def test_a_sweep_shares_its_warm_start_goes_on_after_ctrl_c_and_ends_with_the_co
     (tmp_path / "broken.py").write_text("def rule(episodes, credit, config): return [0]")
     failing = again(f"algorithm.name=grpo,{tmp_path}/broken.py:rule")
     assert "broken.py" in failing.output and "these runs failed" in str(failing.exception)
-    copying = ["train", "quickstart", *SMALL, f"run.warmstart_from={first}", "run.seed=1", f"run.dir={tmp_path}/other"]
+    copying = ["train", "quickstart", *small, f"run.warmstart_from={first}", "run.seed=1", f"run.dir={tmp_path}/other"]
     assert "differs from this run in run.seed" in str(CliRunner().invoke(app, copying).exception)

@@ -7,8 +7,7 @@ import shlex
 import shutil
 import signal
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.util import find_spec
 
 import psutil
@@ -22,12 +21,24 @@ from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.monitoring.dashboard import LAYOUT
 from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from t2spo_ray.runs.folder import RunFolder
-from tests.commands import environment, metrics, results, started, t2spo, wandb_history
+from tests.commands import (
+    EAGER,
+    ONE_THREAD,
+    ROOT,
+    environment,
+    metrics,
+    refusal,
+    results,
+    started,
+    t2spo,
+    wandb_history,
+)
 from tests.helpers import PAPER, SMALL, Learner, assignments, gap, small, steps, story
 from tests.servers import until
 
 DEFAULT = [*SMALL, "run.rounds=4", "run.checkpoint_every=2", "eval.every=3", "rollout.tasks=5"]
-DEFAULT += ["estimator.min_support=8"]
+DEFAULT += ["estimator.min_support=8", *ONE_THREAD]
+HELD = f"algorithm.name={ROOT}/tests/actors/driver/held.py"
 ROUNDS = [*DEFAULT, *PAPER]
 
 
@@ -56,10 +67,10 @@ def run(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def default_run(tmp_path_factory):
+def default_run(run, tmp_path_factory):
     """Like `run`, with the quickstart's own algorithm."""
     folder = tmp_path_factory.mktemp("default") / "run"
-    result = t2spo("train", *DEFAULT, f"run.dir={folder}")
+    result = t2spo("train", *DEFAULT, f"run.dir={folder}", f"run.warmstart_from={run}")
     assert result.returncode == 0, result.stderr
     assert metrics(folder)[3]["credit/mean_abs"] > 0
     return folder
@@ -135,6 +146,7 @@ def test_one_process_gives_the_run_that_ray_does(run, tmp_path):
 
 def test_a_rollout_that_runs_ahead_stays_within_its_bound_and_a_resume_plays_each_task_once(policy, tmp_path):
     options = [*ROUNDS, "rollout.staleness=2", "warmstart.steps=0", f"model.name={policy}", "estimator.features=words"]
+    options += ["estimator.name=knn"]
     options += ["run.rounds=6", "run.checkpoint_every=3", "eval.every=2", f"run.dir={tmp_path}", "run.resume=true"]
     for _ in range(2):
         shutil.rmtree(tmp_path / "checkpoints/round-000006", ignore_errors=True)  # as if killed with rounds in flight
@@ -159,8 +171,7 @@ def test_a_local_run_keeps_to_loopback(run):
 
 def test_a_run_folder_is_never_overwritten(run):
     before = (run / "metrics.jsonl").read_bytes()
-    result = t2spo("train", f"run.dir={run}")
-    assert (result.returncode, "already exists" in result.stderr) == (1, True)
+    assert "already exists" in refusal("train", f"run.dir={run}")
     assert (run / "metrics.jsonl").read_bytes() == before
 
 
@@ -190,12 +201,21 @@ def test_four_rounds_equal_two_a_kill_a_resume_and_two(default_run, tmp_path):
     warmed = t2spo("warmstart", *DEFAULT, f"run.dir={tmp_path / 'warm start'}")
     assert warmed.returncode == 0, warmed.stderr
     folder, start = tmp_path / "run", shlex.split(warmed.stdout.partition("Train from it with:")[2])
-    arguments = ["train", *DEFAULT, *start, f"run.dir={folder}", "run.resume=true"]
-    with started([sys.executable, "-m", "t2spo_ray", *arguments], tmp_path / "log", env=environment()) as first:
-        until(lambda: (folder / "episodes/train-000003.parquet").exists() or first.poll() is not None)
+    arguments = ["train", *DEFAULT, *start, f"{HELD}:Default", f"run.dir={folder}", "run.resume=true"]
+    (gate := tmp_path / "round-3").touch()
+    env = environment(HOLD=str(tmp_path))
+    with started([sys.executable, "-m", "t2spo_ray", *arguments], tmp_path / "log", env=env) as first:
+        until(lambda: (tmp_path / "held").exists() or first.poll() is not None)
         others = first.children(recursive=True)
         team = [each for each in others if re.match(r"ray::\w+Actor", "".join(each.cmdline()))]
+        (learner,) = [each for each in team if "LearnerActor" in "".join(each.cmdline())]
+        learner.suspend()  # so round 3 is stored, and never trained on
+        gate.unlink()
+        until((folder / "episodes/train-000003.parquet").exists)
+        until(lambda: RunFolder(folder).store.read("wandb/last-round") == b"2")
         first.kill()
+        with suppress(psutil.NoSuchProcess):
+            learner.resume()
         assert len(team) == 3
         assert not psutil.wait_procs(team, timeout=60)[1]
         for left in psutil.wait_procs(others, timeout=0)[1]:  # Ray's own agents, which outlive a kill -9
@@ -237,26 +257,24 @@ def test_other_ranks_and_workers_go_on_through_a_killed_rank_and_ctrl_c(default_
 
 def test_a_resume_with_another_encoder_is_refused_and_changes_nothing(run):
     before = (run / "config.yaml").read_bytes()
-    result = t2spo("train", *ROUNDS, f"run.dir={run}", "run.resume=true", "estimator.encoder=other/encoder")
-    assert (result.returncode, "cannot resume: estimator.encoder was" in result.stderr) == (1, True)
+    said = refusal("train", *ROUNDS, f"run.dir={run}", "run.resume=true", "estimator.encoder=other/encoder")
+    assert "cannot resume: estimator.encoder was" in said
     assert (run / "config.yaml").read_bytes() == before
 
 
 @pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
 def test_training_through_vllm_in_a_ray_actor_outlives_the_engines_death(policy, tmp_path):
     options = ["rollout.engine=vllm", "learner.lora.rank=4", "learner.lr=2e-3", "eval.every=0", "warmstart.steps=0"]
-    folder, killed = tmp_path / "run", []
-    with ThreadPoolExecutor() as pool:
-        arguments = [*ROUNDS, *options, f"model.name={policy}", f"run.dir={folder}"]
-        running = pool.submit(t2spo, "train", *arguments, under=traced(tmp_path / "calls"))
-        while not (killed or running.done()):
-            time.sleep(0.02)
-            if (folder / "episodes/train-000002.parquet").exists():
-                killed = [child for child in psutil.Process().children(True) if "EngineCor" in child.name()]
-                killed[0].kill()
-    result = running.result()
-    assert "a rollout worker died: EngineDeadError" in result.stdout
-    assert result.returncode == 0, result.stderr
+    options += [f"{HELD}:Paper", "estimator={name: knn, features: words}", f"model.name={policy}"]
+    folder, log = tmp_path / "run", tmp_path / "log"
+    command = [*traced(tmp_path / "calls"), sys.executable, "-m", "t2spo_ray", "train", *ROUNDS, *options]
+    (gate := tmp_path / "round-2").touch()
+    with started([*command, f"run.dir={folder}"], log, env=environment(HOLD=str(tmp_path), **EAGER)) as job:
+        until(lambda: (tmp_path / "held").exists() or job.poll() is not None)
+        next(child for child in job.children(True) if "EngineCor" in child.name()).kill()
+        gate.unlink()
+        assert job.wait(600) == 0
+    assert "a rollout worker died: EngineDeadError" in log.read_text()
     assert max(line["policy/sampler_gap_max"] for line in metrics(folder)[1:]) < 2e-4
     assert metrics(folder)[-1]["credit/mean_abs"] > 0
     assert gap(Learner(policy, small()), read_episodes(folder / "episodes/train-000003.parquet")[0]) > 0.05
@@ -267,9 +285,10 @@ def test_training_through_vllm_in_a_ray_actor_outlives_the_engines_death(policy,
     ("options", "message"),
     [
         (["rollout.gpus=1", "rollout.workers=999"], r"needs 999 GPUs \(999 x rollout.gpus=1\).*at most \d+\. Lower"),
-        (["model.name=nobody/nothing"], r"model.name: cannot download nobody/nothing.*\n.*set model.name to its path"),
-        (["env.data=nowhere"], "nowhere"),
-        (["eval.split=valid"], "valid_seen"),
+        (
+            ["model.name=nobody/nothing", "run.ray=false"],
+            r"model.name: cannot download nobody/nothing.*\n.*set model.name to its path",
+        ),
         (["wandb.mode=online"], "no key. Set WANDB_API_KEY"),
     ],
 )
@@ -278,6 +297,13 @@ def test_a_run_that_cannot_start_says_why_and_leaves_nothing(tmp_path, options, 
     assert result.returncode == 1
     assert re.search(f"error: .*{message}", result.stderr), result.stderr
     assert "Traceback" not in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("option", "message"), [("env.data=nowhere", "nowhere"), ("eval.split=valid", "valid_seen")])
+def test_a_run_that_lacks_its_tasks_says_so_and_leaves_nothing(tmp_path, monkeypatch, option, message):
+    monkeypatch.chdir(tmp_path)
+    assert message in refusal("train", *SMALL, option)
     assert not list(tmp_path.iterdir())
 
 

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import openai
 import pytest
 
+from actors.rollout.agents.session import Session
 from actors.rollout.env_calls import EnvCrash
 from actors.rollout.limits import PromptTooLong
 from envs import Outcome
@@ -102,7 +103,22 @@ def test_a_rewritten_history_is_encoded_as_the_agent_wrote_it(play):
 
 
 @pytest.mark.slow
-def test_calls_in_parallel_are_steps_and_a_clients_retry_is_none(play):
+def test_calls_in_parallel_are_steps_and_a_clients_retry_is_none(play, monkeypatch):
+    retried = asyncio.Event()
+
+    async def complete(session, request, body, *, is_retry, plain=Session.complete):
+        if is_retry:
+            retried.set()
+        return await plain(session, request, body, is_retry=is_retry)
+
+    async def generate(engine, request, plain=chats.Scripted.generate):
+        if len(engine.requests) == 3:
+            await retried.wait()
+        return await plain(engine, request)
+
+    monkeypatch.setattr(Session, "complete", complete)
+    monkeypatch.setattr(chats.Scripted, "generate", generate)
+
     async def agent(endpoint):
         async with client(endpoint, openai.AsyncOpenAI) as asking:
             await asyncio.gather(*(asking.chat.completions.create(model="any", messages=HELLO) for _ in range(3)))
@@ -110,7 +126,7 @@ def test_calls_in_parallel_are_steps_and_a_clients_retry_is_none(play):
             answer = await impatient.chat.completions.with_raw_response.create(model="any", messages=HELLO * 2)
         return answer.retries_taken > 0
 
-    episode, engine = play(agent, seconds=1)
+    episode, engine = play(agent)
     assert episode.success and len(episode.steps) == len({request.seed for request in engine.requests}) == 4
 
 
@@ -190,7 +206,7 @@ def test_a_limit_of_ours_cuts_the_episode_off_and_is_no_fault(play):
 )
 def test_an_agent_that_raises_or_hangs_before_a_call_is_an_environment_fault(play, agent, fault):
     with pytest.raises(EnvCrash, match=fault):
-        play(agent, ["hi"], "rollout.hang_seconds=3")
+        play(agent, ["hi"], *["rollout.hang_seconds=1"] * (fault == "made no call"))
 
 
 def test_an_agent_that_raises_after_a_reply_has_failed(play):

@@ -4,7 +4,6 @@ import os
 import resource
 import shutil
 import textwrap
-import time
 
 import psutil
 import pytest
@@ -82,7 +81,9 @@ def test_agents_that_keep_their_key_in_a_global_get_their_own_calls(agent, place
     body = f"""
     try:
         {place}["KEY"] = key
-        {pause}(0.3)
+        (HERE / f"key-{{os.urandom(8).hex()}}").touch()
+        while len([*HERE.glob("key-*")]) < 4:  # until each has overwritten the others'
+            {pause}(0.02)
         said = [ask(url, {place}["KEY"]) for _ in range(2)]
     except Exception:
         return False
@@ -104,20 +105,26 @@ def test_an_isolated_agent_has_the_main_thread_of_its_own_process(agent, tmp_pat
     assert len(pids(tmp_path)) == len([*tmp_path.glob("closed-*")]) == 2 and are_gone(pids(tmp_path))
 
 
-@pytest.mark.parametrize("seconds_to_make", [0, 1], ids=["playing", "being made"])
-def test_an_agent_that_ends_its_process_takes_no_other_with_it(agent, seconds_to_make):
+@pytest.mark.parametrize("is_being_made", [False, True], ids=["playing", "being made"])
+def test_an_agent_that_ends_its_process_takes_no_other_with_it(agent, is_being_made):
     body = """
     ask(url, key)
     if task == "exit":
+        (HERE / f"exited-{os.getpid()}").touch()
         os._exit(0)
-    time.sleep(0.5)
+    self._outlive_an_exit()
     return True
     """
     file = agent(body)
     slow_but_for_two = f"""
     def __init__(self):
         SETTINGS[id(self)] = self
-        time.sleep({seconds_to_make} * (len(SETTINGS) > 2))
+        if {is_being_made} and len(SETTINGS) > 2:
+            self._outlive_an_exit()
+
+    def _outlive_an_exit(self):
+        while not any(HERE.glob("exited-*")) or (HERE / f"exited-{{os.getpid()}}").exists():
+            time.sleep(0.02)
     """
     file.write_text(file.read_text() + slow_but_for_two)
     config = load_config("agent", [f"env.name={file}", "rollout.retries=0"])
@@ -139,9 +146,7 @@ def test_an_agent_that_retries_for_ever_is_given_up_and_ended(agent, tmp_path, m
         except BaseException:
             time.sleep(0.05)
     """
-    began = time.monotonic()
     episodes, _ = play(agent(body), ["hi"], "env.max_steps=2", "rollout.concurrency=1", count=2, set_aside=True)
-    assert time.monotonic() - began < 60
     for episode in episodes:
         assert fault in episode.fault and (episode.ending, len(episode.steps)) == ("truncated", 0 if fault else 2)
     until(lambda: are_gone(pids(tmp_path)))

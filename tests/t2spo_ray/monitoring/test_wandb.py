@@ -6,33 +6,47 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
+import pytest
+
 from t2spo_ray.runs.episode_file import encode_steps, step_table
 from t2spo_ray.runs.folder import RunFolder
 from tests.commands import environment, started, t2spo, wandb_history
 from tests.helpers import episode
 from tests.servers import until
 
+pytestmark = pytest.mark.slow
+
 KEY = "0123456789abcdef" * 2 + "01234567"
 SCRIPT = """
 import sys, time
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.monitoring import wandb_log
 from t2spo_ray.monitoring.wandb_log import WandbLog, wandb_mode
 
-wandb_log.TIMEOUT_SECONDS = 10  # it also bounds an offline start, which takes seconds on a busy machine
 config = load_config()
 with WandbLog(config, RunFolder(sys.argv[1]), wandb_mode(config.wandb), "abc", print) as log:
     for round in range(3):
         log.log({"round": round})
     print("trained")
 """
+IMPATIENT = """
+import wandb
+
+def init(plain=wandb.init, **settings):
+    if settings["mode"] == "online":
+        settings["settings"].init_timeout = 3  # an offline start keeps its limit, which a busy machine needs
+    return plain(**settings)
+
+wandb.init = init
+"""
 
 
 def test_training_does_not_wait_for_a_wandb_that_is_down_and_no_key_is_stored(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         env = environment(WANDB_API_KEY=KEY, WANDB_BASE_URL=f"http://127.0.0.1:{silent.getsockname()[1]}")
-        result = subprocess.run([sys.executable, "-c", SCRIPT, tmp_path], env=env, capture_output=True, timeout=200)
+        result = subprocess.run(
+            [sys.executable, "-c", IMPATIENT + SCRIPT, tmp_path], env=env, capture_output=True, timeout=200
+        )
     assert result.returncode == 0, result.stderr
     assert result.stdout.startswith(b"trained\nwandb is logging offline")
     assert [line["round"] for line in wandb_history(tmp_path)] == [0, 1, 2]

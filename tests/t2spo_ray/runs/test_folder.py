@@ -85,7 +85,7 @@ def test_a_newer_or_damaged_checkpoint_is_named(run):
 
 
 @pytest.mark.slow
-def test_two_jobs_cannot_hold_one_folder_but_a_killed_one_lets_go(run):
+def test_two_jobs_cannot_hold_one_folder_but_a_killed_one_lets_go(run, monkeypatch):
     script = f"""
 import t2spo_ray.runs.folder as folders
 if "s3:" in {str(run)!r}:
@@ -96,9 +96,12 @@ with folders.RunFolder({str(run)!r}).store.locked():
     run.describe(small(), {})
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         assert other.stdout.readline()
-        with pytest.raises(ConfigError, match="another job is writing"), run.store.locked():
-            pass
-        run.ask_for_workers(3)
+        with monkeypatch.context() as patch:
+            if "s3:" in str(run):
+                patch.setattr("t2spo_ray.runs.store.s3.LEASE_BEATS", 300)  # a look ends at the holder's next beat
+            with pytest.raises(ConfigError, match="another job is writing"), run.store.locked():
+                pass
+            run.ask_for_workers(3)
         other.kill()
     assert run.workers_asked_for() == 3
     with pytest.raises(ConfigError, match="no job is running"):
