@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from peft import PeftModel
@@ -236,3 +237,25 @@ def test_llama_3s_tool_calls_are_read_as_its_real_template_writes_them(template)
     sampled = {"role": "assistant", "ids": np.array(spelled(words, written), np.int32)}
     ids = MessageEncoder(words).encode([asked, sampled, result], tools).ids
     assert words.tokenizer.decode(ids) == words.render([asked, calling(made), result], tools)
+
+
+@pytest.mark.slow
+def test_new_weights_do_not_wait_for_ever_on_a_vllm_that_dies(forked_vllm, tmp_path):
+    from vllm.v1.engine.exceptions import EngineDeadError
+
+    write_model("SmolLM2", tmp_path)
+    config = settings(tmp_path, "rollout.engine=vllm")
+
+    async def load():
+        with closing(make_engine(tmp_path, [0], config)) as engine:
+            await sample(engine)
+            (core,) = (psutil.Process(each.pid) for each in engine._llm.engine_core.resources.engine_manager.processes)
+            core.suspend()
+            loading = asyncio.create_task(engine.load(buckets(Learner(tmp_path, config))))
+            while not engine._llm.engine_core.utility_results:  # until the first call is on its way
+                await asyncio.sleep(0)
+            core.kill()
+            await asyncio.wait_for(loading, 60)
+
+    with pytest.raises(EngineDeadError):
+        asyncio.run(load())

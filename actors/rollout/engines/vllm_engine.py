@@ -1,9 +1,10 @@
 """vLLM's async engine: token ids in, ids and log-probabilities out."""
 
+import asyncio
 import itertools
 import os
 import tempfile
-from collections.abc import AsyncIterable, Collection
+from collections.abc import AsyncIterable, Awaitable, Collection
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any
@@ -181,22 +182,34 @@ class VllmEngine:
         await self.resume()
 
     async def sleep(self) -> None:
-        await self._llm.sleep(level=1)
+        await self._unless_dead(self._llm.sleep(level=1))
         self._asleep = True
 
     async def pause(self) -> None:
         """Be ready for weights: awake, idle, and with an empty prefix cache."""
         if self._asleep:
-            await self._llm.wake_up()
+            await self._unless_dead(self._llm.wake_up())
             self._asleep = False
-        await self._llm.pause_generation(mode="wait", clear_cache=True)
+        await self._unless_dead(self._llm.pause_generation(mode="wait", clear_cache=True))
 
     async def transfer(self, method: str, arguments: dict[str, Any]) -> None:
         """Run one step of vLLM's weight transfer, in each of its workers."""
-        await self._llm.collective_rpc(method, kwargs=arguments)
+        await self._unless_dead(self._llm.collective_rpc(method, kwargs=arguments))
 
     async def resume(self) -> None:
-        await self._llm.resume_generation()
+        await self._unless_dead(self._llm.resume_generation())
 
     def close(self) -> None:
         self._llm.shutdown()
+
+    async def _unless_dead(self, call: Awaitable[object]) -> None:
+        """Wait for a call to vLLM's process. If that dies meanwhile, vLLM would neither answer nor raise."""
+        waiting = asyncio.ensure_future(call)
+        try:
+            while not waiting.done():
+                await asyncio.wait([waiting], timeout=1)
+                if self._llm.errored:
+                    raise self._llm.dead_error
+            waiting.result()
+        finally:
+            waiting.cancel()
