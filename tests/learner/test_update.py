@@ -13,7 +13,8 @@ from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.modeling.policy import in_buckets, load_policy
-from tests.helpers import Learner, distances, play, rows, small, steps
+from t2spo_ray.types import Advantages, ScoredBatch
+from tests.helpers import PAPER, Learner, distances, play, rows, small, steps
 
 
 def gradient(parameters):
@@ -120,7 +121,7 @@ def test_an_empty_batch_changes_nothing(policy):
     """trl#6369"""
     learner = Learner(policy, small())
     before = flat(learner)
-    assert learner.train([], np.zeros(0)) == {}
+    assert learner.update(ScoredBatch([], {}, Advantages(np.zeros(0)))) == {}
     assert torch.equal(flat(learner), before)
 
 
@@ -137,9 +138,9 @@ def test_with_no_weight_on_credit_or_no_support_the_update_is_plain_grpo(policy,
         return flat(learner)
 
     grpo = trained("algorithm.name=grpo")
-    assert torch.equal(trained("credit.weight=0"), grpo)
-    assert torch.equal(trained("estimator.min_support=1000"), grpo)
-    assert not torch.equal(trained(), grpo)
+    assert torch.equal(trained(*PAPER, "credit.weight=0"), grpo)
+    assert torch.equal(trained(*PAPER, "estimator.min_support=1000"), grpo)
+    assert not torch.equal(trained(*PAPER), grpo)
 
 
 def test_the_advantage_is_the_outcomes_plus_credit(policy, played):
@@ -203,6 +204,26 @@ def test_the_reference_stays_the_starting_policy(policy, played, options):
     batch = learner.prepare(rows(played), credit)
     torch.testing.assert_close(torch.cat(batch.reference), start)
     assert (torch.cat(batch.old) - start).abs().max() > 0.1
+
+
+def test_a_later_rounds_kl_term_is_against_the_starting_policy_and_not_the_sampler(policy, played):
+    learner = Learner(policy, small("algorithm.kl=0.01", "learner={lr: 3e-3, minibatch: 999}"))
+    start, credit = torch.cat(learner.logprobs(rows(played))), noise(len(rows(played)))
+    learner.train(played, credit)
+    expected = k3(torch.cat(learner.logprobs(rows(played))), start).mean().item()
+    assert expected > 1e-3
+    assert learner.train(learner.resampled(played), credit)["policy/kl"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_later_minibatches_have_the_learners_old_logprobs_and_not_a_sampler_that_is_off(policy, played):
+    """The weights hardly move, so every ratio is 1. Against the sampler's, it would be outside the clip range."""
+
+    def off(step):
+        return replace(step, reply=replace(step.reply, logprobs=step.reply.logprobs - np.float32(0.03)))
+
+    episodes = [replace(each, steps=[*map(off, each.steps)]) for each in played]
+    learner = Learner(policy, small("algorithm.clip=0.01", "learner={lr: 1e-9, minibatch: 16}"))
+    assert learner.train(episodes, noise(len(steps(played))))["policy/clip_share"] == 0
 
 
 def test_lora_broadcasts_what_peft_would_merge(policy, played, tmp_path):

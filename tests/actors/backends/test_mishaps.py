@@ -57,7 +57,7 @@ class Moody:
         return "look"
 """
 RUN = ["run.ray=false", "run.rounds=3", "wandb.mode=disabled", "warmstart.steps=0", "eval.every=0", "rollout.tasks=4"]
-RUN += ["algorithm.name=t2spo-graph", "estimator.name=knn", "estimator.min_support=2", "rollout.temperature=9"]
+RUN += ["rollout.temperature=9"]
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_an_error_saves_the_last_whole_round_and_the_resumed_run_is_the_unbroken
     (tmp_path / "failing.py").write_text(FAILING)
     third = f'os.environ.get("FAIL_IN") == "rollout" and Path("{tmp_path}/run/episodes/train-000002.parquet").exists()'
     options = setting(f'if {third}: return Observation("", reward=float("nan"))')
-    options += [f"algorithm.name={tmp_path}/failing.py:Failing", "learner.minibatch=4"]
+    options += [f"algorithm.name={tmp_path}/failing.py:Failing", "learner.minibatch=4", "estimator.min_support=2"]
     unbroken = train(*options, f"run.dir={tmp_path}/unbroken")
     monkeypatch.setenv("FAIL_IN", phase)
     with pytest.raises((T2spoError, ZeroDivisionError)):
@@ -196,6 +196,17 @@ def test_a_resume_refuses_an_edit_to_any_file_that_the_environment_uses(setting,
         assert len(train(*options, "run.accept_changes=[env.name]")) == 4
 
 
+def test_a_resume_goes_on_passing_over_the_tasks_that_were_solved(setting, tmp_path):
+    options = [*setting('action = "look" if self.task == "train-0" else "help"'), "rollout.task_choice=unsolved"]
+    options += ["algorithm.name=grpo", "rollout.group_size=2", "run={rounds: 4, checkpoint_every: 2}"]
+    steady = train(*options)
+    sampler = RunFolder(tmp_path / "run").latest().sampler
+    assert [*sampler.streaks] == ["train-0"] and sampler.skipped[""] > 0
+    shutil.rmtree(tmp_path / "run/checkpoints/round-000004")
+    assert results(train(*options, "run.resume=true")) == results(steady)
+    assert RunFolder(tmp_path / "run").latest().sampler == sampler
+
+
 def test_replies_that_are_cut_off_are_counted_and_stored(setting, tmp_path):
     options = [*setting(), "rollout.constrained=false", "rollout.temperature=1", "run.rounds=1"]
     (_, line) = train(*options, "rollout.max_reply_tokens=2")
@@ -230,7 +241,8 @@ def test_no_secret_in_a_file_or_an_error_reaches_the_run_folder_or_the_log(setti
 )
 def test_a_task_that_keeps_failing_is_set_aside_and_named_with_its_line(setting, tmp_path, caplog, step, blocking):
     options = setting(f'if self.task == "train-1": {step}', blocking=blocking)
-    (_, line) = train(*options, "run.rounds=1", "rollout.group_size=2", "rollout.retries=1", "rollout.hang_seconds=2")
+    options += ["rollout.hang_seconds=2"] * ("sleep" in step)
+    (_, line) = train(*options, "run.rounds=1", "rollout.group_size=2", "rollout.retries=1")
     assert (line["train/episodes"], line["train/set_aside"]) == (6, 2)
     assert "set aside: the environment crashed 2 times on train-1" in caplog.text
     assert "moody.py, line 29" in caplog.text or (blocking and "hang_seconds=2" in caplog.text)
@@ -361,8 +373,10 @@ def test_passing_faults_change_no_demonstration(tmp_path):
 
 @pytest.mark.parametrize(("step", "is_tools"), [("time.sleep(0.1)", True), ("pass", False)])
 @pytest.mark.parametrize("blocking", [False, True])
-def test_the_time_left_is_printed_once_with_what_bounds_it(setting, capsys, step, is_tools, blocking):
-    train(*setting(step.replace("0.1", "1") if blocking else step, blocking=blocking), "algorithm.name=grpo")
+def test_the_time_left_is_printed_once_with_what_bounds_it(setting, tmp_path, capsys, step, is_tools, blocking):
+    step = step.replace("0.1", "2") if blocking else step
+    in_round_one = f'not Path("{tmp_path}/run/episodes/train-000001.parquet").exists()'
+    train(*setting(f"if {in_round_one}: {step}", blocking=blocking), "algorithm.name=grpo")
     (line,) = re.findall("time left: about .*", capsys.readouterr().out)
     assert ("bound by tools" in line) == is_tools
 
