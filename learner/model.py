@@ -2,8 +2,7 @@
 
 import copy
 import json
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -67,13 +66,16 @@ class TrainableModel:
         if self._lora:
             from peft import LoraConfig, get_peft_model
 
+            # Whole names, since a mixture's routed experts have the same last names as its dense and shared layers.
+            targets = {*adapted_layers(model)}
             adapters = LoraConfig(
                 r=config.lora.rank,
                 lora_alpha=config.lora.alpha,
-                target_modules=_pattern(adapted_layers(model)),
+                target_modules=targets,
                 task_type="CAUSAL_LM",
             )
             model = get_peft_model(model, adapters)
+            model.peft_config[ADAPTER].target_modules = targets  # peft shortens a long list, and would save that
         self.model = model.eval()
         if new_head:
             new_head.requires_grad_(True)
@@ -236,13 +238,12 @@ def _sent_type(tensor: Tensor, dtype: torch.dtype) -> torch.dtype:
 def adapted_layers(model: PreTrainedModel) -> dict[str, Any]:
     """The layers that get adapters: the linear ones but the head. peft's `all-linear` also takes fused experts."""
     head = model.get_output_embeddings()
-    layers = model.named_modules()
-    return {name: layer for name, layer in layers if isinstance(layer, (nn.Linear, Conv1D)) and layer is not head}
-
-
-def _pattern(names: Iterable[str]) -> str:
-    """A regular expression for these layers, with any number for a block's."""
-    return "|".join(sorted({re.sub(r"\b\d+\b", r"\\d+", re.escape(name)) for name in names}))
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        # Some routers derive from `Linear`, and return their choice of experts too.
+        if isinstance(layer, (nn.Linear, Conv1D)) and layer is not head and not type(layer).__name__.endswith("Router")
+    }
 
 
 def _savings_needed(model: PreTrainedModel, config: Config, device: torch.device, needs: Needs) -> tuple[bool, bool]:
