@@ -70,6 +70,18 @@ def surrogate(log_ratio: Tensor, advantages: Tensor, config: AlgorithmConfig) ->
     return torch.where(advantages < 0, torch.minimum(loss, -advantages * config.dual_clip), loss)
 
 
+def is_clipped(log_ratio: Tensor, advantages: Tensor, mask: Tensor, config: AlgorithmConfig) -> Tensor:
+    """For each token, whether a clip changes its gradient. A user's loss is taken to clip as PPO does."""
+    if config.loss == "gspo":
+        log_ratio = ((log_ratio * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True)).expand_as(log_ratio)
+    ratio = log_ratio.exp()
+    low, high = config.ratio_range
+    if config.loss == "cispo":
+        return (ratio > high) & (advantages != 0)
+    below = (ratio < low) | (ratio > (config.dual_clip or math.inf))
+    return ((ratio > high) & (advantages > 0)) | (below & (advantages < 0))
+
+
 def k3(logprob: Tensor, reference: Tensor) -> Tensor:
     """An estimate of KL(policy || reference) that is never negative. Capped at 10, as in verl-agent."""
     log_ratio = (reference - logprob).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)

@@ -17,7 +17,7 @@ from learner.agreement import require_agreement
 from learner.batching import Row, plan_minibatches, token_weights
 from learner.critic import Critic
 from learner.hidden import HiddenStates
-from learner.loss import LOSSES, importance, k3, load_loss
+from learner.loss import LOSSES, importance, is_clipped, k3, load_loss
 from learner.model import TrainableModel
 from learner.optimizer import Optimizer, rate_share
 from learner.ranks import Ranks
@@ -99,13 +99,17 @@ class Learner:
         first, metrics = self._first_minibatch(batch, minibatches[0])
         self._find_old_logprobs(batch, minibatches[0], metrics.get("sampler_gap", math.inf))
         reports = []
+        applied = []
         for chosen in minibatches:
             report = first if chosen is minibatches[0] else self.accumulate(batch, chosen)
             norm = self._optimizer.step(report["loss"])
             if norm is not None:
                 reports.append(report | {"grad_norm": norm})
+                applied.append(chosen)
+        tokens = [int(batch.lengths[chosen].sum()) for chosen in applied]
+        weights = {"entropy": tokens, "kl": tokens, "clip_share": [*map(len, applied)] if self.critic else tokens}
         if reports:
-            metrics |= {key: fmean(report[key] for report in reports) for key in reports[0]}
+            metrics |= {key: fmean([report[key] for report in reports], weights.get(key)) for key in reports[0]}
         if self.critic:
             assert scored.advantages.value_targets is not None
             prompts = [row.prompt for row in batch.rows]
@@ -146,7 +150,8 @@ class Learner:
         units = len(chosen) if self.critic else tokens
         weight = self._loss_weights(batch, [*chosen])
         sums: dict[str, Tensor] = {}
-        for group, is_real in policy.microbatches(batch.rows, self._with_gradient(batch, chosen)):
+        computed = self._with_gradient(batch, chosen)
+        for group, is_real in policy.microbatches(batch.rows, computed):
             rows = [batch.rows[index] for index in group]
             logprob, entropy = policy.forward.replies(policy.model, rows, self.config.rollout.temperature)
             old = torch.cat([batch.old[index] for index in group])
@@ -168,7 +173,11 @@ class Learner:
             (loss * (is_real * self.ranks.size)).backward()  # FSDP takes the mean over ranks
             for name, term in (terms | {"loss": loss}).items():
                 sums[name] = sums.get(name, 0) + term.detach().double() * is_real
-        return dict(zip(sums, self.ranks.sum(torch.stack([*sums.values()])).tolist(), strict=True))
+        means = dict(zip(sums, self.ranks.sum(torch.stack([*sums.values()])).tolist(), strict=True))
+        # A skipped row has no pass. The surprise of its sampled tokens is an unbiased estimate of their entropy.
+        if skipped := sorted({*chosen} - {*computed}):
+            means["entropy"] -= torch.cat([batch.sampled[index] for index in skipped]).sum().item() / tokens
+        return means
 
     @torch.no_grad()
     def logprobs(
@@ -298,7 +307,7 @@ class Learner:
     def _policy_loss(
         self, batch: PreparedBatch, group: list[int], logprob: Tensor, old: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The loss, and whether the ratio left the clip range: for each token, or with a critic for each turn."""
+        """The loss, and whether it was clipped: for each token, or with a critic for each turn."""
         algorithm = self.config.algorithm
         lengths = batch.lengths[group].tolist()
 
@@ -314,8 +323,7 @@ class Learner:
         if batch.token_advantage is not None:
             advantage = advantage + by_step(torch.cat([batch.token_advantage[index] for index in group]))
         loss = self._loss(logprob, old, advantage, mask) * importance(old, sampled, algorithm.importance_cap)
-        ratio = (logprob - old).exp()
-        return loss[mask], (ratio != ratio.clamp(*algorithm.ratio_range))[mask]
+        return loss[mask], is_clipped(logprob.detach() - old, advantage, mask, algorithm)[mask]
 
 
 def _scatter(flat: Tensor, by_row: list[Tensor], group: list[int]) -> None:
