@@ -44,9 +44,13 @@ def warm_start(
         settings = config
 
     encoder = MessageEncoder(chat)
+    is_passed_whole = any(env.reply == "text" for env in config.env.members().values())
     rows = []
     for example in examples:
-        reply = chat.encode_reply(encoder.write_reply(example.reply))
+        if config.rollout.constrained:  # the only ids that the mask allows
+            reply = [*chat.encode_reply(example.reply["content"])]
+        else:
+            reply = encoder.encode_reply(example.reply, bare=is_passed_whole)
         rows.append(Row(encoder.encode(example.messages, example.tools), np.array(reply, np.int32)))
     rows = _fitting(rows, examples, config)
     trainable = TrainableModel(model, settings, Ranks(device), Needs())

@@ -116,6 +116,13 @@ class Chat:
         """The ids of some text, none of which is a control token."""
         return self.tokenizer.encode(text, add_special_tokens=False, **self._as_text(text))
 
+    def encode_inside(self, text: str, *, as_text: bool = False) -> list[int]:
+        """The ids of a text that follows other tokens. Some tokenizers would put a space before a text's start."""
+        options = {"add_special_tokens": False} | (self._as_text(text) if as_text else {})
+        start = self.tokenizer.encode("\n", **options)
+        ids = self.tokenizer.encode("\n" + text, **options)
+        return ids[len(start) :] if ids[: len(start)] == start else self.tokenizer.encode(text, **options)
+
     def decode(self, ids: Tokens) -> str:
         """A reply's text, without its stop tokens."""
         return self.tokenizer.decode([token for token in ids.tolist() if token not in self.stop_ids])

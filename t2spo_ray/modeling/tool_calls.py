@@ -11,6 +11,7 @@ from typing import Any
 
 from t2spo_ray.modeling.call_formats import FORMATS, CallFormat
 from t2spo_ray.modeling.chat import Chat, TemplateRefusal
+from t2spo_ray.modeling.schemas import without_references
 from t2spo_ray.types import Message, ToolCall, ToolSchema
 
 PROBE = ToolCall("probe")
@@ -43,7 +44,7 @@ class ToolCallParser:
             return ParsedReply(answer, reasoning or "")
         if is_cut and self._last_field(answer) == "tool_calls":
             return ParsedReply(text, error="the reply was cut off inside a tool call")
-        parser = self._parser(tools=tools)
+        parser = self._parser(tools=without_references(tools))
         try:
             parser.feed(answer)
             message, _ = parser.finalize()
