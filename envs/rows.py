@@ -99,6 +99,8 @@ class _Reader:
                 if not names:
                     names = _column_names(cells)
                 elif "".join(cells).strip():
+                    if names[0] and not any(names[1:]) and "".join(cells[1:]).strip():
+                        raise ValueError(f"its header names only {names[0]!r}. Remove any title above the header")
                     if len(cells) != len(names):
                         raise ValueError(f"it has {len(cells)} cells, and the header has {len(names)}")
                     row = dict(zip(names, cells, strict=True))
@@ -109,11 +111,11 @@ class _Reader:
     def _batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
         self._unit = "row"
         for batch in batches:
-            nested = [field.name for field in batch.schema if pa.types.is_nested(field.type)]
+            nested = [field for field in batch.schema if pa.types.is_nested(field.type) or _is_json(field.type)]
             for row in batch.to_pylist():
                 self._number += 1
-                for name in nested:
-                    row[name] = _without_nulls(row[name])
+                for field in nested:
+                    row[field.name] = _as_written(row[field.name], field.type)
                 yield row
 
 
@@ -128,10 +130,21 @@ def _column_names(cells: list[str]) -> list[str]:
     return names if any(names) else []
 
 
-def _without_nulls(value: Any) -> Any:
-    """A nested value without the null fields that Arrow adds, as it gives all rows the keys that any row has."""
-    if isinstance(value, list):
-        return [*map(_without_nulls, value)]
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return value
+def _as_written(value: Any, kind: pa.DataType) -> Any:
+    """A cell as it was before Arrow stored it.
+
+    Arrow gives all rows the keys that any row has, as nulls. Values of mixed types are stored as JSON text.
+    """
+    if value is None:
+        return None
+    if _is_json(kind):
+        return from_json(value)
+    if pa.types.is_struct(kind):
+        return {key: _as_written(item, kind.field(key).type) for key, item in value.items() if item is not None}
+    if pa.types.is_map(kind):
+        return {key: _as_written(item, kind.item_type) for key, item in value}
+    return [_as_written(item, kind.value_type) for item in value] if pa.types.is_nested(kind) else value
+
+
+def _is_json(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", None) == "arrow.json"
