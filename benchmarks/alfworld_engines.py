@@ -58,7 +58,7 @@ def _draw(env: AlfWorld, task: str, steps: int, rng: random.Random) -> tuple[tup
         commands.append(command)
         verbs.add(_verb(command, observation))
         observation = env.step(command)
-    return (observation.success, len(verbs) + ("slice" in verbs)), commands
+    return (bool(observation.success), len(verbs) + ("slice" in verbs)), commands
 
 
 def _any_admissible(observation: Observation, rng: random.Random) -> str:
@@ -134,7 +134,7 @@ def main(argv: list[str] | None = None) -> int:
     with ThreadPoolExecutor(args.processes) as threads:
         for done, (task, commands, native, real) in enumerate(threads.map(play_both, tasks), 1):
             verbs.update(map(_verb, commands, real.observations))
-            wins += real.observations[-1].success
+            wins += bool(real.observations[-1].success)
             seconds["native"] += native.step_seconds
             seconds["textworld"] += real.step_seconds
             seconds["textworld reset"] += real.reset_seconds

@@ -26,6 +26,7 @@ from benchmarks.runs import SHORT_ROUNDS, actors, require_success, rounds, start
 KINDS = ("rollout", "memory", "learner")
 PATIENT = ["run.checkpoint_every=2", "run.keep_checkpoints=1", "run.recoveries=50", "rollout.retries=8"]
 UNRULY = [f"env.name={Path(__file__).with_name('unruly.py')}", "rollout.hang_seconds=20", "rollout.max_set_aside=0.9"]
+UNRULY += ["rollout.retry_seconds=0"]
 
 
 def disturb(run: psutil.Popen, folder: Path, kills: int, rng: random.Random) -> Counter[str]:

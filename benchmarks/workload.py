@@ -79,7 +79,8 @@ class Workload:
             for at, reply in enumerate(replies)
         ]
         assignment = Assignment("", 1, *divmod(number, self.group_size), 0, 1.0)
-        return Episode(assignment, steps, "success" if len(steps) < self.max_steps else "truncated", "")
+        won = len(steps) < self.max_steps
+        return Episode(assignment, steps, "success" if won else "truncated", "").with_score(float(won))
 
 
 def _qwen(layers: int, hidden: int, inner: int, heads: int, kv_heads: int, vocabulary: int) -> dict[str, int]:

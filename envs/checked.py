@@ -1,26 +1,40 @@
 """Users' environments and agents, checked against the protocols and given their optional parts."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 from envs.contract import is_helper
+from envs.conversations import ChatMessage
 from envs.event_loop import awaited, is_async, run_on_loop
-from envs.protocol import Closes, Endpoint, EndsEpisodes, HasTaskTypes, HasTools, Judge, MayBlock, Observation, Outcome
+from envs.protocol import (
+    Closes,
+    Endpoint,
+    EndsEpisodes,
+    HasExpert,
+    HasTaskTypes,
+    HasTools,
+    Judge,
+    MayBlock,
+    Observation,
+    Outcome,
+)
 from envs.random_state import RandomState
 from envs.rows import Row
 from envs.task_files import TaskFiles
 from envs.tools import Tool, ToolError
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.types import Episode, ToolCall, ToolSchema
+from t2spo_ray.types import Episode, Message, ToolCall, ToolSchema
 
 MAX_REWARD = 10**9
 INFO_NAME = re.compile(r"[\w./-]{1,64}")
@@ -74,18 +88,13 @@ class Checked:
         return isinstance(self.inner, Judge) and callable(self.inner.score) and not is_helper(type(self.inner), "score")
 
     def score(self, episodes: list[Episode]) -> list[Outcome]:
-        """What the object's judge gives each episode of a group. A plain number keeps a success, if it is above 0."""
+        """What the object's judge gives each episode of a group."""
         row = self._task_files.row(episodes[0].assignment.task) if self._task_files else None
         scores = self.invoke(self.inner.score, [replace(episode, row=row) for episode in episodes])
-        if not isinstance(scores, (list, tuple, np.ndarray)) or len(scores) != len(episodes):
+        scores = scores.tolist() if hasattr(scores, "tolist") else scores  # an array or a tensor
+        if not isinstance(scores, (list, tuple)) or len(scores) != len(episodes):
             raise self._broken("score", f"must give a list of {len(episodes)} rewards, and gave {scores!r:.80}")
-        outcomes = []
-        for score, episode in zip(scores, episodes, strict=True):
-            outcome = as_outcome(score, self._name("score"))
-            if not isinstance(score, (Outcome, bool, np.bool_)):
-                outcome = replace(outcome, success=episode.success and outcome.reward > 0)
-            outcomes.append(outcome)
-        return outcomes
+        return [as_outcome(score, self._name("score")) for score in scores]
 
     def _given(self, task: str) -> str | Row:
         """A task as the object gets it."""
@@ -126,13 +135,24 @@ class CheckedEnv(Checked):
         return [tool.schema for tool in self._tools.values()]
 
     def call(self, call: ToolCall) -> Observation:
-        """The result of one of those tools. A bad call raises `ToolError`."""
-        if call.name not in self._tools:
-            raise ToolError(f"there is no tool {call.name!r:.80}. The tools are: {', '.join(self._tools)}")
-        result = self.invoke(self._tools[call.name].function, call.arguments)
+        """The result of one of those tools. A bad call is rejected, with the reason as its text."""
+        try:
+            if call.name not in self._tools:
+                raise ToolError(f"there is no tool {call.name!r:.80}. The tools are: {', '.join(self._tools)}")
+            result = self.invoke(self._tools[call.name].function, call.arguments)
+        except ToolError as error:
+            result = Observation(f"Error: {error}", rejected=True)
         if not isinstance(result, Observation):
             result = Observation(result if isinstance(result, str) else to_json(result, fallback=str).decode())
         return self._checked(call.name, result)
+
+    @property
+    def has_expert(self) -> bool:
+        """Whether the environment has an `expert` method."""
+        return isinstance(self.inner, HasExpert)
+
+    def expert(self) -> str | ToolCall:
+        return self.invoke(self.inner.expert)
 
     @property
     def ends_episodes(self) -> bool:
@@ -161,10 +181,21 @@ class CheckedEnv(Checked):
             [*map(plain, seen.actions)],
             done=bool(seen.done),
             truncated=bool(seen.truncated),
-            messages=seen.messages,
+            messages=[self._with_text(method, message) for message in seen.messages],
             goal=plain(seen.goal),
+            rejected=bool(seen.rejected),
             **vars(outcome),
         )
+
+    def _with_text(self, method: str, message: Message) -> Message:
+        """The message with its content as one string, if that is in parts or missing."""
+        if isinstance(message, dict) and isinstance(message.get("content"), str):
+            return message
+        try:
+            return ChatMessage.model_validate(message).for_template()
+        except ValidationError:
+            fault = f"gave a message that lacks a role, or whose content is not text or parts of text: {message!r:.80}"
+            raise self._broken(method, fault) from None
 
 
 class CheckedAgent(Checked):
@@ -188,21 +219,41 @@ class CheckedAgent(Checked):
 
 
 def as_outcome(result: object, origin: str) -> Outcome:
-    """The checked outcome that a user's function gave. A plain number is a success from 1 on."""
-    outcome = result if isinstance(result, Outcome) else Outcome(cast(float, result), False)
-    reward = outcome.reward
-    if not (isinstance(reward, (Real, np.bool_)) and abs(float(reward)) <= MAX_REWARD):
-        raise ConfigError(f"{origin} gave a reward that is no finite number within ±{MAX_REWARD:,}: {reward!r:.80}")
-    info = outcome.info
-    if not isinstance(info, Mapping) or not all(is_metric(*item) for item in info.items()):
-        raise ConfigError(f"{origin} gave an info that does not map short names to finite numbers: {info!r:.80}")
-    success = outcome.success if outcome is result else reward >= 1
-    return Outcome(float(reward), bool(success), {plain(name): float(value) for name, value in info.items()})
+    """The checked outcome that a user's function gave. A `bool` states success, and a number does not."""
+    given = result if isinstance(result, Outcome) else Outcome(result)  # type: ignore[arg-type]
+    reward, success = _scalar(given.reward), _scalar(given.success)
+    if not (isinstance(reward, Real) and abs(float(reward)) <= MAX_REWARD):
+        raise ConfigError(
+            f"{origin} gave a reward that is no finite number within ±{MAX_REWARD:,}: {reward!r:.80}. Write "
+            "`return float(score)`, or to say more, `return envs.Outcome(float(score), success, {NAME: number})`"
+        )
+    if isinstance(success, (Real, str, Mapping)) and success not in (0, 1, ""):
+        raise ConfigError(f"{origin} gave a success that is not True, False or None: {success!r:.80}")
+    if given is not result and isinstance(reward, bool):
+        success = reward
+    if not isinstance(given.info, Mapping) or not all(is_metric(*item) for item in given.info.items()):
+        fault = "an info that does not map short names to finite numbers"
+        raise ConfigError(f"{origin} gave {fault}: {given.info!r:.80}")
+    info = {plain(name): float(value) for name, value in given.info.items()}
+    return Outcome(float(reward), None if success is None else bool(success), info)
+
+
+def stated_success(info: Mapping[str, Any]) -> bool | None:
+    """What an `info` of Gymnasium's kind says of success, if anything."""
+    stated = info.get("success", info.get("is_success"))
+    return None if stated is None else bool(stated)
+
+
+def _scalar(value: Any) -> Any:
+    """The Python number in a `Decimal`, or in an array or a tensor of one element. Any other value stays as it is."""
+    if isinstance(value, Decimal):
+        return float(value)
+    return value.item() if hasattr(value, "shape") and math.prod(value.shape) == 1 else value
 
 
 def is_metric(name: object, value: object) -> bool:
     """Whether an entry of an `info` can be logged."""
-    is_number = isinstance(value, (Real, np.bool_)) and abs(float(value)) < 1e100
+    is_number = isinstance(number := _scalar(value), Real) and abs(float(number)) < 1e100
     return is_number and isinstance(name, str) and bool(INFO_NAME.fullmatch(name))
 
 

@@ -3,10 +3,12 @@
 import difflib
 import dis
 import inspect
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import pairwise
 from types import CodeType
+from typing import Any
 
 from envs import protocol
 from envs.prompter import Prompter
@@ -21,6 +23,8 @@ METHODS = {
 }
 """The methods of all protocols, by name."""
 SYNONYMS = {"judge": "score"}
+ROW_NAMES = ("", "row", "task", "example", "sample", "item", "record", "data")
+"""Names by which a reward function shows that it expects a row first."""
 
 
 def require_contract(kind: type, required: type) -> None:
@@ -40,6 +44,35 @@ def require_contract(kind: type, required: type) -> None:
                 f"{kind.__name__}.{name} would never be used. If it is meant as `{meant}`, name it so; if it is not, "
                 "begin its name with an underscore"
             )
+
+
+def takes_row_and_reply(function: Callable[..., Any]) -> bool:
+    """Whether a reward function expects `(row, reply)`, and not another trainer's arguments.
+
+    `(completion, answer)` would compare the row with the reply, and give 0 without an error. So the first parameter
+    must be named as a row, or be read by key, or be the unused one of two.
+    """
+    try:
+        signature = inspect.signature(function)
+        first = next(iter(signature.bind("row", "reply").arguments))
+    except (TypeError, ValueError):
+        return False
+    inner = inspect.unwrap(getattr(function, "func", function))  # within any `partial` and decorators
+    code = getattr(inner if inspect.isroutine(inner) else inner.__call__, "__code__", None)
+    if (
+        not code
+        or first.strip("_") in ROW_NAMES
+        or signature.parameters[first].kind is inspect.Parameter.VAR_POSITIONAL
+    ):
+        return True
+    steps = [step for each in _with_inner(code) for step in dis.get_instructions(each)]
+    uses = [
+        (steps[at + 1], steps[min(at + 2, len(steps) - 1)])
+        for at, step in enumerate(steps)
+        if re.search("LOAD_(FAST|DEREF)", step.opname) and first in step.argrepr.split(", ")
+    ]
+    by_key = (key.argval == "get" or (isinstance(key.argval, str) and "SUBSCR" in then.opname) for key, then in uses)
+    return any(by_key) if uses else len(signature.parameters) == 2
 
 
 @cache

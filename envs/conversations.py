@@ -1,15 +1,19 @@
 """Conversations as users store them: in OpenAI's `messages` format, or as chat templates take them."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import groupby
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, Json
+from pydantic import AliasChoices, BaseModel, Field, Json, ValidationError, model_validator
 
+from t2spo_ray.text import without_secrets
 from t2spo_ray.types import Message, ToolSchema
 
 
 class _TextPart(BaseModel):
-    type: Literal["text", "input_text", "output_text"]
-    text: str
+    type: Literal["text", "input_text", "output_text", "refusal"]
+    text: str = Field(validation_alias=AliasChoices("text", "refusal"))
 
 
 class _Function(BaseModel):
@@ -28,23 +32,85 @@ class ChatMessage(BaseModel):
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_TextPart] | None = None
-    reasoning_content: str | None = None
+    reasoning_content: str | None = Field(
+        None, validation_alias=AliasChoices("reasoning_content", "reasoning", "thinking")
+    )
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
     name: str | None = None
+    is_error: bool | None = Field(None, exclude=True)
+    """For a tool's result: the call failed."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_other_forms(cls, given: Any) -> Any:
+        """OpenAI's older `function_call` and its role `function`; and a refusal, which stands in for the content."""
+        if not isinstance(given, dict):
+            return given
+        if given.get("function_call") and not given.get("tool_calls"):
+            given = given | {"tool_calls": [{"function": given["function_call"]}]}
+        if given.get("refusal") and not given.get("content"):
+            given = given | {"content": given["refusal"]}
+        return given | {"role": "tool"} if given.get("role") == "function" else given
 
     def for_template(self) -> Message:
-        text = "".join(part.text for part in self.content) if isinstance(self.content, list) else self.content
+        text = _joined([part.text for part in self.content]) if isinstance(self.content, list) else self.content or ""
         given = {key: value for key, value in self.model_dump(exclude_none=True).items() if value}
-        return given | {"role": "system" if self.role == "developer" else self.role, "content": text or ""}
+        role = "system" if self.role == "developer" else self.role
+        return given | {"role": role, "content": f"Error: {text}" if self.is_error else text}
+
+
+class _Stored(ChatMessage):
+    weight: Literal[0, 1] | None = Field(None, exclude=True, validation_alias=AliasChoices("weight", "loss", "train"))
+    """With 0, a reply is only context for later ones."""
 
 
 class Conversation(BaseModel):
     """A row with `messages`, and with the `tools` that they call."""
 
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: list[_Stored] = Field(min_length=1)
     tools: list[ToolSchema] | Json[list[ToolSchema]] | None = None
+    functions: list[dict[str, Any]] | None = None
+    """OpenAI's older form of `tools`."""
 
     def for_template(self) -> list[Message]:
         """The messages as chat templates take them."""
-        return [message.for_template() for message in self.messages]
+        return for_template(self.messages)
+
+    @property
+    def tool_schemas(self) -> list[ToolSchema]:
+        older = [{"type": "function", "function": function} for function in self.functions or ()]
+        return without_secrets(self.tools or older)
+
+
+def for_template(messages: Sequence[ChatMessage]) -> list[Message]:
+    """The messages as chat templates take them, without secrets.
+
+    Most templates show no ids. So the results of parallel calls go in the order of the calls, and get their names.
+    """
+    found: list[Message] = []
+    for is_result, run in groupby((each.for_template() for each in messages), lambda each: each["role"] == "tool"):
+        if not (is_result and found):
+            found += run
+            continue
+        calls = {call.get("id"): call["function"]["name"] for call in found[-1].get("tool_calls", ()) if call.get("id")}
+        for result in sorted(run, key=lambda each: [*calls, each.get("tool_call_id")].index(each.get("tool_call_id"))):
+            name = calls.get(result.get("tool_call_id"))
+            found.append({"name": name} | result if name else result)
+    return without_secrets(found)
+
+
+def prompt_key(prompt: object) -> str:
+    """The words of a text or of a list of messages, whatever its spacing. It is empty for anything else."""
+    if isinstance(prompt, list):
+        with suppress(ValidationError):
+            prompt = " ".join(ChatMessage.model_validate(message).for_template()["content"] for message in prompt)
+    return " ".join(prompt.split()) if isinstance(prompt, str) else ""
+
+
+def _joined(parts: list[str]) -> str:
+    """The parts as one text, with a new line where two would otherwise run into one word."""
+    text = ""
+    for part in parts:
+        text += "\n" * bool(text[-1:].strip() and part[:1].strip()) + part
+    return text

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from typing import Any
 
 _loops: list[asyncio.AbstractEventLoop] = []
+_on_calling_thread = threading.Event()
 _starting = threading.Lock()
 _tasks: set[asyncio.Task[None]] = set()
 """The running tasks. asyncio holds only weak references to them."""
@@ -34,12 +35,21 @@ def run_on_loop(function: Callable[[], Any]) -> Any:
         finally:
             _tasks.discard(task)
 
+    if _on_calling_thread.is_set():
+        _loops[0].run_until_complete(work())
+        return result.result()
     with _starting:
         if not _loops:
             _loops.append(asyncio.new_event_loop())
             threading.Thread(target=_loops[0].run_forever, daemon=True).start()
     asyncio.run_coroutine_threadsafe(work(), _loops[0])
     return result.result()
+
+
+def run_on_calling_thread() -> None:
+    """From now on, run the loop only during a call, on the caller's thread. It suits a process with one object."""
+    _loops[:] = [asyncio.new_event_loop()]
+    _on_calling_thread.set()
 
 
 def awaited(result: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from envs.checked import is_metric
+from envs.checked import is_metric, stated_success
 from envs.protocol import Observation
 from t2spo_ray.errors import ConfigError
 
@@ -35,10 +35,9 @@ class GymText:
 
     def step(self, action: str) -> Observation:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        # Some games end a lost episode with both flags and a partial reward. A win on the last step has both too.
-        in_doubt = truncated and "success" not in info and type(self).success is GymText.success and reward < 1
-        success = bool(terminated and not in_doubt and self.success(reward, info))
         done = bool(terminated or truncated)
+        stated = self.success(reward, info) if terminated else stated_success(info)
+        success = None if stated is None else done and bool(stated)
         cut = bool(truncated and not terminated)
         numbers = dict(item for item in info.items() if is_metric(*item))
         return Observation(self.text(observation), self.actions(info), float(reward), done, success, cut, numbers)
@@ -55,6 +54,6 @@ class GymText:
         """The admissible commands in an `info`."""
         return list(info.get("actions", ()))
 
-    def success(self, reward: float, info: Mapping[str, Any]) -> bool:
-        """Whether a terminated episode is a success, given its last reward and `info`."""
-        return bool(info.get("success", reward > 0))
+    def success(self, reward: float, info: Mapping[str, Any]) -> bool | None:
+        """Whether a terminated episode is a success, given its last reward and `info`. None if the game never says."""
+        return stated_success(info)

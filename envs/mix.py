@@ -1,6 +1,6 @@
 """Several environments in one run. A task's id there is `NAME:ID`, with the environment's name in `env.mix`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from envs.protocol import Env
 from envs.spec import EnvSpec
@@ -21,6 +21,13 @@ class MixSpec(EnvSpec):
 
     def make(self) -> Env:
         raise ConfigError("this takes one environment, and env.mix has several. Name one in env.name")
+
+    def duplicates(self, train: Sequence[str], held_out: Sequence[str]) -> set[str]:
+        def own(name: str, tasks: Sequence[str]) -> list[str]:
+            return [task.removeprefix(f"{name}:") for task in tasks if task.startswith(f"{name}:")]
+
+        found = {name: each.duplicates(own(name, train), own(name, held_out)) for name, each in self.members.items()}
+        return {in_mix(name, task) for name, tasks in found.items() for task in tasks}
 
     def facts(self) -> dict[str, object]:
         return {name: member.facts() for name, member in self.members.items()}

@@ -14,10 +14,10 @@ from typing import Any
 
 from envs.bundled.prompts import Prompts, prompt_messages
 from envs.checked import CheckedAgent, CheckedEnv
-from envs.contract import require_contract
+from envs.contract import require_contract, takes_row_and_reply
 from envs.event_loop import is_async, run_on_loop
 from envs.prompter import Prompter
-from envs.protocol import Agent, Env, HasExpert, HasPrompter, MayBlock, Observation, Playable, Teacher
+from envs.protocol import Agent, Env, HasPrompter, MayBlock, Observation, Playable, Teacher
 from envs.spec import EnvSpec
 from envs.task_files import TaskFiles
 from t2spo_ray.config import GENERATED, EnvConfig, split_file_name
@@ -76,9 +76,9 @@ class ClassSpec(EnvSpec):
 
     def teacher(self, env: Env, first: Observation, rng: random.Random) -> Teacher:
         assert isinstance(env, CheckedEnv)
-        if not isinstance(env.inner, HasExpert):
+        if not env.has_expert:
             return super().teacher(env, first, rng)
-        return lambda past, now: env.invoke(env.inner.expert)
+        return lambda past, now: env.expert()
 
     def facts(self) -> dict[str, object]:
         return {"class": self._kind.__name__}
@@ -90,10 +90,19 @@ class ClassSpec(EnvSpec):
         with self.opened() as env, _blaming(self.config.name):
             tasks = env.tasks(split)
             if isinstance(env, CheckedEnv):
-                env.reset(tasks[0])
+                self._try_reset(env, tasks[0])
                 if self.config.reply == "tools":
                     env.tools()
         return tasks
+
+    def _try_reset(self, env: CheckedEnv, task: str) -> None:
+        try:
+            env.reset(task)
+        except KeyError as error:
+            if self.task_files:
+                source = getattr(self.config.tasks, task.partition(":")[0])
+                error.add_note(f"The columns of {source} are {[*self.task_files.row(task)]}")
+            raise
 
 
 def spec_in_file(config: EnvConfig, source: bytes) -> EnvSpec:
@@ -129,10 +138,12 @@ def spec_of_reward(config: EnvConfig, source: bytes) -> EnvSpec:
     """The spec of the task files' prompts, with the reward function in a user's file."""
     file, name = split_file_name(str(config.reward))
     reward: Any = getattr(_run(source, file), name, None)
-    try:
-        inspect.signature(reward).bind("row", "reply")
-    except TypeError:
-        raise ConfigError(f"env.reward: {file} has no function {name}(row, reply)") from None
+    if not (callable(reward) and takes_row_and_reply(reward)):
+        raise ConfigError(
+            f"env.reward: {file} has no function {name}(row, reply), which gets a task's row as a dict and one reply. "
+            "If yours takes these, name them so. Else wrap it, as in: "
+            f'def scored(row, reply): return {name}(reply, row["answer"])'
+        )
     return ClassSpec(config, Prompts, {"reward": reward})
 
 

@@ -27,7 +27,8 @@ class Observation:
     """An episode's score is the sum of these."""
     done: bool = False
     """The game itself ended. `env.max_steps` is the rollout's concern."""
-    success: bool = False
+    success: bool | None = None
+    """With `done`: whether the task was solved. An environment that never says has no success rate."""
     truncated: bool = False
     """With `done`: it ended on a limit of the environment's own, which is a cut-off and no failure."""
     info: Mapping[str, float] = field(default_factory=dict)
@@ -36,6 +37,8 @@ class Observation:
     """From `reset`: the chat that the policy goes on from, in place of a prompt made from `text`."""
     goal: str = ""
     """From `reset`: the task in words, which every prompt repeats. Unset: the whole first observation."""
+    rejected: bool = False
+    """The action could not be run. The step is malformed, and pays the highest cost of a step in its group."""
 
     @property
     def ending(self) -> Ending:
@@ -54,10 +57,10 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How an agent's episode went. The fields are `Observation`'s."""
+    """How an episode went. The fields are `Observation`'s."""
 
     reward: float
-    success: bool
+    success: bool | None = None
     info: Mapping[str, float] = field(default_factory=dict)
 
 

@@ -102,6 +102,10 @@ class EnvSpec(ABC):
         """A task's type, for success by type. Empty if tasks have none."""
         return str(self.task_files.row(task).get("task_type") or "") if self.task_files else ""
 
+    def duplicates(self, train: Sequence[str], held_out: Sequence[str]) -> set[str]:
+        """The training tasks that are held-out ones under another id."""
+        return self.task_files.with_same_prompts(train, held_out) if self.task_files else set()
+
     def warnings(self, train: Sequence[str], held_out: Sequence[str]) -> list[str]:
         """What a user should know about these splits, such as an overlap."""
         return []

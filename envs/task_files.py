@@ -1,14 +1,25 @@
 """Tasks that are the rows of `env.tasks.train` and `env.tasks.test`."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import cached_property
 
 from pydantic_core import from_json, to_json
 
+from envs.conversations import prompt_key
 from envs.rows import Row, read_rows
 from t2spo_ray.config.env import TasksConfig
 from t2spo_ray.errors import ConfigError
+
+MIN_DISTINCT = 0.98
+
+
+def tell_tasks_apart(prompts: Collection[Hashable]) -> bool:
+    """Whether some tasks' prompts differ so often that a prompt stands for its task.
+
+    In a game with few openings, or with a hidden state, tasks that start alike are still different tasks.
+    """
+    return len({*prompts}) >= max(2, MIN_DISTINCT * len(prompts))
 
 
 class TaskFiles:
@@ -35,6 +46,21 @@ class TaskFiles:
         if not (number.isdecimal() and 1 <= int(number) <= len(rows)):
             raise ConfigError(f"env.tasks has no task {task!r}. The ids are train:1, train:2, … and test:1, …")
         return from_json(rows[int(number) - 1])
+
+    def prompt(self, task: str) -> str:
+        """The `prompt_key` of a task's `prompt`, which is empty if it has none."""
+        return prompt_key(self.row(task).get("prompt"))
+
+    def with_same_prompts(self, train: Sequence[str], held_out: Sequence[str]) -> set[str]:
+        """The training tasks that have a held-out one's `prompt`.
+
+        With `env.reward` the policy sees nothing else. A class may show it other columns too.
+        """
+        barred = {*map(self.prompt, held_out)} - {""}
+        prompts = {task: self.prompt(task) for task in train} if barred else {}
+        if not (self._check or tell_tasks_apart(prompts.values()) or tell_tasks_apart([*map(self.prompt, held_out)])):
+            return set()
+        return {task for task, prompt in prompts.items() if prompt in barred}
 
     def sha256(self) -> str:
         """The hash of all rows, whatever format they were saved in."""

@@ -56,7 +56,7 @@ class StepCreditTrainer(PPOTrainerSync):
                     observations[0],
                     [*observations, ""],
                     actions,
-                    "success" if score >= 1 else "failure",
+                    "done",  # verl's scores do not say what a success is
                     group,
                     rewards=[0.0] * (len(steps) - 1) + [score],
                 )

@@ -23,6 +23,12 @@ def import_ours() -> None:
         del sys.path[0]
 
 
+def prepare_worker() -> None:
+    """Set up one of Ray's workers. Ray finds this by name, and a name in `actors` could be the user's."""
+    import_ours()
+    import_module("actors.backends.ray.internals").outlive_stop_signals()
+
+
 def add_project(folder: Path) -> None:
     """Make a folder's modules importable. They come last, so that they hide no installed package and none of ours."""
     if str(folder) not in sys.path:

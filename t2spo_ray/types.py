@@ -110,6 +110,8 @@ class Step:
     """What the environment gave for the action."""
     reply_cut: bool = False
     """A limit on its tokens ended the reply."""
+    rejected: bool = False
+    """The environment did not run the action, or one of its calls. It is not stored."""
 
     @property
     def shared_prompt(self) -> SharedPrompt:
@@ -163,7 +165,7 @@ class Episode:
     assignment: Assignment
     steps: list[Step]
     ending: Ending
-    """`failure` is the environment's own ending; `truncated` is a step limit."""
+    """`failure` is the environment's own ending with no success; `truncated` is a step limit."""
     final_observation: str
     score: float = 0.0
     """The sum of the environment's rewards, such as WebShop's partial score."""
@@ -184,10 +186,41 @@ class Episode:
     """The traceback, if the environment or the agent raised after a reply. Such an episode is a failure."""
     row: dict[str, Any] | None = None
     """For a judge: the task's row in `env.tasks`."""
+    states_success: bool = True
+    """Whether its environment says what a success is. If not, the episode has only a score."""
+    files: tuple[str, ...] = ()
+    """Files that the user's code has read since the worker's last episode. They are not stored with it."""
 
     @property
     def success(self) -> bool:
         return self.ending == "success"
+
+    @property
+    def shown_ending(self) -> str:
+        """The ending as people read it: `done` in place of `failure`, if the task has no notion of success."""
+        return "done" if self.ending == "failure" and not (self.states_success or self.error) else self.ending
+
+    def with_rewards(self, rewards: Sequence[float]) -> "Episode":
+        """A copy with these rewards for its steps, and their sum as its score."""
+        steps = [step.changed(reward=reward) for step, reward in zip(self.steps, rewards, strict=True)]
+        return replace(self, steps=steps, score=sum(rewards))
+
+    def with_score(self, score: float) -> "Episode":
+        """A copy with this score. Its last step's reward takes up the difference."""
+        last = [step.changed(reward=step.reward + score - self.score) for step in self.steps[-1:]]
+        return replace(self, steps=[*self.steps[:-1], *last], score=score)
+
+    def with_success(self, success: bool | None) -> "Episode":
+        """A copy that is a success, or is none. With None it stays as it is."""
+        if success is None:
+            return self
+        ending: Ending = "success" if success else "failure" if self.success else self.ending
+        return replace(self, ending=ending, cut_off=None if success else self.cut_off, states_success=True)
+
+    def with_error(self, traceback: str) -> "Episode":
+        """A copy that failed with an error, for which its last reply is blamed."""
+        steps = [*self.steps[:-1], self.steps[-1].changed(malformed=True)]
+        return replace(self, steps=steps, ending="failure", cut_off=None, error=traceback)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from learner.tiny import tiny_tokenizer
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Assignment
 
 WORDS = "user assistant system hello there what is the sum tool_call name arguments add answer think "
@@ -56,16 +57,23 @@ def has(ids, part):
 
 
 class Scripted:
-    """Gives `replies` in turn, or `replies(prompt)`."""
+    """Gives `replies` in turn, or `replies(prompt)`. A `dict` has an environment's one reply by its episode's seed."""
 
     def __init__(self, chat, replies, seconds=0):
         self.chat, self.requests, self.seconds = chat, [], seconds
+        fixed = replies.items() if isinstance(replies, dict) else ()
+        self.by_seed = {derive_seed(seed, step): text for seed, text in fixed for step in range(8)}
         self.replies = replies if callable(replies) else lambda _: replies[(len(self.requests) - 1) % len(replies)]
 
     async def generate(self, request):
         self.requests.append(request)
         partial = PartialReply(request, self.chat.stop_ids, 400)
-        for token in spelled(self.chat, self.replies(self.chat.tokenizer.decode(request.prompt.ids))):
+        text = (
+            self.by_seed.get(request.seed)
+            if self.by_seed
+            else self.replies(self.chat.tokenizer.decode(request.prompt.ids))
+        )
+        for token in spelled(self.chat, text):
             if not partial.done:
                 partial.add(token, np.log(0.5))
         await asyncio.sleep(self.seconds)

@@ -36,6 +36,7 @@ SMALL = [
     "model.tiny={layers: 2, heads: 2}",
     "warmstart={steps: 120, episodes: 200, batch: 16, lr: 3e-3, noise: 0.1, mistakes: 0}",
     "rollout={workers: 1, tasks: 3, group_size: 4, max_prompt_tokens: 400, max_reply_tokens: 24}",
+    "rollout.retry_seconds=0",
     "learner={minibatch: 32, lr: 3e-4}",
 ]
 """With the default algorithm."""
@@ -89,7 +90,7 @@ class Learner(update.Learner):
 
 
 def episode(length, ending="success", *, group=0, member=0, round=1, held_out=False, seen=None, malformed=()):
-    """A made-up episode. `seen` is its observations, the final one included."""
+    """A made-up episode. `seen` is its observations, the final one included. A success earns 1."""
     seen = seen or [f"You see {length - index} doors." for index in range(length + 1)]
     reply = Reply(np.array([5, 6], np.int32), np.zeros(2, np.float32))
     prompt = np.array([1, 2, 3], np.int32)
@@ -97,7 +98,8 @@ def episode(length, ending="success", *, group=0, member=0, round=1, held_out=Fa
         Step(seen[index], (f"task {group}", seen[index]), prompt, reply, "", "look", index in malformed, True, 0)
         for index in range(length)
     ]
-    return Episode(Assignment(f"task {group}", round, group, member, 0, 1.0, held_out), steps, ending, seen[-1])
+    made = Episode(Assignment(f"task {group}", round, group, member, 0, 1.0, held_out), steps, ending, seen[-1])
+    return made.with_score(float(made.success))
 
 
 def lessons(config):

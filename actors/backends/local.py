@@ -40,7 +40,7 @@ class LocalBackend:
         self._stop.raise_if_requested()
         assert self._worker.loop
         playing = self._worker.play(rollout, WeightUpdate())
-        watching = watched(playing, self._worker.loop.calls, self._stop, self._job.config.rollout.hang_seconds)
+        watching = watched(playing, self._worker.loop.calls, self._stop)
         try:
             episodes, _ = self._events.run(watching)
         except asyncio.CancelledError:

@@ -1,4 +1,4 @@
-"""Turns Ctrl-C, SIGTERM and `ray job stop` into a request to stop, which the run acts on between two stages."""
+"""Turns Ctrl-C, a scheduler's signal and `ray job stop` into a request to stop, which a run acts on between stages."""
 
 import os
 import signal
@@ -11,7 +11,8 @@ from typing import NoReturn
 from actors.rollout.env_calls import where
 from t2spo_ray.errors import UserCodeError
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGXCPU)
+"""Ctrl-C, a request to end, a closed terminal, and the warnings that schedulers send before a time limit."""
 
 
 class Stopped(SystemExit):
@@ -21,7 +22,9 @@ class Stopped(SystemExit):
 class StopSignal:
     """A request to stop, which a signal sets and the backend acts on."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, at_once: bool = False) -> None:
+        self.at_once = at_once
+        """While this is set there is nothing to save, so a signal interrupts the work."""
         self._signal: int | None = None
 
     @property
@@ -38,19 +41,36 @@ class StopSignal:
         """A context in which signals become requests. A second Ctrl-C interrupts at once."""
 
         def note(number: int, _: FrameType | None) -> None:
-            if self._signal and number == signal.SIGINT:
-                raise KeyboardInterrupt
+            is_impatient = self._signal and number == signal.SIGINT
             self._signal = number
+            if self.at_once or is_impatient:
+                raise KeyboardInterrupt
             notice = "stopping, after a checkpoint. Another Ctrl-C leaves without one"
             threading.Thread(target=say, args=[notice]).start()  # the interrupted code may be printing
 
         main = threading.current_thread() is threading.main_thread()  # only the main thread gets signals
-        before = {number: signal.signal(number, note) for number in SIGNALS if main}
+        under_nohup = {signal.SIGHUP} if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else set()
+        before = {number: signal.signal(number, note) for number in {*SIGNALS} - under_nohup if main}
         try:
             yield
+        except KeyboardInterrupt:
+            if self.at_once:
+                say("stopped before any round was played")
+                self.raise_if_requested()
+            raise
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+@contextmanager
+def signals_blocked() -> Iterator[None]:
+    """A context whose child processes never get these signals. A scheduler sends them to every process of a job."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

@@ -15,12 +15,11 @@ GRACE_SECONDS = 2
 """After a request to stop, how long a step may still take."""
 
 
-async def watched(playing: Coroutine[Any, Any, T], calls: EnvCalls, stop: StopSignal, hang_seconds: float) -> T:
+async def watched(playing: Coroutine[Any, Any, T], calls: EnvCalls, stop: StopSignal) -> T:
     """The coroutine's result. A call that hangs meanwhile is given up, and a request to stop cancels all."""
     task = asyncio.ensure_future(playing)
     events = asyncio.get_running_loop()
     ended = threading.Event()
-    calls.limit = hang_seconds
     main = threading.current_thread() is threading.main_thread()  # only the main thread gets signals
 
     def interrupt(*_: object) -> None:
@@ -31,7 +30,7 @@ async def watched(playing: Coroutine[Any, Any, T], calls: EnvCalls, stop: StopSi
         while not ended.wait(TICK_SECONDS):
             if stop.requested and not calls.abandoned:
                 calls.abandoned = True
-                calls.limit = min(hang_seconds, GRACE_SECONDS)
+                calls.limit = min(calls.limit, GRACE_SECONDS)
                 events.call_soon_threadsafe(task.cancel)
             if main and calls.is_overdue:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)

@@ -10,11 +10,11 @@ from actors.rollout.engines.support import require_vllm
 from actors.rollout.limits import require_few_faults
 from actors.rollout.loop import RolloutLoop, run_to_end
 from actors.rollout.policies import ModelPolicy
+from actors.rollout.rewards import Feedback
 from actors.rollout.splits import Splits, held_out_tasks
 from t2spo_ray.config import Config, RunConfig
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.chat import Chat
-from t2spo_ray.monitoring.metrics import with_faults_as_failures
 from t2spo_ray.runs.schedule import evaluation_round
 from t2spo_ray.types import Episode
 
@@ -32,7 +32,8 @@ def evaluate(policy: Path, config: Config, round: int = 0, trained_with: Config 
     env_spec = envs.load(config.env)
     tasks = held_out_tasks(env_spec, config)
     if trained_with and trained_with.env == config.env and config.held_out_split != config.env.split:
-        seen = {*tasks}.intersection(Splits.of(env_spec, trained_with).train)
+        train = Splits.of(env_spec, trained_with).train
+        seen = {*tasks}.intersection(train) | env_spec.duplicates(train, tasks)
         if seen:
             raise ConfigError(
                 f"{len(seen)} tasks of {config.held_out_split}, such as {min(seen)}, are among the run's training "
@@ -50,4 +51,4 @@ def evaluate(policy: Path, config: Config, round: int = 0, trained_with: Config 
 
     episodes = run_to_end(play())
     require_few_faults(episodes, config)
-    return with_faults_as_failures(episodes)
+    return Feedback().completed(episodes, env_spec.members)

@@ -43,8 +43,9 @@ def train(config: Config) -> str:
         config, env_spec, splits = preflight.load_env(config)
     seed_episodes = preflight.seed_episodes(config, env_spec, splits.held_out)
     mode = wandb_mode(config.wandb)
-    stop = StopSignal()
+    stop = StopSignal(at_once=True)
     with _hardware(config, required_actors(config)), Terminal() as terminal, ExitStack() as stack:
+        stack.enter_context(stop.listening(terminal.say))  # only now, since Ray sets handlers of its own as it starts
         preflight.require_compilers(config, terminal.say)
         config, manifest = pin_models(config, estimator=needs.estimator)
         config = preflight.with_prompt_limit(config, terminal.say)
@@ -62,12 +63,12 @@ def train(config: Config) -> str:
             terminal.warn(warning)
         job = Job(config, run, env_spec.sources, seed_episodes)
         _warm_start(job, terminal)
-        stack.enter_context(stop.listening(terminal.say))
+        stop.at_once = False
         wandb = stack.enter_context(WandbLog(config, run, mode, wandb_id, terminal.warn))
         backend = stack.enter_context(closing(_backend(job, stop, terminal)))
         terminal.begin("loading models", config.run.rounds)
         tracker = Tracker(run, wandb, terminal)
-        Trainer(backend, splits, config, run, tracker, terminal, wandb_id).run()
+        Trainer(backend, splits, config, run, tracker, terminal, wandb_id, stop).run()
         terminal.say(f"done: {run}")
     return str(run)
 
@@ -80,7 +81,8 @@ def warmstart(config: Config) -> str:
         raise ConfigError("warmstart.steps is 0, so there is nothing to do. Set it, such as warmstart.steps=200")
     with watching_files() as env_files:
         config, env_spec, splits = preflight.load_env(config)
-    with _hardware(config, {"learner": (1, config.learner)}), Terminal() as terminal:
+    stop = StopSignal(at_once=True)
+    with _hardware(config, {"learner": (1, config.learner)}), Terminal() as terminal, stop.listening(terminal.say):
         preflight.require_compilers(config, terminal.say, ["learner"])
         config, manifest = pin_models(config, estimator=False)
         config = preflight.with_prompt_limit(config, terminal.say)
@@ -116,13 +118,16 @@ def choose_folder(config: Config) -> tuple[Config, RunFolder]:
 
 
 def _require_resumable(run: RunFolder, config: Config, saved: Config, manifest: Manifest) -> None:
-    resume.require_same_files(manifest, resume.checked_changes(config, saved), config)
+    reached = run.latest().round
+    changes = resume.checked_changes(config, saved)
+    # What `env.data` names may have moved, and has a hash of its own.
+    played = {} if "env.data" in changes else run.environments(run.checkpoint(reached)).get("files", {})
+    resume.require_same_files(manifest, played, changes, config)
     if run.lacks_its_checkpoints() and "checkpoints" not in config.run.accept_changes:
         raise ConfigError(
             f"cannot resume: {run} had checkpoints and now has none, so its episodes and metrics would be erased. "
             "Put checkpoints/ back, or to start again from round 0 add run.accept_changes=[checkpoints]"
         )
-    reached = run.latest().round
     if reached > config.run.rounds:
         raise ConfigError(f"run.rounds is {config.run.rounds}, but {run} has reached round {reached}. Raise it")
 

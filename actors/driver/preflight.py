@@ -64,7 +64,7 @@ def load_env(config: Config) -> tuple[Config, EnvSpec, Splits]:
         for name, member in env_spec.members.items():
             if config.warmstart.mistakes < 1 or member.is_agent:
                 _, task = split_id(splits.by_env[name][0], env_spec.members)
-                retried(partial(_require_teacher, member, task), config.rollout.retries)
+                retried(partial(_require_teacher, member, task), config.rollout)
     return with_settings(config, settings), env_spec, splits
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from actors.backends.protocol import Backend, Future, StateLost
-from actors.backends.stopping import Stopped
+from actors.backends.stopping import Stopped, StopSignal
 from actors.rollout.splits import Splits
 from t2spo_ray.config import Config
 from t2spo_ray.errors import StorageError, T2spoError
@@ -29,6 +29,7 @@ class Trainer:
     tracker: Tracker
     terminal: Terminal
     wandb_id: str
+    stop: StopSignal = field(default_factory=StopSignal)
     trained: Progress = Progress()  # noqa: RUF009
     """The last round whose update is done."""
     saved: int = 0
@@ -40,11 +41,21 @@ class Trainer:
 
     def run(self) -> None:
         """Train to the last round, going back to the last checkpoint whenever the learner or the memory is lost."""
+        try:
+            self._run_with_recoveries()
+        except Stopped:
+            self.terminal.say(f"stopped after round {self.saved}. To go on: run.resume=true, with the same run.dir")
+            raise
+
+    def _run_with_recoveries(self) -> None:
         furthest = setbacks = 0
         while True:
             try:
                 return self._run_from_checkpoint()
             except StateLost as lost:
+                if self.stop.requested:
+                    self.terminal.warn(f"round {self.trained.round} could not be saved: {lost}")
+                    self.stop.raise_if_requested()
                 setbacks = 1 if self.trained.round > furthest else setbacks + 1
                 furthest = max(furthest, self.trained.round)
                 if setbacks > self.config.run.recoveries:
@@ -73,7 +84,6 @@ class Trainer:
                     self.terminal.say(forecast(round, self.tracker.times, self.backend.tool_share(), self.config))
         except Stopped:
             self._checkpoint()
-            self.terminal.say(f"stopped after round {self.saved}. To go on: run.resume=true, with the same run.dir")
             raise
         except (StateLost, StorageError):
             raise
@@ -87,7 +97,7 @@ class Trainer:
         metrics: Metrics = {}
         phase = partial(self.tracker.phase, metrics=metrics)
         with phase("rollout"):
-            episodes = backend.finish(self._rollout(round))
+            episodes = self._finish(self._rollout(round))
         with phase("read"):
             readings = backend.read(episodes)
         with phase("credit"):
@@ -109,6 +119,12 @@ class Trainer:
                 self._checkpoint()
         return metrics
 
+    def _finish(self, rollout: Future) -> Future:
+        """A rollout's episodes, unless the run is to stop: the signal may have ended programs that they relied on."""
+        episodes = self.backend.finish(rollout)
+        self.stop.raise_if_requested()
+        return episodes
+
     def _rollout(self, round: int) -> Future:
         """The round's rollout. Those of some later rounds are started too, `rollout.staleness` at most.
 
@@ -125,7 +141,7 @@ class Trainer:
         if self._is_due(round, self.config.eval.every):
             with self.tracker.phase("eval", metrics):
                 rollout = self.backend.start(evaluation_round(self.splits.held_out, round, self.config))
-                metrics |= self.backend.record_evaluation(round, self.backend.finish(rollout))
+                metrics |= self.backend.record_evaluation(round, self._finish(rollout))
                 if round < self.config.run.rounds and not self.config.rollout.staleness:
                     # Empty the prefix caches. With the evaluation's entries in them, the next round would round
                     # differently than after a resume.

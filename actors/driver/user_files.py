@@ -7,31 +7,26 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
-from actors.rollout.env_calls import LIBRARIES
+from actors.rollout.watching import is_the_users, relative, watch_files, watching
 from t2spo_ray.config import GENERATED, Config, names_a_file, split_file_name
 from t2spo_ray.config.schema import flatten
 from t2spo_ray.modeling.hub import sha256
-from t2spo_ray.packages import PACKAGES, ROOT
-
-_watching: list[set[Path]] = []
 
 
 @contextmanager
 def watching_files() -> Iterator[set[Path]]:
     """A context that gives a set. By the end it has the modules that were imported, and the files that were read."""
     files: set[Path] = set()
-    _listen_to_opens()
+    watch_files()
     began = time.time()
     before = {*sys.modules}
-    _watching.append(files)
-    try:
+    with watching() as effects:
         yield files
-    finally:
-        _watching.pop()
-    files -= {file for file in files if not file.is_file() or file.stat().st_mtime > began}  # scratch files
+    files |= {
+        file for file in map(Path, effects.files) if file.is_file() and file.stat().st_mtime <= began
+    }  # no scratch
     for module in sys.modules.keys() - before:
         file = getattr(sys.modules[module], "__dict__", {}).get("__file__")  # a lazy module imports on `getattr`
         if isinstance(file, str):
@@ -58,8 +53,8 @@ def fingerprints(config: Config, env_files: set[Path], algorithm_files: set[Path
     for key, name in code:
         if names_a_file(name):
             seen = env_files if key.startswith("env.") else algorithm_files
-            found[key] |= _with_imports({*_existing(split_file_name(name)[0]), *filter(_is_the_users, seen)})
-    return {key: {_relative(file): sha256(file) for file in sorted(files)} for key, files in found.items()}
+            found[key] |= _with_imports({*_existing(split_file_name(name)[0]), *filter(is_the_users, seen)})
+    return {key: {relative(file): sha256(file) for file in sorted(files)} for key, files in found.items()}
 
 
 def _existing(*names: str | None) -> set[Path]:
@@ -68,21 +63,12 @@ def _existing(*names: str | None) -> set[Path]:
     return {Path(path).absolute() for path in paths if os.path.isfile(path)}  # noqa: PTH113
 
 
-@cache
-def _listen_to_opens() -> None:
-    def note(event: str, arguments: tuple[object, ...]) -> None:
-        if _watching and event == "open" and isinstance(arguments[0], str) and arguments[1] == "r":
-            _watching[-1].add(Path(arguments[0]).absolute())
-
-    sys.addaudithook(note)  # which Python cannot remove again
-
-
 def _with_imports(files: set[Path]) -> set[Path]:
     """The files, and the user's modules that they can import. An import inside a function happens only in a worker."""
     waiting = [file for file in files if file.suffix == ".py"]
     for file in waiting:
         for module in _imported_by(file):
-            if module not in files and _is_the_users(module):
+            if module not in files and is_the_users(module):
                 files.add(module)
                 waiting.append(module)
     return files
@@ -100,17 +86,3 @@ def _imported_by(file: Path) -> Iterator[Path]:
                     for root in roots if name else ():
                         path = root.joinpath(*name.split("."))
                         yield from (path.with_suffix(".py"), path / "__init__.py")
-
-
-def _is_the_users(file: Path) -> bool:
-    """Whether a file is no library's, none of ours, and no cache or setting of the machine's."""
-    ours = (str(ROOT / name) + os.sep for name in ("t2spo_ray", *PACKAGES))
-    if str(file).startswith((*LIBRARIES, *ours, "/proc/", "/sys/", "/etc/", "/usr/share/")):
-        return False
-    is_hidden = file.suffix != ".py" and any(part.startswith(".") for part in Path(_relative(file)).parts)
-    return not is_hidden and file.suffix != ".pyc" and "site-packages" not in file.parts and file.is_file()
-
-
-def _relative(file: Path) -> str:
-    """Each Ray job has its copy of the working folder in another place."""
-    return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)

@@ -13,10 +13,11 @@ from actors.rollout.loop import play_in_turn
 from actors.rollout.policies import scripted
 from actors.rollout.splits import Splits
 from envs import EnvSpec, Teacher
-from envs.conversations import Conversation
+from envs.conversations import Conversation, prompt_key
 from envs.mix import split_id
 from envs.rows import Row, read_rows
 from t2spo_ray.config import Config
+from t2spo_ray.errors import ConfigError
 from t2spo_ray.runs.schedule import derive_seed, task_stream
 from t2spo_ray.types import Assignment, Message, ToolSchema
 
@@ -36,7 +37,7 @@ class Demonstration:
 def demonstrations(env_spec: EnvSpec, config: Config) -> list[Demonstration]:
     """The replies in `warmstart.data`, or else the script's in `warmstart.episodes` episodes of the training split."""
     if config.warmstart.data:
-        return read_demonstrations(config.warmstart.data)
+        return _without_held_out(read_demonstrations(config.warmstart.data), env_spec, config)
     seed = derive_seed(config.run.seed, "demonstrations")
     splits = Splits.of(env_spec, config)
     total = sum(member.config.weight for member in env_spec.members.values())
@@ -54,20 +55,42 @@ def read_demonstrations(source: str) -> list[Demonstration]:
     def replies(row: Row) -> list[tuple[list[Message], list[ToolSchema], Message]]:
         conversation = Conversation.model_validate(row)
         messages = conversation.for_template()
-        places = [at for at, message in enumerate(messages) if at and message["role"] == "assistant"]
+        given = conversation.messages
+        places = [at for at, each in enumerate(given) if at and each.role == "assistant" and each.weight != 0]
         if not places:
-            raise ValueError("`messages` has no reply of the assistant's to learn from")
-        return [(messages[:at], conversation.tools or [], messages[at]) for at in places]
+            raise ValueError("`messages` has no reply of the assistant's to learn from, with a `weight` other than 0")
+        if any(given[at].content is None and not given[at].tool_calls for at in places):
+            raise ValueError("a reply of the assistant's has no `content`, `tool_calls` or `function_call`")
+        return [(messages[:at], conversation.tool_schemas, messages[at]) for at in places]
 
     rows = read_rows("warmstart.data", source, replies)
     return [Demonstration(f"row {number}", *reply) for number, row in enumerate(rows, 1) for reply in row]
+
+
+def _without_held_out(examples: list[Demonstration], env_spec: EnvSpec, config: Config) -> list[Demonstration]:
+    """The examples, less the conversations that begin with the prompt of a row in `env.tasks.test`."""
+    files = [each.task_files for each in env_spec.members.values() if each.task_files and each.config.tasks.test]
+    barred = {file.prompt(task) for file in files for task in file.ids("test")} - {""}
+
+    def is_held_out(messages: Sequence[Message]) -> bool:
+        return bool(barred) and any(
+            prompt_key([*messages[skip:]]) in barred for skip in (0, messages[0]["role"] == "system")
+        )
+
+    rows = {example.task for example in examples if is_held_out(example.messages)}
+    kept = [example for example in examples if example.task not in rows]
+    if not kept:
+        raise ConfigError(f"every conversation in {config.warmstart.data} is on a held-out task. Use other ones")
+    if rows:
+        logger.warning("%d conversations in warmstart.data overlap with held-out tasks, and are left out", len(rows))
+    return kept
 
 
 def _played(env_spec: EnvSpec, config: Config, tasks: Sequence[str], seed: int) -> list[Demonstration]:
     assignments = [Assignment(task, 0, number, 0, seed, 1.0) for number, task in enumerate(tasks)]
     script = Demonstrator(env_spec, config, seed)
     played = require_few_faults(play_in_turn(script, env_spec, config, assignments, set_aside=True), config)
-    require_few_errors(played)
+    require_few_errors(played, config)
     sound = [episode for episode in played if not episode.error]
     if len(sound) < len(played):
         logger.warning("%d demonstrations ended in an error, and are left out", len(played) - len(sound))

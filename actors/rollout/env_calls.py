@@ -1,22 +1,25 @@
 """Calls into an environment, whose code may raise anything, exit, or never return."""
 
 import asyncio
-import errno
+import ctypes
 import math
-import socket
-import sysconfig
+import random
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, InvalidStateError
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from actors.rollout.outages import outage_wait
 from actors.rollout.stopwatch import Stopwatch
-from t2spo_ray.errors import T2spoError, TransientError, UserCodeError
+from actors.rollout.watching import LIBRARIES, watching
+from t2spo_ray.config import RolloutConfig
+from t2spo_ray.errors import T2spoError, UserCodeError
 from t2spo_ray.text import loggable
+from t2spo_ray.types import Episode
 
 T = TypeVar("T")
 
@@ -24,8 +27,10 @@ TICK_SECONDS = 0.25
 CLOSE_SECONDS = 10
 """How long blocking environments and agents get to close."""
 TRACEBACK_CHARS = 4000
-MACHINE_FAULTS = (errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
-LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
+
+_jitter = random.SystemRandom()  # the global generator is the user's
+files_read: set[str] = set()
+"""The paths that guarded calls have opened in this process, and that no episode has reported yet."""
 
 
 class EnvCrash(T2spoError):
@@ -36,54 +41,84 @@ class EnvCrash(T2spoError):
 
     def __init__(self, message: str, traceback: str = "") -> None:
         super().__init__(loggable(message))
-        self.traceback = loggable(traceback)
+        self.traceback = loggable(traceback)[-TRACEBACK_CHARS:]
+        self.retry_after: float | None = None
+        """For an outage, the seconds that the service asked us to wait."""
+        self.episode: Episode | None = None
+        """The failure that it counts as, if it happens in every replay."""
+
+    def blamed_on(self, episode: Episode) -> Episode:
+        """The episode so far as the policy's failure. If a replay must decide whose it is, this raises itself."""
+        self.episode = episode.with_error(self.traceback) if self.traceback else None
+        if not self.episode or isinstance(self, EnvHang):
+            raise self
+        return self.episode
 
 
 class EnvHang(EnvCrash):
     """An environment did not return in time. It may still be running, so it is not closed."""
 
+    @classmethod
+    def timed_out(cls, message: str) -> "EnvHang":
+        """A hang that the policy's action may have caused."""
+        return cls(message, f"Every attempt ended with {message}")
+
+
+class NeedsOwnProcess(EnvCrash):
+    """An environment or an agent did something that does not work in a process which it shares."""
+
 
 class Interrupt(BaseException):
-    """Raised into a call that hangs on the main thread. It is no `Exception`, so the environment lets it through."""
+    """Raised into a call that hangs. It is no `Exception`, so the environment lets it through."""
 
 
 def guarded(function: Callable[..., T], *arguments: object) -> T:
     """The function's result. Whatever it raises becomes an `EnvCrash`, except an error that a retry cannot mend."""
-    try:
-        return function(*arguments)
-    except UserCodeError as error:
-        raise EnvCrash(str(error)) from error
-    except T2spoError:
-        raise
-    except Interrupt as error:
-        raise EnvHang(f"a call that was interrupted after rollout.hang_seconds{where(error, skip=1)}") from None
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:  # also `SystemExit` and `CancelledError`
-        trace = "" if is_transient(error) else "".join(traceback.format_exception(error))[-TRACEBACK_CHARS:]
-        raise EnvCrash(f"{error!r}{where(error)}", trace) from error
+    with watching() as effects:
+        try:
+            return function(*arguments)
+        except UserCodeError as error:
+            raise _crash(error, str(error)) from error
+        except (T2spoError, KeyboardInterrupt):
+            raise
+        except Interrupt as error:
+            place = where(error, skip=1)
+            raise EnvHang.timed_out(f"a call that was interrupted after rollout.hang_seconds{place}") from None
+        except BaseException as error:  # also `SystemExit` and `CancelledError`
+            raise _crash(error, f"{error!r}{where(error)}", "".join(traceback.format_exception(error))) from error
+        finally:
+            files_read.update(effects.files)
+            if effects.needs_main_thread:  # whatever it returned or raised is then wrong
+                raise NeedsOwnProcess("code that sets an alarm")
 
 
-def is_transient(error: BaseException | None) -> bool:
-    """Whether an error, or one that led to it, comes from the network or the machine.
-
-    HTTP clients have their own classes for a failed connection, which share nothing but a word in their names.
-    """
-    if error is None:
-        return False
-    if isinstance(error, TransientError) or any("Connect" in kind.__name__ for kind in type(error).__mro__):
-        return True
-    if isinstance(error, socket.gaierror) or (isinstance(error, OSError) and error.errno in MACHINE_FAULTS):
-        return True
-    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    return any(map(is_transient, [error.__cause__ or error.__context__, *members]))
+def _crash(error: BaseException, message: str, trace: str = "") -> EnvCrash:
+    wait = outage_wait(error)
+    crash = EnvCrash(message, trace if wait is None else "")
+    crash.retry_after = wait
+    return crash
 
 
-def retried(function: Callable[[], T], retries: int) -> T:
-    """The function's result. It is called again, this many times, while a user's environment raises in it."""
-    for _ in range(retries):
-        with suppress(UserCodeError, EnvCrash):
+def newly_read() -> tuple[str, ...]:
+    """The paths in `files_read`, which is emptied."""
+    return tuple(files_read.pop() for _ in range(len(files_read)))
+
+
+def backoff(crash: EnvCrash, earlier: int, config: RolloutConfig) -> float:
+    """The seconds to wait after a crash, given the number before it. Jitter keeps a round's retries apart."""
+    if crash.retry_after is None:
+        return 0.0
+    own = config.retry_seconds * 3**earlier
+    return min(max(own, crash.retry_after) + _jitter.random() * own, config.hang_seconds)
+
+
+def retried(function: Callable[[], T], config: RolloutConfig) -> T:
+    """The function's result. It is called again, up to `rollout.retries` times, while a user's environment raises."""
+    for attempt in range(config.retries):
+        try:
             return function()
+        except (UserCodeError, EnvCrash) as error:
+            time.sleep(backoff(error if isinstance(error, EnvCrash) else _crash(error, ""), attempt, config))
     return function()
 
 
@@ -97,11 +132,16 @@ def where(error: BaseException, skip: int = 0) -> str:
 
 
 class EnvThread:
-    """The one thread that builds, calls and closes a blocking environment, as a sqlite connection needs."""
+    """The one thread that builds, calls and closes a blocking environment, as a sqlite connection needs.
 
-    def __init__(self) -> None:
+    Each call waits for `turn` before its time starts.
+    """
+
+    def __init__(self, turn: AbstractAsyncContextManager[Any] | None = None) -> None:
+        self.turn = turn or nullcontext()
         self._jobs: SimpleQueue[tuple[Future[Any], Callable[..., Any], tuple[object, ...]] | None] = SimpleQueue()
-        threading.Thread(target=self._serve, daemon=True).start()  # an executor's would keep the process from exiting
+        self._thread = threading.Thread(target=self._serve, daemon=True)  # an executor's would keep the process alive
+        self._thread.start()
 
     def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
         """The future of a guarded call."""
@@ -113,24 +153,39 @@ class EnvThread:
         """Let the thread end after the calls that it has."""
         self._jobs.put(None)
 
+    async def interrupt(self) -> None:
+        """Raise `Interrupt` in the thread if it is computing, so that an endless loop frees its core.
+
+        A sleeping thread would leave the exception pending, which in Python 3.11 hangs a debugger.
+        """
+        thread = self._thread.ident or 0
+        if hasattr(time, "pthread_getcpuclockid"):
+            clock = time.pthread_getcpuclockid(thread)
+            before = time.clock_gettime(clock)
+            await asyncio.sleep(TICK_SECONDS)
+            if time.clock_gettime(clock) == before:
+                return
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Interrupt))
+
     def _serve(self) -> None:
-        for result, function, arguments in iter(self._jobs.get, None):
-            try:
-                result.set_result(guarded(function, *arguments))
-            except BaseException as error:
-                result.set_exception(error)
+        with suppress(Interrupt, InvalidStateError):  # a call may return just as it is given up
+            for result, function, arguments in iter(self._jobs.get, None):
+                try:
+                    result.set_result(guarded(function, *arguments))
+                except BaseException as error:
+                    result.set_exception(error)
 
 
 class EnvCalls:
     """Makes a rollout loop's calls, from a thread if they block, and knows how long each has taken."""
 
-    def __init__(self) -> None:
-        self.limit = math.inf
-        """The seconds that a call may take. Under Ray there is no limit here, since the pool replaces the worker."""
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        """The seconds that a call may take."""
         self.abandoned = False
         """Once set, a new call cancels its episode."""
         self.ticks = 0
-        """A heartbeat that grows while an agent works within its time limit, so that its worker is not replaced."""
+        """A heartbeat that grows while a call waits within its time limit, so that its worker is not replaced."""
         self.stalling = Stopwatch()
         """The calls that run on the event loop, during which the engine gets no turn."""
         self._began: float | None = None
@@ -154,30 +209,43 @@ class EnvCalls:
         with self.stalling:
             return guarded(timed)
 
-    async def call(self, function: Callable[..., T], *arguments: object, thread: EnvThread | None) -> T:
+    async def call(
+        self, function: Callable[..., T], *arguments: object, thread: EnvThread | None, timed: bool = True
+    ) -> T:
         """The function's result, from the environment's thread if it has one."""
         if self.abandoned:
             raise asyncio.CancelledError
         if not thread:
             result = self.inline(function, *arguments)
             return await result if asyncio.iscoroutine(result) else result
-        waiting = asyncio.wrap_future(thread.submit(function, *arguments))
-        began = time.monotonic()
-        try:
-            await self._wait(waiting, began)
-        except asyncio.CancelledError:
-            await self._wait(waiting, began)  # a thread cannot be cancelled, and its environment is about to be closed
-            raise
+        async with thread.turn:
+            waiting = asyncio.wrap_future(thread.submit(function, *arguments))
+            began = time.monotonic()
+            try:
+                await self._wait(waiting, began if timed else math.inf)
+            except asyncio.CancelledError:
+                await self._wait(waiting, began)  # a thread cannot be cancelled, and its environment will be closed
+                raise
         if not waiting.done():
-            raise EnvHang(f"a call that took over rollout.hang_seconds={self.limit:g}")
+            await thread.interrupt()
+            waiting.cancel()
+            raise EnvHang.timed_out(f"a call that took over rollout.hang_seconds={self.limit:g}")
         return waiting.result()
+
+    async def pause(self, seconds: float) -> None:
+        """Wait, with a heartbeat."""
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self.ticks += 1
+            await asyncio.sleep(min(left, TICK_SECONDS))
 
     async def watch(self, over: asyncio.Event, idle_seconds: Callable[[], float], limit: float) -> None:
         """Wait for the end of an agent's episode, which may take any time while the agent keeps calling the policy."""
         while not over.is_set():
             idle = idle_seconds()
             if idle > limit:
-                raise EnvHang(f"an agent that made no call and did not return for rollout.hang_seconds={limit:g}")
+                idled = f"an agent that made no call and did not return for rollout.hang_seconds={limit:g}"
+                raise EnvHang.timed_out(idled)
             self.ticks += idle > 0
             with suppress(TimeoutError):
                 async with asyncio.timeout(TICK_SECONDS):
@@ -186,6 +254,7 @@ class EnvCalls:
     async def _wait(self, waiting: asyncio.Future[T], began: float) -> None:
         while not waiting.done() and time.monotonic() - began <= self.limit:
             await asyncio.wait([waiting], timeout=TICK_SECONDS)
+            self.ticks += 1
 
 
 @contextmanager

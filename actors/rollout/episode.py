@@ -121,6 +121,7 @@ class EnvPlayer:
         steps: list[Step] = []
         info = {**first.info}
         overflowed = False
+        states_success = first.success is not None
         while not situation.now.done and len(steps) < self.config.env.max_steps:
             try:
                 decision = await self.policy(situation)
@@ -131,17 +132,18 @@ class EnvPlayer:
                 break
             step = situation.step(decision)
             try:
-                now, results, bad_call = await self.calls.call(perform, env, decision.move, thread=thread)
+                now, results = await self.calls.call(perform, env, decision.move, thread=thread)
             except EnvCrash as crash:
-                if not crash.traceback:
-                    raise
-                steps.append(step.changed(malformed=True))
                 score = sum(step.reward for step in steps)
-                return Episode(
-                    assignment, steps, "failure", "", score, goal=situation.goal(), info=info, error=crash.traceback
-                )
-            admissible = not bad_call if results else step.admissible
-            step = step.changed(reward=now.reward, malformed=step.malformed or bad_call, admissible=admissible)
+                so_far = Episode(assignment, [*steps, step], "failure", "", score, goal=situation.goal(), info=info)
+                return crash.blamed_on(replace(so_far, states_success=states_success))
+            step = step.changed(
+                reward=now.reward,
+                malformed=step.malformed or now.rejected,
+                admissible=not now.rejected and (bool(results) or step.admissible),
+                rejected=now.rejected,
+            )
+            states_success |= now.success is not None
             steps.append(step.after(steps[-1:]))
             info |= now.info
             situation = situation.after(decision, now, results)
@@ -151,6 +153,7 @@ class EnvPlayer:
         now = situation.now
         score = sum(step.reward for step in steps)
         episode = Episode(assignment, steps, now.ending, now.text, score, goal=situation.goal(), info=info)
+        episode = replace(episode, states_success=states_success)
         return self._cut_off(episode, situation, overflowed) if now.ending == "truncated" else episode
 
     def _cut_off(self, episode: Episode, situation: Situation, overflowed: bool) -> Episode:

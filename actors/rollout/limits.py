@@ -4,8 +4,6 @@ from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError, T2spoError, UserCodeError
 from t2spo_ray.types import Episode
 
-MAX_ERROR_SHARE = 0.9
-
 
 class PromptTooLong(ConfigError):
     """A prompt is over `rollout.max_prompt_tokens`."""
@@ -47,11 +45,12 @@ def require_few_faults(episodes: list[Episode], config: Config) -> list[Episode]
     return [episode for episode in episodes if not episode.fault]
 
 
-def require_few_errors(episodes: list[Episode]) -> None:
-    """Stop if nearly every training episode ended in an error, which points to a bug and not to the policy."""
+def require_few_errors(episodes: list[Episode], config: Config) -> None:
+    """Stop if over `rollout.max_errors` of a batch ended in an error, which points to a bug and not to the policy."""
     errors = [episode.error for episode in episodes if episode.error]
-    if len(errors) > MAX_ERROR_SHARE * len(episodes):
+    if len(errors) > config.rollout.max_errors * len(episodes):
         raise UserCodeError(
-            f"{len(errors)} of {len(episodes)} episodes ended in an error, so there is little to learn from. If bad "
-            f"replies cause it, catch it and return a failure. The first:\n{errors[0]}"
+            f"{len(errors)} of {len(episodes)} episodes ended in an error, over rollout.max_errors="
+            f"{config.rollout.max_errors:g}. If bad replies cause it, catch it and return a failure. "
+            f"The first:\n{errors[0]}"
         )

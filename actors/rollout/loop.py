@@ -9,8 +9,10 @@ from typing import Any
 
 from actors.rollout.env_calls import EnvCalls
 from actors.rollout.episode import Policy
+from actors.rollout.rewards import Feedback
 from actors.rollout.runner import EnvRunner
 from actors.rollout.stopwatch import Stopwatch
+from actors.rollout.watching import watch_alarms, watch_files
 from envs import EnvSpec
 from envs.mix import split_id
 from t2spo_ray.config import Config
@@ -24,8 +26,12 @@ class RolloutLoop:
     """
 
     def __init__(self, policy: Policy, env_spec: EnvSpec, config: Config, *, has_critic: bool = False) -> None:
+        self._of_users = [name for name, member in env_spec.members.items() if member.config.is_users]
+        if self._of_users:
+            watch_files()
+        watch_alarms()
         self._concurrency = config.rollout.concurrency
-        self.calls = EnvCalls()
+        self.calls = EnvCalls(config.rollout.hang_seconds)
         self.playing = Stopwatch()
         self._runners = {
             name: EnvRunner(policy, member, self.calls, config.with_env(member.config), has_critic)
@@ -49,7 +55,7 @@ class RolloutLoop:
             runner = self._runners[name]
             playing = [asyncio.create_task(in_slot(runner, replace(each, task=task))) for each in group]
             tasks.extend(playing)
-            episodes = await runner.judge(await asyncio.gather(*playing), set_aside=set_aside)
+            episodes = await runner.finish(await asyncio.gather(*playing), set_aside=set_aside)
             return [
                 replace(episode, assignment=assignment, task_type=".".join(filter(None, [name, episode.task_type])))
                 for episode, assignment in zip(episodes, group, strict=True)
@@ -64,6 +70,11 @@ class RolloutLoop:
             for task in tasks:
                 task.cancel()
 
+    def isolate(self) -> None:
+        """Run the user's environments in processes of their own from now on."""
+        for name in self._of_users:
+            self._runners[name].isolate()
+
     def close(self) -> None:
         """Close the environments, and any endpoint."""
         for runner in self._runners.values():
@@ -76,7 +87,7 @@ def play_in_turn(
     """The episodes of a policy that can follow only one at a time, such as a script or a person."""
     alone = config.model_copy(update={"rollout": config.rollout.model_copy(update={"concurrency": 1})})
     with closing(RolloutLoop(policy, env_spec, alone)) as loop:
-        return run_to_end(loop.collect(assignments, set_aside=set_aside))
+        return Feedback().completed(run_to_end(loop.collect(assignments, set_aside=set_aside)), env_spec.members)
 
 
 def run_to_end(playing: Coroutine[Any, Any, list[Episode]]) -> list[Episode]:

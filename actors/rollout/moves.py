@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from envs import Env, Observation, ToolError
-from envs.checked import CheckedEnv, plain
+from envs import Env, Observation
+from envs.checked import CheckedEnv
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.replies import format_reply
+from t2spo_ray.text import without_secrets
 from t2spo_ray.types import Message, ToolCall, ToolSchema
 
 
@@ -33,34 +34,39 @@ def write_command(command: str, config: Config, thought: str | None = None) -> s
 
 def begin(env: Env, task: str, config: Config) -> tuple[Observation, list[ToolSchema]]:
     """Reset the environment, and return the first observation and the episode's tools."""
-    first = env.reset(task)
-    return first, env.tools() if isinstance(env, CheckedEnv) and config.env.reply == "tools" else []
+    first = _without_secrets(env.reset(task))
+    return first, without_secrets(env.tools()) if isinstance(env, CheckedEnv) and config.env.reply == "tools" else []
 
 
-def perform(env: Env, move: Move) -> tuple[Observation, list[Message], bool]:
-    """Make a move. Returns what follows, a tool message for each call, and whether any call was bad.
+def perform(env: Env, move: Move) -> tuple[Observation, list[Message]]:
+    """Make a move. Returns what follows, and a tool message for each call.
 
     Calls run in their order, until one ends the episode.
     """
     if move.error:
         text = f"Error: {move.error}"
-        return Observation(text), [{"role": "tool", "content": text}], True
+        return Observation(text, rejected=True), [{"role": "tool", "content": text}]
     if not move.calls:
-        return env.step(move.action), [], False
+        return _without_secrets(env.step(move.action)), []
     assert isinstance(env, CheckedEnv)
     seen: list[Observation] = []
-    bad = False
     for call in move.calls:
-        try:
-            seen.append(env.call(call))
-        except ToolError as error:
-            seen.append(Observation(plain(f"Error: {error}")))
-            bad = True
+        seen.append(_without_secrets(env.call(call)))
         if seen[-1].done:
             break
     results = [
         {"role": "tool", "name": c.name, "content": each.text} for c, each in zip(move.calls, seen, strict=False)
     ]
-    text = "\n".join(each.text for each in seen)
-    info = {name: value for each in seen for name, value in each.info.items()}
-    return replace(seen[-1], text=text, reward=sum(each.reward for each in seen), info=info), results, bad
+    return replace(
+        seen[-1],
+        text="\n".join(each.text for each in seen),
+        reward=sum(each.reward for each in seen),
+        info={name: value for each in seen for name, value in each.info.items()},
+        rejected=any(each.rejected for each in seen),
+    ), results
+
+
+def _without_secrets(seen: Observation) -> Observation:
+    """Secrets go before the policy reads them, so that the stored text and tokens are exactly what it read."""
+    fields = without_secrets(vars(seen))
+    return seen if fields is vars(seen) else replace(seen, **fields)

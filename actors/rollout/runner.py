@@ -1,21 +1,38 @@
 """The episodes of one environment or agent: its objects, its replays after a fault, and its judge."""
 
+import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from concurrent import futures
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
+
+from joblib import cpu_count
 
 from actors.rollout.agents.hosted import Hosts
 from actors.rollout.agents.player import AgentPlayer
-from actors.rollout.env_calls import CLOSE_SECONDS, EnvCalls, EnvCrash, EnvHang, EnvThread
+from actors.rollout.env_calls import (
+    CLOSE_SECONDS,
+    EnvCalls,
+    EnvCrash,
+    EnvHang,
+    EnvThread,
+    NeedsOwnProcess,
+    backoff,
+    newly_read,
+)
 from actors.rollout.episode import EnvPlayer, Policy
+from actors.rollout.isolation import Isolation
 from actors.rollout.limits import PromptTooLong
 from actors.rollout.policies import ModelPolicy
+from actors.rollout.rewards import with_costs_of_rejected_steps, with_outcome, with_threshold
 from envs import Env, EnvSpec, Outcome
 from envs.checked import Checked
 from t2spo_ray.config import Config
-from t2spo_ray.text import loggable
-from t2spo_ray.types import Assignment, Ending, Episode
+from t2spo_ray.text import loggable, without_secrets
+from t2spo_ray.types import Assignment, Episode
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +41,7 @@ logger = logging.getLogger(__name__)
 class _Instance:
     """An environment or an agent, and its thread if it blocks."""
 
+    maker: Any
     thread: EnvThread | None
     env: Env | None = None
 
@@ -37,7 +55,8 @@ class EnvRunner:
     def __init__(self, policy: Policy, env_spec: EnvSpec, calls: EnvCalls, config: Config, has_critic: bool) -> None:
         self._env_spec = env_spec
         self._calls = calls
-        self._attempts = config.rollout.retries + 1
+        self._config = config
+        self._turns: asyncio.Semaphore | None = None
         self._idle: list[_Instance] = []
         self._closing: set[futures.Future[None]] = set()
         self._has_judge = False
@@ -57,56 +76,47 @@ class EnvRunner:
         """The assignment's episode. It is played again after a fault that is not the policy's."""
         task = assignment.task
         task_type = self._env_spec.task_type(task)
-        fault: EnvCrash | PromptTooLong
-        for _ in range(self._attempts):
-            instance = self._take()
-            try:
-                env = await self._env_of(instance)
-                if isinstance(env, Checked) and env.has_task_types:
-                    task_type = await self._calls.call(env.task_type, task, thread=instance.thread)
-                episode = await self._player.play(env, instance.thread, assignment)
-            except BaseException as error:
-                self._close(instance, error)
-                if isinstance(error, PromptTooLong):
-                    fault = error
-                    break
-                if not isinstance(error, EnvCrash):
-                    raise
-                logger.warning("the environment crashed on %s: %s", loggable(task), error)
-                times = f"the environment crashed {self._attempts} times on {task}"
-                fault = EnvCrash(f"{times}, last with {error}. Repair or remove that task")
-                fault.__cause__ = error
-            else:
-                if episode.error:  # the error may have left the object in any state
-                    self._close(instance)
-                else:
-                    self._idle.append(instance)
-                return replace(episode, task_type=task_type)
-        return _set_aside(assignment, task_type, fault, allowed=set_aside)
 
-    async def judge(self, group: list[Episode], *, set_aside: bool) -> list[Episode]:
-        """A finished group, with the rewards that the environment's `score` gives, if it has one.
+        async def attempt(env: Env, thread: EnvThread | None) -> Episode:
+            nonlocal task_type
+            if isinstance(env, Checked) and env.has_task_types:
+                task_type = await self._calls.call(env.task_type, task, thread=thread)
+            return await self._player.play(env, thread, assignment)
 
-        Episodes with a fault or an error stay as they are. If `score` keeps failing, the whole group is set aside.
-        """
-        sound = [episode for episode in group if not (episode.fault or episode.error)]
-        if not (self._has_judge and sound):
-            return group
-        for _ in range(self._attempts):
-            instance = self._take()
-            try:
-                env = await self._env_of(instance)
-                assert isinstance(env, Checked)
-                outcomes = iter(await self._calls.call(env.score, sound, thread=instance.thread))
-            except BaseException as error:
-                self._close(instance, error)
-                if not isinstance(error, EnvCrash):
-                    raise
-                fault = EnvCrash(f"the judge failed {self._attempts} times on {sound[0].assignment.task}: {error}")
-            else:
-                self._idle.append(instance)
-                return [each if each.fault or each.error else _rewarded(each, next(outcomes)) for each in group]
-        return [_set_aside(each.assignment, each.task_type, fault, allowed=set_aside) for each in group]
+        try:
+            episode = await self._retried(attempt, task, self._config.rollout.retries)
+        except PromptTooLong as fault:
+            return _set_aside(assignment, task_type, fault, allowed=set_aside)
+        except EnvCrash as crash:
+            if not crash.episode:
+                times = f"the environment crashed {self._config.rollout.retries + 1} times on {task}"
+                remedy = (
+                    "Repair or remove that task"
+                    if crash.retry_after is None
+                    else "For longer outages, raise rollout.retries"
+                )
+                repeated = EnvCrash(f"{times}, last with {crash}. {remedy}")
+                repeated.__cause__ = crash
+                return _set_aside(assignment, task_type, repeated, allowed=set_aside)
+            episode = crash.episode
+        return replace(episode, task_type=without_secrets(task_type), files=newly_read())
+
+    async def finish(self, group: list[Episode], *, set_aside: bool) -> list[Episode]:
+        """A group that has been played, with its final rewards and successes."""
+        group = with_costs_of_rejected_steps(group)
+        try:
+            group = await self._judged(group) if self._has_judge else group
+        except EnvCrash as crash:
+            times = self._config.rollout.retries + 1
+            fault = EnvCrash(f"the judge failed {times} times on {group[0].assignment.task}: {crash}")
+            return [_set_aside(each.assignment, each.task_type, fault, allowed=set_aside) for each in group]
+        group[0] = replace(group[0], files=group[0].files + newly_read())
+        return [with_threshold(episode, self._config.env.success_threshold) for episode in group]
+
+    def isolate(self) -> None:
+        """Give each object of an environment a process of its own from now on. `Hosts` does so for agents."""
+        if self._maker is self._env_spec:
+            self._maker = Isolation(self._env_spec, self._config.rollout.hang_seconds)
 
     def close(self) -> None:
         """Close the objects that are kept for later episodes, and any endpoint."""
@@ -115,13 +125,83 @@ class EnvRunner:
         futures.wait(self._closing.copy(), CLOSE_SECONDS)
         if isinstance(self._player, AgentPlayer):
             self._player.close()
+        elif isinstance(self._maker, Isolation):
+            self._maker.close()
+
+    async def _judged(self, group: list[Episode]) -> list[Episode]:
+        """The group with the rewards that the environment's `score` gives. One that makes it raise is a failure."""
+        sound = [at for at, episode in enumerate(group) if not (episode.fault or episode.error)]
+        try:
+            outcomes = await self._score([group[at] for at in sound], self._config.rollout.retries) if sound else []
+        except EnvCrash as crash:
+            if not (crash.traceback and (errors := await self._errors_in_judging(group, sound))):
+                raise
+            blamed = {at: with_outcome(group[at], Outcome(0.0)).with_error(error) for at, error in errors.items()}
+            return await self._judged([blamed.get(at, episode) for at, episode in enumerate(group)])
+        judged = {at: with_outcome(group[at], outcome) for at, outcome in zip(sound, outcomes, strict=True)}
+        return [judged.get(at, episode) for at, episode in enumerate(group)]
+
+    async def _errors_in_judging(self, group: list[Episode], places: list[int]) -> dict[int, str]:
+        """By place, the traceback for each episode that the judge cannot score on its own."""
+        for copies in (1, 2):  # a judge that compares episodes may fail on any single one
+            errors = {}
+            for at in places:
+                try:
+                    await self._score([group[at]] * copies, retries=0)
+                except EnvCrash as crash:
+                    if not crash.traceback:
+                        raise
+                    errors[at] = crash.traceback
+            if len(errors) < len(places):
+                break
+        return errors
+
+    async def _score(self, episodes: list[Episode], retries: int) -> Any:
+        def attempt(env: Any, thread: EnvThread | None) -> Awaitable[Any]:
+            return self._calls.call(env.score, episodes, thread=thread)
+
+        return await self._retried(attempt, episodes[0].assignment.task, retries)
+
+    async def _retried(self, attempt: Callable[[Env, EnvThread | None], Awaitable[T]], task: str, retries: int) -> T:
+        """The result of an attempt with an idle object, or after a crash with a new one. The last crash is raised."""
+        crashes: list[EnvCrash] = []
+        while True:
+            instance = self._take()
+            try:
+                result = await attempt(await self._env_of(instance), instance.thread)
+            except BaseException as error:
+                self._close(instance, error)
+                if not isinstance(error, EnvCrash):
+                    raise
+                if isinstance(error, NeedsOwnProcess) and instance.maker is self._env_spec:
+                    # An alarm counts wall time, so calls that shared a core would run into it.
+                    self._turns = self._turns or asyncio.Semaphore(cpu_count())
+                    self.isolate()
+                    continue
+                logger.warning("the environment crashed on %s: %s", loggable(task), error)
+                if len(crashes) == retries:
+                    error.episode = error.episode if all(each.episode for each in crashes) else None
+                    raise
+                await self._calls.pause(backoff(error, len(crashes), self._config.rollout))
+                crashes.append(error)
+            else:
+                if isinstance(result, Episode) and result.error:  # the error may have left the object in any state
+                    self._close(instance)
+                else:
+                    self._idle.append(instance)
+                return result
 
     def _take(self) -> _Instance:
-        return self._idle.pop() if self._idle else _Instance(EnvThread() if self._maker.blocking else None)
+        while self._idle:
+            if (instance := self._idle.pop()).maker is self._maker:
+                return instance
+            self._close(instance)
+        return _Instance(self._maker, EnvThread(self._turns) if self._maker.blocking else None)
 
     async def _env_of(self, instance: _Instance) -> Env:
         if instance.env is None:
-            instance.env = await self._calls.call(self._maker.make, thread=instance.thread)
+            timed = not isinstance(instance.maker, Isolation)
+            instance.env = await self._calls.call(instance.maker.make, thread=instance.thread, timed=timed)
             instance.thread = instance.thread or (EnvThread() if instance.env.blocking else None)
             self._has_judge = self._is_model and isinstance(instance.env, Checked) and instance.env.is_judge
         return instance.env
@@ -152,14 +232,6 @@ def _set_aside(assignment: Assignment, task_type: str, fault: Exception, *, allo
     if not allowed:
         raise fault
     logger.warning("an episode is set aside: %s", loggable(str(fault)))
-    return Episode(assignment, [], "truncated", "", task_type=task_type, fault=str(fault))
-
-
-def _rewarded(episode: Episode, outcome: Outcome) -> Episode:
-    """The episode with a judge's outcome in place of its own rewards."""
-    last = episode.steps[-1]
-    steps = [step.changed(reward=outcome.reward if step is last else 0.0) for step in episode.steps]
-    ending: Ending = "success" if outcome.success else "failure" if episode.success else episode.ending
-    cut_off = episode.cut_off if ending == "truncated" else None
-    info = {**episode.info, **outcome.info}
-    return replace(episode, steps=steps, score=outcome.reward, ending=ending, cut_off=cut_off, info=info)
+    return Episode(
+        assignment, [], "truncated", "", task_type=task_type, fault=loggable(str(fault)), states_success=False
+    )

@@ -13,7 +13,7 @@ from t2spo_ray.errors import ConfigError
 
 @dataclass(frozen=True)
 class Splits:
-    """The tasks of a run. One that an environment lists in both splits is only held out."""
+    """The tasks of a run. One that an environment lists in both splits, under any id, is only held out."""
 
     listed: Sequence[str]
     """The training split, as the environments give it."""
@@ -32,14 +32,15 @@ class Splits:
         """The splits that a config names."""
         listed = {name: _tasks(name, each, each.config.split, config) for name, each in env_spec.members.items()}
         held_out = held_out_tasks(env_spec, config) if config.eval.every else []
-        barred = {*held_out}
+        all_listed = [task for tasks in listed.values() for task in tasks]
+        barred = {*held_out} | env_spec.duplicates(all_listed, held_out)
         by_env = {name: [task for task in tasks if task not in barred] for name, tasks in listed.items()}
         if not all(by_env.values()):
             raise ConfigError(
                 f"every task of {config.env.split} is also in {config.held_out_split}, so none is left to train on. "
                 "Give each split its own tasks, or set eval.every=0"
             )
-        return cls([task for tasks in listed.values() for task in tasks], by_env, held_out)
+        return cls(all_listed, by_env, held_out)
 
 
 def held_out_tasks(env_spec: EnvSpec, config: Config) -> list[str]:
@@ -53,5 +54,5 @@ def held_out_tasks(env_spec: EnvSpec, config: Config) -> list[str]:
 
 def _tasks(name: str, env_spec: EnvSpec, split: str, config: Config) -> Sequence[str]:
     """A split's tasks. An environment that raises gets the retries that it would get in a rollout."""
-    tasks = retried(partial(env_spec.checked_tasks, split), config.rollout.retries)
+    tasks = retried(partial(env_spec.checked_tasks, split), config.rollout)
     return [in_mix(name, task) for task in tasks] if name else tasks

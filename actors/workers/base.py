@@ -1,6 +1,7 @@
 """What every actor is told about its run, and what all actors share."""
 
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ class Job:
     seed_episodes: Sequence[Episode] = ()
     folder: Path = field(default_factory=Path.cwd)
     """The driver's working folder, from which the config's relative paths start."""
+    began: float = field(default_factory=time.time)
     needs: Needs = field(init=False)
     """The algorithm's. The driver finds them, so that only the memory has to load a user's algorithm."""
 

@@ -1,17 +1,24 @@
 """The memory actor."""
 
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
 from actors.rollout.limits import require_few_errors, require_few_faults
+from actors.rollout.rewards import Feedback
+from actors.rollout.watching import is_the_users, relative
 from actors.workers.base import Actor
+from actors.workers.overlap import first_prompts, without_overlap
 from t2spo_ray.method.memory import Memory
 from t2spo_ray.method.outcome import outcome_advantage
+from t2spo_ray.modeling.hub import sha256
 from t2spo_ray.monitoring.episode_table import sample_groups
-from t2spo_ray.monitoring.metrics import credit_metrics, outcome_metrics
+from t2spo_ray.monitoring.metrics import are_wins_unrewarded, credit_metrics, outcome_metrics
 from t2spo_ray.runs.episode_file import encode_steps, step_table
+from t2spo_ray.runs.folder import ENVIRONMENTS
 from t2spo_ray.runs.schedule import solved_groups
 from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch
 
@@ -38,6 +45,12 @@ class MemoryActor(Actor):
         """Build the algorithm anew, with the history of a checkpoint or of the run's start."""
         self._memory = Memory(self._config, self._device)
         self._before = None
+        self._members = self._config.env.members()
+        known = self._run.environments(checkpoint) if checkpoint else {}
+        self._feedback = Feedback(**known.get("feedback", {}))
+        self._held_out: dict[str, str] = known.get("held_out", {})
+        self._files: dict[Path, str] = {Path(file).absolute(): "" for file in known.get("files", ())}
+        """The files that episodes have read, each with its hash once a checkpoint has needed that."""
         estimator = self._memory.estimator
         if checkpoint:
             with self._run.store.reading(f"{checkpoint}/memory") as folder:
@@ -53,20 +66,27 @@ class MemoryActor(Actor):
         """The parts of a rollout as one list; and a `None` to wait on. Too many faults among them stop the run."""
         episodes = [episode for part in parts for episode in part]
         require_few_faults(episodes, self._config)
-        return episodes, None
+        self._files = {Path(file): "" for episode in episodes for file in episode.files} | self._files
+        if episodes[0].assignment.held_out:
+            self._held_out = first_prompts(episodes, self._members)
+        else:
+            episodes = without_overlap(episodes, self._held_out, self._members)
+        return self._feedback.completed(episodes, self._members), None
 
     def credit(self, round: int, episodes: list[Episode], readings: Readings) -> tuple[ScoredBatch, RoundSummary]:
         """Score and store a round's episodes. Returns the batch to train on, and its summary."""
         played = [episode for episode in episodes if not episode.fault]
-        require_few_errors(played)
+        require_few_errors(played, self._config)
         self._before = round, self._memory.rollback_point()
         advantages, estimates, metrics = self._memory.credit(played, readings)
         steps = step_table(episodes, estimates, advantages)
         self._run.store.write(self._run.episodes("train", round), encode_steps(steps))
         metrics |= outcome_metrics("train", episodes) | credit_metrics(estimates)
         metrics["policy/outcome_mean_abs"] = float(abs(outcome_advantage(played, self._config.algorithm)).mean())
-        if self._config.algorithm.feedback == "success" and not metrics["train/success"]:
+        if self._config.algorithm.feedback == "success" and not any(episode.success for episode in played):
             metrics["train/score_ignored"] = float(any(episode.score for episode in played))
+        if self._config.algorithm.feedback == "score" and are_wins_unrewarded(played):
+            metrics["train/wins_unrewarded"] = 1
         summary = RoundSummary(metrics, sample_groups(steps, self._config.wandb.episodes), solved_groups(episodes))
         return ScoredBatch(played, readings, advantages), summary
 
@@ -89,3 +109,14 @@ class MemoryActor(Actor):
         """Write the algorithm's state and its estimator's into a checkpoint's draft."""
         with self._run.store.writing(f"{checkpoint}/memory") as folder:
             self._memory.save(folder)
+            known = {"feedback": asdict(self._feedback), "held_out": self._held_out, "files": self._file_hashes()}
+            (folder / ENVIRONMENTS).write_text(json.dumps(known))
+
+    def _file_hashes(self) -> dict[str, str]:
+        """The SHA-256 of the user's data files that episodes have read. One that changed during the job is scratch."""
+        self._files = {
+            file: known or sha256(file)
+            for file, known in self._files.items()
+            if is_the_users(file) and file.stat().st_mtime <= self._job.began
+        }
+        return {relative(file): known for file, known in sorted(self._files.items())}

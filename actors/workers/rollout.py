@@ -60,9 +60,13 @@ class RolloutActor(Actor):
             return 0.0
         return max(playing - self._model.sampling.seconds, self.loop.calls.stalling.seconds) / playing
 
-    async def play(self, assignments: list[Assignment], weights: WeightUpdate) -> tuple[list[Episode], None]:
+    async def play(
+        self, assignments: list[Assignment], weights: WeightUpdate, isolated: bool = False
+    ) -> tuple[list[Episode], None]:
         """The assignments' episodes, played with these weights or newer ones; and a `None` to wait on."""
         assert self.loop
+        if isolated:
+            self.loop.isolate()
         await self.catch_up(weights)
         return await self.loop.collect(assignments, set_aside=True), None
 

@@ -41,7 +41,8 @@ class Gym:
     def step(self, action: str) -> Observation:
         narrator = self._narrator
         if action not in self._names:
-            return Observation(f"That is no action. {narrator.text(self._seen)}", self._admissible(self._info))
+            text = f"That is no action. {narrator.text(self._seen)}"
+            return Observation(text, self._admissible(self._info), rejected=True)
         number = narrator.first_action + self._names.index(action)
         self._seen, reward, terminated, truncated, self._info = narrator.env.step(number)
         return Observation(

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
+from envs.checked import stated_success
 from t2spo_ray.errors import ConfigError
 
 COMPASS = {"north": (-1, 0), "south": (1, 0), "east": (0, 1), "west": (0, -1)}
@@ -50,8 +51,10 @@ class Narrator:
         """For each action, whether it can do anything now."""
         return info.get("action_mask", [True] * len(self.names))
 
-    def success(self, terminated: bool, reward: float, info: Mapping[str, Any]) -> bool:
-        return terminated and bool(info.get("is_success", info.get("success")))
+    def success(self, terminated: bool, reward: float, info: Mapping[str, Any]) -> bool | None:
+        """Whether this step solved the task. None if the environment does not say."""
+        stated = stated_success(info)
+        return stated and terminated
 
 
 class FrozenLake(Narrator):

@@ -7,12 +7,13 @@ need different versions of `mcp`.
 import asyncio
 import json
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import aiohttp
 
-from envs.checked import is_metric
+from envs.checked import is_metric, stated_success
 from envs.gym_text import GymText
 from envs.protocol import Observation
 from envs.tools import Tool, ToolError
@@ -52,19 +53,25 @@ class OpenEnv:
             self._socket = await self._http.ws_connect(f"{self._url}/ws", max_msg_size=0)
             self._incoming = asyncio.create_task(self._socket.receive())
             try:
-                return self._observation(await self._ask("reset", self._options | {"seed": int(task)}))
+                data = await self._ask("reset", self._options | {"seed": int(task)})
+                break
             except _Full:
                 await asyncio.sleep(FULL_SERVER_SECONDS)
+        if self._text and self._text not in (fields := _fields(data)):
+            raise ConfigError(f"env.options.text: an observation has no {self._text!r}, only: {', '.join(fields)}")
+        return self._observation(data)
 
     async def step(self, action: str) -> Observation:
         """Send a reply as the action's one text field, or else read it as the action in JSON."""
         fields = self._action.get("required") or [*self._action.get("properties", ())]
         is_text = len(fields) == 1 and self._action["properties"][fields[0]].get("type") == "string"
-        try:
-            given = {fields[0]: action} if is_text and not self._has_tools else json.loads(action)
-            return await self._act(given if isinstance(given, dict) else {})
-        except (ValueError, ToolError):
-            return Observation(f"That is no action. An action has the fields: {', '.join(fields)}.")
+        given = {fields[0]: action} if is_text and not self._has_tools else None
+        with suppress(ValueError, RecursionError):
+            given = given or json.loads(action)
+        if isinstance(given, dict):
+            with suppress(ToolError):
+                return await self._act(given)
+        return Observation(f"That is no action. An action has the fields: {', '.join(fields)}.", rejected=True)
 
     async def tools(self) -> list[Tool]:
         """The server's MCP tools, or else its action as one tool."""
@@ -96,8 +103,9 @@ class OpenEnv:
         data = await self._ask("step", {"type": "call_tool", "tool_name": name, "arguments": arguments})
         error = data["observation"].get("error")
         if error and not data.get("done"):
-            is_bad_call = error["error_type"] not in ("transport_error", "timeout")
-            raise (ToolError if is_bad_call else ConnectionError)(error["message"])
+            if error["error_type"] in ("transport_error", "timeout"):
+                raise ConnectionError(error["message"])
+            return replace(self._observation(data, f"Error: {error['message']}"), rejected=True)
         result = data["observation"].get("result")
         if isinstance(result, dict) and isinstance(result.get("content"), list):
             result = "\n".join(part.get("text", "") for part in result["content"])
@@ -119,22 +127,21 @@ class OpenEnv:
         raise fault("; ".join(details) or answer["data"].get("message"))
 
     def _observation(self, data: dict[str, Any], text: str | None = None) -> Observation:
-        fields = dict(data["observation"])
-        metadata = fields.pop("metadata", None) or {}
-        reward = data.get("reward") or 0
+        fields = _fields(data)
+        facts = (data["observation"].get("metadata") or {}) | fields
         done = bool(data.get("done"))
-        facts = metadata | fields
-        success = done and bool(facts.get("success", reward > 0))
+        if text is None:  # a last observation may have other fields than the one in `text`, and is then shown whole
+            shown = next(iter(fields.values())) if len(fields) == 1 else fields.get(self._text or "", fields)
+            text = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
         numbers = dict(item for item in facts.items() if is_metric(*item))
-        return Observation(
-            self._show(fields or metadata) if text is None else text, [], reward, done, success, info=numbers
-        )
+        return Observation(text, [], data.get("reward") or 0, done, stated_success(facts) and done, info=numbers)
 
-    def _show(self, fields: dict[str, Any]) -> str:
-        if self._text and self._text not in fields:
-            raise ConfigError(f"env.options.text: an observation has no {self._text!r}, only: {', '.join(fields)}")
-        shown = fields[self._text] if self._text else next(iter(fields.values())) if len(fields) == 1 else fields
-        return shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+
+def _fields(data: dict[str, Any]) -> dict[str, Any]:
+    """The fields of the observation in a server's answer, or its metadata if it has no others."""
+    fields = dict(data["observation"])
+    metadata = fields.pop("metadata", None)
+    return fields or metadata or {}
 
 
 class _Full(Exception):

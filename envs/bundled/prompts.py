@@ -12,7 +12,7 @@ from t2spo_ray.types import Message
 
 
 class Prompts:
-    """`reward(row, reply)` gives a number or an `Outcome`. It may be `async`."""
+    """`reward(row, reply)` gives a number, a `bool` or an `Outcome`. It may be `async`."""
 
     blocking = True  # a reward may wait for a sandbox or for a model
 
@@ -27,7 +27,7 @@ class Prompts:
         return Observation("\n".join(message["content"] for message in messages), messages=messages)
 
     def step(self, reply: str) -> Observation:
-        outcome = as_outcome(awaited(self._reward(self._row, reply)), "env.reward")
+        outcome = as_outcome(awaited(self._reward(self._row, reply)), "env.reward, which is called as (row, reply),")
         return Observation("", reward=outcome.reward, done=True, success=outcome.success, info=outcome.info)
 
 

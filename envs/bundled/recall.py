@@ -45,7 +45,7 @@ class Recall:
 
     def step(self, action: str) -> Observation:
         if action.strip(string.whitespace + ".").lower() != self._left[0][1].lower():
-            return Observation("Wrong.", done=True)
+            return Observation("Wrong.", done=True, success=False)
         del self._left[0]
         won = not self._left
         return Observation("Right." if won else self._question(), reward=1 / self._count, done=won, success=won)

@@ -104,6 +104,17 @@ class Goals:
         wishes = " with " + ", and ".join(f"{name}: {value}" for name, value in options.items()) if options else ""
         return Goal(brief.product, brief.instruction + wishes + price, brief.attributes, options, limit)
 
+    def worded_as(self, indices: Iterable[int]) -> list[int]:
+        """The indices in the fixed shuffle of all goals that have the text of one of these."""
+        indices = [*indices]
+        order = self.draw().order
+        texts = {self.goal(index).instruction for index in indices}
+        places = np.searchsorted(self._firsts, order[indices], side="right") - 1
+        wanted = {Brief(*self._briefs[place]).instruction for place in places.tolist()}
+        # Only a brief with the same instruction can give the same text, which spares wording millions of goals.
+        is_alike = np.repeat([Brief(*row).instruction in wanted for row in self._briefs], np.diff(self._firsts))
+        return [index for index in np.flatnonzero(is_alike[order]).tolist() if self.goal(index).instruction in texts]
+
     def draw(self, seed: int = SEED) -> Draw:
         if seed not in self._draws:
             self._draws[seed] = Draw(*map(self._column, Draw._fields)) if seed == SEED else self.make_draw(seed)

@@ -9,6 +9,7 @@ from envs.webshop.data import GET_DATA, default_folder
 from envs.webshop.env import WebShop
 from envs.webshop.prompts import WebShopPrompter
 from envs.webshop.shopper import shop
+from envs.webshop.splits import TEST_GOALS, VALID_GOALS
 from t2spo_ray.config import GENERATED, EnvConfig
 from t2spo_ray.errors import ConfigError
 
@@ -33,6 +34,14 @@ class WebShopSpec(EnvSpec):
     def facts(self) -> dict[str, object]:
         summary = self.make().catalogue.summary
         return {"data": self.config.data, "products": summary["products"], "nouns": summary["nouns"]}
+
+    def duplicates(self, train: Sequence[str], held_out: Sequence[str]) -> set[str]:
+        """It goes by both held-out splits, so that a run can later be scored on either."""
+        if self.config.webshop.shuffle != "fixed":
+            return set()
+        goals = self.make().catalogue.goals[self.config.webshop.goals]
+        barred = range(TEST_GOALS + VALID_GOALS) if self.config.split == "train" else map(int, held_out)
+        return {*map(str, goals.worded_as(barred))}.intersection(train)
 
     def warnings(self, train: Sequence[str], held_out: Sequence[str]) -> list[str]:
         leaks = self.config.webshop.shuffle == "verl-agent"

@@ -205,9 +205,7 @@ def evaluate(
 @app.command()
 def compare(
     runs: Runs,
-    level: Annotated[
-        float | None, typer.Option(min=0, max=1, help="The success to reach. Default: GRPO's last.")
-    ] = None,
+    level: Annotated[float | None, typer.Option(help="The success or score to reach. Default: GRPO's last.")] = None,
     plot: Annotated[Path, typer.Option(help="An .svg, .png or .pdf file to write.")] = Path("compare.svg"),
 ) -> None:
     """Set runs side by side. Those that differ only in their seed are one arm."""

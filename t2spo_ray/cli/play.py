@@ -45,7 +45,7 @@ def play(config: Config, task: str | None, *, prompts: bool) -> None:
         if episode.error:
             raise UserCodeError(f"the environment raised an error:\n{episode.error}")
         _say(f"\n{episode.final_observation}\n")
-        _say(f"{episode.ending} after {len(episode.steps)} steps, with a score of {episode.score:g}")
+        _say(f"{episode.shown_ending} after {len(episode.steps)} steps, with a score of {episode.score:g}")
 
 
 def _tool_call(typed: str) -> ToolCall | None:

@@ -104,20 +104,14 @@ def _by_task_type(episodes: list[Episode], config: Config, *, as_json: bool) -> 
     found = {kind: score_tasks(group) for kind, group in groups.items()}
     if as_json:
         return json.dumps({kind: asdict(scores) | {"samples": k} for kind, scores in found.items()})
-    header = [
-        "task type",
-        "tasks",
-        *(["success"] if k == 1 else [f"avg@{k}", f"pass@{k}"]),
-        "mean score",
-        "errors and faults",
-    ]
+    rates = (["success"] if k == 1 else [f"avg@{k}", f"pass@{k}"]) * any(each.success for each in found.values())
+    header = ["task type", "tasks", *rates, "mean score", "errors and faults"]
     rows = [
         [
             kind,
             each.tasks,
-            f"{each.success:.1%}",
-            *[f"{each.pass_at_k:.1%}"] * (k > 1),
-            f"{each.score.value:.3f}",
+            *(f"{rate:.1%}" if rate else "" for rate in (each.success, each.pass_at_k)[: len(rates)]),
+            f"{each.score.value if each.success else each.score:.3f}",
             each.faults,
         ]
         for kind, each in found.items()
@@ -125,5 +119,5 @@ def _by_task_type(episodes: list[Episode], config: Config, *, as_json: bool) -> 
     return (
         f"{table(header, rows)}\n\nEach task of {config.held_out_split} {'once' if k == 1 else f'{k} times'}, at "
         f"temperature {config.eval.temperature:g} with run.seed={config.run.seed}, and 95% intervals over tasks. "
-        "An episode with an error or a fault counts as a failure."
+        "An episode with an error or a fault counts as a failure, with the lowest score."
     )

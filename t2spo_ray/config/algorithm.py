@@ -39,7 +39,7 @@ class AlgorithmConfig(Section):
     options: dict[str, Any] = Field({})
     """The algorithm's own settings."""
     feedback: Literal["success", "score"] = "score"
-    """What is learned from: the rewards, where a success that gives none is worth 1; or success alone."""
+    """What is learned from: the rewards, or success alone."""
     success_reward: float = Field(10.0, gt=0, le=1e9)
     """The outcome of a success, or of a score of 1."""
     malformed_penalty: float = Field(0.1, ge=0, le=1e9)

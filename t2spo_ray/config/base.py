@@ -1,6 +1,7 @@
 """What the config's sections have in common."""
 
 import re
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationInfo, field_validator
 
@@ -22,6 +23,14 @@ def split_file_name(name: str) -> tuple[str, str]:
     match = _FILE.fullmatch(name)
     assert match
     return match[1], match[2] or ""
+
+
+def merge(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """The settings of both trees. Where both have a key, `above` wins."""
+    return below | {
+        key: merge(below[key], value) if isinstance(value, dict) and isinstance(below.get(key), dict) else value
+        for key, value in above.items()
+    }
 
 
 class Section(BaseModel):

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from t2spo_ray.config.base import Section, names_a_file, names_a_function
+from t2spo_ray.config.base import Section, merge, names_a_file, names_a_function
 
 TaskType = Literal["pick", "look", "clean", "heat", "cool", "pick_two"]
 GoalKind = Literal["synthetic", "human"]
@@ -76,6 +76,8 @@ class EnvConfig(Section):
     tasks: TasksConfig = TasksConfig()
     reward: str | None = None
     """`FILE.py:FUNCTION`, which scores `(row, reply)`. The tasks' `prompt` and this then replace `env.name`."""
+    success_threshold: float | None = None
+    """An episode is a success if its score is at least this. Unset: only the task itself can say so."""
     mix: dict[str, dict[str, Any]] = Field({})
     """Several environments in place of `env.name`: for each name, its own `env` keys."""
     weight: float = Field(1.0, gt=0)
@@ -144,6 +146,11 @@ class EnvConfig(Section):
             return any(member.is_chat for member in self.members().values())
         return self.context == "conversation" or self.reply == "tools" or self.system is not None
 
+    @property
+    def is_users(self) -> bool:
+        """Whether it runs code from the user's own file."""
+        return bool(self.reward or names_a_file(self.name))
+
     def members(self) -> dict[str, "EnvConfig"]:
         """The settings of each environment in the mix. Outside one, this is the only member, with an empty name."""
         found = {}
@@ -151,7 +158,7 @@ class EnvConfig(Section):
             if not re.fullmatch(r"\w+", name) or {"mix", "template_args"} & {*own}:
                 raise ValueError(f"env.mix.{name} needs a name of one word, and can have no mix or template_args")
             try:
-                found[name] = EnvConfig.model_validate(self.model_dump(exclude=NOT_INHERITED) | own)
+                found[name] = EnvConfig.model_validate(merge(self.model_dump(exclude=NOT_INHERITED), own))
             except ValidationError as error:
                 first = error.errors()[0]
                 raise ValueError(f"{'.'.join(['env.mix', name, *map(str, first['loc'])])}: {first['msg']}") from None
@@ -163,7 +170,7 @@ class EnvConfig(Section):
             raise ValueError(f"env.options is for an environment in a file, and {self.name} takes none; remove them")
         if self.reply == "tools" and self.name in BUILT_IN_ENVS:
             raise ValueError(f"{self.name} has no tools; set env.reply to tags or text")
-        if self.tasks.given and not (self.reward or names_a_file(self.name)):
+        if self.tasks.given and not self.is_users:
             raise ValueError("env.tasks needs env.reward=FILE.py:FUNCTION, or your own class in env.name")
         if self.name == "prompts" and not (self.reward and self.tasks.given):
             raise ValueError("env.reward and env.tasks go together: the function scores replies to the rows' prompts")

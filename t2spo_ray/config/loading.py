@@ -5,6 +5,7 @@ import io
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import pairwise
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -12,11 +13,12 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 
 from t2spo_ray.config import Config
+from t2spo_ray.config.base import merge
 from t2spo_ray.config.migration import REMOVED, migrated
-from t2spo_ray.config.parsing import FREE_FORM, fields, merge, nest, parse_file, parse_override
+from t2spo_ray.config.parsing import FREE_FORM, fields, nest, parse_file, parse_override
 from t2spo_ray.config.schema import Origin, Tree, flatten
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.text import SECRET_NAME, SECRET_VALUE
+from t2spo_ray.text import MIN_SECRET_CHARS, SECRET_VALUE, is_secret, without_secrets
 
 DEFAULT_RECIPE = "quickstart"
 MAX_BYTES = 1 << 18
@@ -71,13 +73,21 @@ def refuse_secrets(settings: object, key: str = "") -> None:
         for name, value in settings.items():
             refuse_secrets(value, f"{key}.{name}".lstrip("."))
     elif isinstance(settings, (list, tuple)):
-        for value in settings:
+        for before, value in pairwise(["", *settings]):
             refuse_secrets(value, key)
-    elif settings not in (None, "", True, False) and (SECRET_NAME.fullmatch(key) or SECRET_VALUE.search(str(settings))):
+            # As in a command's arguments, or in a header that is a pair.
+            if isinstance(before, str) and len(str(value)) >= MIN_SECRET_CHARS and is_secret(before, str(value)):
+                refuse_secrets(value, f"{key}.{before}")
+    elif settings not in (None, "", True, False) and _holds_secret(key, str(settings)):
         raise ConfigError(
             f"{key} looks like a secret, and would be written to the run folder and to wandb. Have your code read it "
             "from an environment variable, or rename the option if it is none"
         )
+
+
+def _holds_secret(key: str, text: str) -> bool:
+    is_free_form = key.startswith(FREE_FORM)  # a folder's name may happen to contain a weak password
+    return bool(is_secret(key, text) or SECRET_VALUE.search(text) or (is_free_form and without_secrets(text) != text))
 
 
 def dump_config(config: Config) -> bytes:

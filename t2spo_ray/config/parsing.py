@@ -9,7 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.scanner import Scanner
 
-from t2spo_ray.config.base import Section
+from t2spo_ray.config.base import Section, merge
 from t2spo_ray.config.schema import Config, Tree
 from t2spo_ray.errors import ConfigError
 
@@ -59,14 +59,6 @@ def nest(flat: Tree, prefix: str = "") -> Tree:
             value = nest(value, f"{prefix}{key}.")
         tree = merge(tree, reduce(lambda inner, name: {name: inner}, reversed(str(key).split(".")), value))
     return tree
-
-
-def merge(below: Tree, above: Tree) -> Tree:
-    """The settings of both trees. Where both have a key, `above` wins."""
-    return below | {
-        key: merge(below[key], value) if isinstance(value, dict) and isinstance(below.get(key), dict) else value
-        for key, value in above.items()
-    }
 
 
 def fields(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:

@@ -66,10 +66,14 @@ class RolloutConfig(Resources):
     """Async, off-policy rollout: the most rounds that it may run ahead of the learner. 0 is on-policy."""
     retries: int = Field(3, ge=0)
     """How often a task is played again after its environment crashed, or killed a worker that had no other task."""
-    max_set_aside: float = Field(0.5, ge=0, lt=1)
+    retry_seconds: float = Field(1, ge=0)
+    """The wait after an outside service has failed. It triples with each retry, and is at least any `Retry-After`."""
+    max_set_aside: float = Field(0.25, ge=0, lt=1)
     """The share of a round's episodes that may be left out, as they kept crashing or had no prompt that fits."""
+    max_errors: float = Field(0.7, ge=0, le=1)
+    """The share of a round's episodes that may end in an error after a reply. More points to a bug."""
     hang_seconds: float = Field(600, gt=0)
-    """A worker that has work and finishes no step for this long is replaced. Without Ray, the step is given up."""
+    """A step that takes this long is given up, and a worker that finishes none for this long is replaced."""
     start_seconds: float = Field(1800, gt=0)
     """A worker that has a node and takes this long to load its model is replaced."""
     vllm: VllmConfig = VllmConfig()

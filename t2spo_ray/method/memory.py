@@ -35,6 +35,7 @@ class Memory:
         elif needs.estimator:
             algorithm.estimator = DistanceEstimator(settings, config.credit, algorithm.history_labels, device)
         self.estimator = algorithm.estimator
+        self._success_keys = _keys_that_need_success(config, algorithm)
         _ = algorithm._attributes  # which notes their values at the start
 
     def credit(self, episodes: list[Episode], readings: Readings) -> tuple[Advantages, Estimates, Metrics]:
@@ -42,6 +43,13 @@ class Memory:
 
         The estimator predicts from its frozen snapshot, and only then adds the episodes to its history.
         """
+        for episode in episodes if self._success_keys else ():
+            if episode.score and not episode.states_success:
+                raise ConfigError(
+                    f"{self._success_keys[0]} needs successes, and the task {episode.assignment.task!r:.80} gives only "
+                    "rewards. Set env.success_threshold; or say whether each episode succeeded, also when it did not, "
+                    "with a bool, an envs.Outcome or Observation.success; or change that setting"
+                )
         estimator = self.estimator
         estimates = estimator.score(episodes, readings.get("hidden")) if estimator else Estimates.none(episodes)
         advantages = _checked(self.algorithm, Batch(episodes, estimates, readings))
@@ -87,6 +95,17 @@ def require_no_learner(config: Config) -> None:
     if needs.critic or needs.readings:
         wanted = "a critic" if needs.critic else f"the reading {needs.readings[0]}"
         raise ConfigError(f"{config.algorithm.name} needs {wanted}, which only `t2spo train` has. Choose another")
+
+
+def _keys_that_need_success(config: Config, algorithm: Algorithm) -> list[str]:
+    """The settings, as `key=value`, that learn nothing from rewards alone."""
+    has_own_labels = type(algorithm).history_labels is not Algorithm.history_labels
+    found = {
+        f"algorithm.name={config.algorithm.name}": bool(algorithm.estimator) and not has_own_labels,
+        "algorithm.feedback=success": config.algorithm.feedback == "success",
+        "rollout.task_choice=unsolved": config.rollout.task_choice == "unsolved",
+    }
+    return [*filter(found.get, found)]
 
 
 def _checked(algorithm: Algorithm, batch: Batch) -> Advantages:

@@ -21,22 +21,15 @@ def outcomes(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
 def episode_returns(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
     """Each episode's score, or its success with `algorithm.feedback=success`.
 
-    A success whose last step gives no reward gets 1 more. An episode that ended in an error gets no more than the worst
-    of its group, or a policy could escape negative rewards by crashing its environment.
+    An episode that ended in an error gets the lowest score of its group, or a policy could escape negative rewards by
+    crashing its environment.
     """
     if config.feedback == "success":
         return np.array([episode.success for episode in episodes], float)
-    returns = np.array([each.score + (each.success and not _last_reward(each)) for each in episodes], float)
-    group = groups(episodes)
-    for index, episode in enumerate(episodes):
-        if episode.error:
-            returns[index] = returns[group == group[index]].min()
+    returns = np.array([episode.score for episode in episodes], float)
+    for members in group_members(groups(episodes)):
+        returns[[at for at in members if episodes[at].error]] = returns[members].min()
     return returns
-
-
-def _last_reward(episode: Episode) -> float:
-    """The reward of the last step, or the whole score if no step has a reward of its own."""
-    return episode.steps[-1].reward if any(step.reward for step in episode.steps) else episode.score
 
 
 def step_rewards(episodes: list[Episode], config: AlgorithmConfig) -> Floats:
@@ -61,14 +54,13 @@ def outcome_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Float
     reward = np.repeat(outcome, lengths)
     penalty = penalties(episodes, config)
     advantage = np.zeros(len(reward))
-    for index in np.unique(group):
-        steps = np.repeat(group == index, lengths)
+    for members, steps in zip(group_members(group), group_members(np.repeat(group, lengths)), strict=True):
         if config.normalize_over == "steps":
             sample = reward[steps] - penalty[steps]
             advantage[steps] = standardized(sample, sample)
         else:
             # The penalty is no part of the deviation, so a small deviation must not multiply it.
-            sample = outcome[group == index]
+            sample = outcome[members]
             advantage[steps] = standardized(reward[steps], sample) - penalty[steps] / max(_deviation(sample), 1)
     return advantage
 
@@ -123,3 +115,9 @@ def next_values(
 def groups(episodes: list[Episode]) -> np.ndarray:
     """The number of each episode's group."""
     return np.array([episode.assignment.group for episode in episodes])
+
+
+def group_members(group: np.ndarray) -> list[np.ndarray]:
+    """For each distinct number in `group`, the indices that have it."""
+    order = np.argsort(group, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(group[order])) + 1) if len(group) else []

@@ -1,8 +1,10 @@
 """Advantages and step credit for the episodes of any trainer."""
 
+import gc
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -51,6 +53,18 @@ def make_algorithm(name: str, overrides: Sequence[str] = ()) -> "StandaloneAlgor
     return StandaloneAlgorithm(config)
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A batch is many small objects with no cycles. Scanning them again and again would double a large one's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class StandaloneAlgorithm:
     """An algorithm with its estimator, which keeps the history between calls. `make_algorithm` makes one."""
 
@@ -65,6 +79,7 @@ class StandaloneAlgorithm:
         self._estimator_config = resolved(config).estimator
         self._rounds = _Rounds(config.estimator, config.env.window)
 
+    @_no_garbage_collection()
     def advantages(self, batch: Sequence[Trajectory]) -> list[Floats]:
         """Each step's advantage, as an array for each trajectory. Call it once a round, with all its episodes."""
         batch = [*batch]

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,10 +22,10 @@ class Trajectory:
     observations: Sequence[str]
     """The one before each action, and the one after the last."""
     actions: Sequence[str]
-    ending: Ending
-    """`success`, `failure`, or `truncated` by a step limit."""
-    group: int | str = 0
-    """Trajectories of one group played the same task, and are compared with each other."""
+    ending: Ending | Literal["done"]
+    """`success`, `failure`, `truncated` by a step limit, or `done` for a task that has only rewards."""
+    group: int | str | None = None
+    """Trajectories of one group are compared with each other. Unset: those with the same `task`."""
     commands: Sequence[Sequence[str]] | None = None
     """The admissible commands."""
     deeds: Sequence[Sequence[str]] | None = None
@@ -46,8 +47,10 @@ class Trajectory:
             )
         if not _are_texts([self.task]) or not _are_texts(self.observations) or not _are_texts(self.actions):
             raise ValueError("task must be a string, and observations and actions lists of strings")
-        if self.ending not in ("success", "failure", "truncated"):
-            raise ValueError(f"ending must be success, failure or truncated, not {self.ending!r}")
+        if self.ending not in ("success", "failure", "truncated", "done"):
+            raise ValueError(f"ending must be success, failure, truncated or done, not {self.ending!r}")
+        if self.ending == "done" and self.rewards is None:
+            raise ValueError("the ending `done` does not say how an episode went, so it needs rewards")
         if self.states is not None and (len(self.states) != steps or not all(map(_are_texts, self.states))):
             raise ValueError(f"states must have a list of texts for each of the {steps} actions")
         for name, lists in {"commands": self.commands, "deeds": self.deeds}.items():
@@ -71,10 +74,12 @@ def as_episodes(batch: Sequence[Trajectory], round: int, fields: Sequence[str], 
     """The trajectories as a round's episodes. `fields` are `estimator.state_fields`, and `window` is `env.window`."""
     groups: dict[Hashable, int] = {}
     keys: dict[Hashable, int] = {}
+    states_success = all(each.ending != "done" for each in batch)
 
     def view(each: Trajectory, at: int) -> StateView:
         deeds = tuple(each.actions[max(0, at - DEEDS) : at] if each.deeds is None else each.deeds[at])
-        recent = (f"{each.observations[turn]}\n> {each.actions[turn]}" for turn in range(max(0, at - window), at))
+        turns = range(max(0, at - window), at) if "window" in fields else ()
+        recent = (f"{each.observations[turn]}\n> {each.actions[turn]}" for turn in turns)
         texts = {
             "task": each.task,
             "deeds": ", ".join(deeds) or "nothing",
@@ -107,11 +112,17 @@ def as_episodes(batch: Sequence[Trajectory], round: int, fields: Sequence[str], 
             )
             for at in range(count)
         ]
-        assignment = Assignment(each.task, round, groups.setdefault(each.group, len(groups)), member, 0, 1.0)
-        score = sum(step.reward for step in steps)
+        group = groups.setdefault((each.task,) if each.group is None else each.group, len(groups))
         episodes.append(
             Episode(
-                assignment, steps, each.ending, each.observations[-1], score, goal=each.task, final=view(each, count)
+                Assignment(each.task, round, group, member, 0, 1.0),
+                steps,
+                "failure" if each.ending == "done" else each.ending,
+                each.observations[-1],
+                sum(step.reward for step in steps),
+                goal=each.task,
+                final=view(each, count),
+                states_success=states_success or each.ending in ("success", "failure"),
             )
         )
     return episodes

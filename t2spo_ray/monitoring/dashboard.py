@@ -12,10 +12,11 @@ from t2spo_ray.monitoring.wandb_log import has_key
 PHASES = ("rollout", "read", "credit", "update", "broadcast", "checkpoint", "eval")
 LAYOUT: dict[str, dict[str, list[str] | str]] = {
     "Outcome": {
+        "Score": ["eval/score", "train/score"],
         "Success": ["eval/success", "train/success"],
         "Held-out success by task type": "^eval/success_",
         "Training success by task type": "^train/success_",
-        "Score": ["eval/score", "train/score"],
+        "Held-out score by task type": "^eval/score_",
         "Steps in an episode": ["eval/episode_steps", "train/episode_steps"],
     },
     "Credit": {

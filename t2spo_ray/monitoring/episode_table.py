@@ -55,7 +55,7 @@ def _episodes(group: StoredGroup, round: StoredRound) -> dict[int, Rows]:
     )
     found = {}
     for episode in group.episodes:
-        which = [episode.assignment.task, episode.assignment.member, episode.ending]
+        which = [episode.assignment.task, episode.assignment.member, episode.shown_ending]
         steps = enumerate(episode.steps)
         found[episode.assignment.member] = [
             [*which, at, step.observation, step.text, step.action, *next(explained)] for at, step in steps

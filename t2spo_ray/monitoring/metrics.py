@@ -1,7 +1,6 @@
 """The metrics of a batch of episodes, and the warnings that they can raise."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 
@@ -20,10 +19,9 @@ def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
     In an evaluation, an episode that could not be played counts as a failure. In training it is no sample at all.
     """
     played = [episode for episode in episodes if not episode.fault]
-    counted = with_faults_as_failures(episodes) if phase == "eval" else played
+    counted = episodes if phase == "eval" else played
     steps = steps_of(played)
     means: dict[str, list[float]] = {
-        "success": [episode.success for episode in counted],
         "score": [episode.score for episode in counted],
         "episode_steps": [len(episode.steps) for episode in played],
         "prompt_tokens": [len(step.prompt) for step in steps],
@@ -33,14 +31,20 @@ def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
         "inadmissible": [not step.admissible for step in steps],
         "overflowed": [episode.overflowed for episode in played],
     }
+    has_success = all(episode.states_success for episode in counted)
+    if has_success:
+        means["success"] = [episode.success for episode in counted]
     starts = {(episode.assignment.group, episode.steps[0].observation) for episode in played}
     means["uneven_starts"] = [count > 1 for count in Counter(group for group, _ in starts).values()]
     for episode in counted:
         # In a mix, a type is the environment's name, with a dot and the task's own type if it has one.
-        for kind in dict.fromkeys(filter(None, [episode.task_type.partition(".")[0], episode.task_type])):
-            means.setdefault(f"success_{kind}", []).append(episode.success)
+        member = episode.task_type.partition(".")[0]
+        kinds = [member] * episode.assignment.task.startswith(f"{member}:") + [episode.task_type]
+        for kind in dict.fromkeys(filter(None, kinds)):
+            if episode.states_success:
+                means.setdefault(f"success_{kind}", []).append(episode.success)
             means.setdefault(f"score_{kind}", []).append(episode.score)
-    if phase == "eval" and any(episode.assignment.member for episode in counted):
+    if phase == "eval" and has_success and any(episode.assignment.member for episode in counted):
         solved = {episode.assignment.task for episode in counted if episode.success}
         means["pass_at_k"] = [task in solved for task in {episode.assignment.task for episode in counted}]
     for name in sorted({name for episode in played for name in episode.info}):
@@ -54,10 +58,19 @@ def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
     return {f"{phase}/{key}": value for key, value in found.items()}
 
 
-def with_faults_as_failures(episodes: list[Episode]) -> list[Episode]:
-    """The episodes, where one that has a fault or an error scores no more than the lowest, which may be below 0."""
-    lowest = min(episode.score for episode in episodes)
-    return [replace(episode, score=lowest) if episode.fault or episode.error else episode for episode in episodes]
+def are_wins_unrewarded(episodes: list[Episode]) -> bool:
+    """Whether no success ended with a reward, and successes scored no more than the other episodes."""
+    won = [episode for episode in episodes if episode.success]
+    others = [episode.score for episode in episodes if not episode.success]
+    if not (won and others) or any(episode.steps[-1].reward for episode in won):
+        return False
+    return bool(np.mean([episode.score for episode in won]) <= np.mean(others))
+
+
+def headline(metrics: Metrics, phase: str) -> str:
+    """A phase's main result in words: its success, or its mean score if the task states no success."""
+    success = metrics.get(f"{phase}/success")
+    return f"score {metrics[f'{phase}/score']:.3f}" if success is None else f"{success:.1%}"
 
 
 def credit_metrics(scores: Estimates) -> Metrics:
@@ -75,7 +88,7 @@ def throughput(metrics: Metrics, *, overlapped: bool) -> Metrics:
     playing = metrics["time/rollout"]
     learning = metrics["time/read"] + metrics["time/update"]
     if overlapped:
-        playing = learning = playing + learning
+        playing = learning = playing + learning + metrics["time/credit"] + metrics["time/broadcast"]
     return {
         "system/sampled_tokens_per_second": generated / playing,
         "system/trained_tokens_per_second": (generated + read) / learning,
@@ -119,7 +132,12 @@ def warnings(metrics: Metrics) -> dict[str, str]:
     if metrics.get("train/score_ignored"):
         found["train/score_ignored"] = (
             "episodes earned rewards but none was a success, and algorithm.feedback=success learns from nothing "
-            "else. Have the environment set `success`, or use algorithm.feedback=score"
+            "else. Set env.success_threshold, or use algorithm.feedback=score"
+        )
+    if metrics.get("train/wins_unrewarded"):
+        found["train/wins_unrewarded"] = (
+            "successes earn no more than failures, and rewards are learned from as they are given. Give the winning "
+            "step a reward, or use algorithm.feedback=success"
         )
     if metrics.get("estimator/skill_labels", 0) >= MIN_SKILL_LABELS and metrics["estimator/skill"] <= 0:
         found["estimator/skill"] = (

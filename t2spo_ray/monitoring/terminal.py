@@ -8,6 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from t2spo_ray.config import Config
 from t2spo_ray.method.registry import algorithm_needs, resolved
+from t2spo_ray.monitoring.metrics import headline
 from t2spo_ray.text import loggable
 from t2spo_ray.types import Metrics
 
@@ -18,7 +19,6 @@ COLUMNS = {
     "estimator/trust": "trust {:.2f}",
     "policy/sampler_gap": "gap {:.0e}",
     "time/round": "{:5.1f} s",
-    "eval/success": "held-out {:.1%}",
 }
 
 
@@ -87,8 +87,12 @@ class Terminal:
     def round(self, round: int, metrics: Metrics) -> None:
         """Print a round's line."""
         cells = [form.format(metrics[key]) for key, form in COLUMNS.items() if key in metrics]
-        if metrics.get("eval/score") != metrics.get("eval/success"):
-            cells.append(f"score {metrics['eval/score']:.3f}")
+        if "train/score" in metrics and "train/success" not in metrics:
+            cells.insert(0, headline(metrics, "train"))
+        if "eval/score" in metrics:
+            cells.append(f"held-out {headline(metrics, 'eval')}")
+            if metrics.get("eval/success") not in (None, metrics["eval/score"]):
+                cells.append(f"score {metrics['eval/score']:.3f}")
         for phase in ("train", "eval"):
             counts = {name: int(metrics.get(f"{phase}/{name}", 0)) for name in ("errors", "set_aside")}
             cells += [f"{phase}/{name} {count}" for name, count in counts.items() if count]

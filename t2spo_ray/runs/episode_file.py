@@ -94,6 +94,7 @@ SCHEMA = pa.schema(
         "error": pa.string(),
         "info": pa.map_(pa.string(), pa.float64()),
         "token_advantages": pa.list_(pa.float32()),
+        "states_success": pa.bool_(),
     },
     metadata={FORMAT_KEY: FORMAT},
 )
@@ -132,7 +133,7 @@ def _played(episodes: list[Episode]) -> pa.Table:
     rows = []
     for episode in episodes:
         shared = asdict(episode.assignment) | {"ending": episode.ending, "score": episode.score}
-        shared |= {"task_type": episode.task_type, "goal": episode.goal}
+        shared |= {"task_type": episode.task_type, "goal": episode.goal, "states_success": episode.states_success}
         after = [step.observation for step in episode.steps[1:]] + [episode.final_observation]
         places = {step.shared_prompt: index for index, step in enumerate(episode.steps)}
         rows += [
@@ -267,6 +268,7 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
         overflowed=bool(last["overflowed"]),
         info=dict(last["info"] or ()),
         error=last["error"] or "",
+        states_success=last["states_success"] is not False,
     )
 
 

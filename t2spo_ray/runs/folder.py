@@ -23,6 +23,7 @@ METRICS = "metrics.jsonl"
 SCALE = "scale.json"
 WARMSTART = "warmstart"
 MARKER = "t2spo.json"
+ENVIRONMENTS = "environments.json"
 SAVED = ".saved"
 """An empty file, which says that the run has had a checkpoint."""
 OUR_NAMES = {"episodes": r"(?:train|eval)-(\d{6,})\.parquet", "checkpoints": r"round-(\d{6,})"}
@@ -139,6 +140,11 @@ class RunFolder:
             return None
         sampler = SamplerState(**marker["sampler"]) if marker.get("sampler") else None
         return Progress(marker["round"], marker["metrics"], marker["wandb_id"], sampler)
+
+    def environments(self, checkpoint: str) -> dict[str, Any]:
+        """What a checkpoint records of the environments: what they give, their held-out prompts and their files."""
+        with self._parsing(name := f"{checkpoint}/memory/{ENVIRONMENTS}"):
+            return json.loads(self.store.read(name) or "{}")
 
     def latest(self) -> Progress:
         """The progress of the last whole checkpoint, or of round 0, which needs none."""

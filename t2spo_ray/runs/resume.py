@@ -27,7 +27,7 @@ FIXED = {
     "the environment": ("env.",),
 }
 """Keys, and sections with a final dot, by what a change to them would corrupt."""
-FREE = ("env.data", "env.engine", "env.processes", "env.window")
+FREE = ("env.data", "env.engine", "env.processes", "env.window", "env.success_threshold")
 """Data may move, as its content is compared through the manifest. A prompt that is too long needs a lower window."""
 CONTENTS = {
     "model.name": "policy.sha256",
@@ -94,9 +94,13 @@ def require_same_contents(manifest: Manifest, saved: Manifest, config: Config) -
     _refuse({key: f"what {key} names has other content than when the run began" for key in changed}, config)
 
 
-def require_same_files(manifest: Manifest, changes: Changes, config: Config) -> None:
-    """Refuse a resume if one of the user's modules or data files is not as the last job found it."""
-    edited = edited_files([manifest, *manifest.get("resumes", ())][-1])
+def require_same_files(manifest: Manifest, played: Mapping[str, str], changes: Changes, config: Config) -> None:
+    """Refuse a resume if one of the user's modules or data files is not as the last job found it.
+
+    `played` has the hashes of the files that its episodes read.
+    """
+    by_episodes = {"files": {"env.reward" if config.env.reward else "env.name": played}}
+    edited = edited_files(by_episodes) | edited_files([manifest, *manifest.get("resumes", ())][-1])
     _refuse(
         {key: f"{file} has changed since the run began" for key, file in edited.items() if key not in changes}, config
     )

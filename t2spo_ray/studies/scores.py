@@ -14,10 +14,10 @@ class TaskScores:
     """Means over tasks. Episodes of one task are not independent, so the intervals count tasks."""
 
     tasks: int
-    success: Estimate
+    success: Estimate | None
     """avg@k. Its interval is Wilson's where no task had mixed outcomes, as with k = 1, and else Student's t."""
-    pass_at_k: Estimate
-    """The share of tasks with any success."""
+    pass_at_k: Estimate | None
+    """The share of tasks with any success. Both are None for tasks that state no success."""
     score: Estimate
     faults: int
     """The episodes that could not be played, or ended in an error."""
@@ -33,4 +33,6 @@ def score_tasks(episodes: list[Episode]) -> TaskScores:
     if (success % 1).any():
         average = over_seeds(success).clipped(0, 1)
     faults = sum(bool(episode.fault or episode.error) for episode in episodes)
+    if not all(episode.states_success for episode in episodes):
+        return TaskScores(len(by_task), None, None, over_seeds(score), faults)
     return TaskScores(len(by_task), average, solved, over_seeds(score), faults)

@@ -20,6 +20,11 @@ class Heard(Observation):
     text: str
 
 
+class Won(Observation):
+    winner: str = "you"
+    success: bool = True
+
+
 class Parrot(Environment):
     state = State()
 
@@ -28,6 +33,8 @@ class Parrot(Environment):
         return Heard(text=f"Say {self.word}.")
 
     def step(self, action, **_):
+        if action.word == f"{self.word}!":
+            return Won(reward=1.0, done=True)
         right = action.word == self.word
         return Heard(
             text="Yes." if right else "No.", reward=float(right), done=right, metadata={"length": len(action.word)}

@@ -8,26 +8,27 @@ from importlib.util import find_spec
 import pytest
 
 import envs
+from t2spo_ray.errors import ConfigError
 from tests.chats import call, play
 from tests.commands import ROOT, environment, started
 from tests.servers import free_ports, until
 
 TEXT, TOOLS = ["env.context=conversation", "env.reply=text"], ["env.context=conversation", "env.reply=tools"]
+THRESHOLD = "env.success_threshold=1"
 GAME = "gem:game:GuessTheNumber-v0-easy"
 needs_gem = pytest.mark.skipif(not find_spec("gem"), reason="gem-llm is not installed")
 
 
 @needs_gem
-def test_a_gem_game_is_a_success_only_when_it_is_won():
+def test_a_gem_game_states_no_success_since_it_pays_for_a_loss_too():
     env, endings = envs.make(GAME), set()
     for task in env.tasks("test"):
         seen, guess = env.reset(task), 0
         assert seen.text.endswith("Enter your next guess.") and seen == env.reset(task)
         while not seen.done:
             seen = env.step(f"\\boxed{{{(guess := guess + 1)}}}")
-        assert seen.success == ("Congratulations" in seen.text)
-        endings.add((seen.ending, seen.reward > 0))
-    assert endings == {("success", True), ("failure", True)}
+        endings.add(("Congratulations" in seen.text, seen.success, seen.reward > 0))
+    assert endings == {(True, None, True), (False, None, True)}
 
 
 @needs_gem
@@ -36,7 +37,7 @@ def test_naming_a_gem_game_is_all_the_glue():
         low = max([0, *map(int, re.findall(r"higher than (\d+)", prompt))])
         return f"\\boxed{{{(low + min([11, *map(int, re.findall(r'lower than ([0-9]+)', prompt))])) // 2}}}"
 
-    assert all(play(GAME, halve, *TEXT, task=str(seed))[0][0].success for seed in range(4))
+    assert all(play(GAME, halve, *TEXT, THRESHOLD, task=str(seed))[0][0].success for seed in range(4))
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +61,7 @@ def test_episodes_take_turns_on_an_openenv_server_with_one_session(openenv):
     def reply(prompt):
         return "x7" if "No." in prompt else "wrong"
 
-    episodes, _ = play(f"{openenv}/parrot", reply, *TEXT, "env.options.stem=x", count=3, task="7")
+    episodes, _ = play(f"{openenv}/parrot", reply, *TEXT, THRESHOLD, "env.options.stem=x", count=3, task="7")
     assert [([s.observation for s in e.steps], e.ending, e.info) for e in episodes] == [
         (["Say x7.", "No."], "success", {"length": 2})
     ] * 3
@@ -71,7 +72,18 @@ def test_episodes_take_turns_on_an_openenv_server_with_one_session(openenv):
 @pytest.mark.slow
 def test_an_openenv_session_outlives_a_reply_that_takes_longer_than_the_server_waits_for_a_pong(openenv):
     (episode,), _ = play(f"{openenv}/parrot", ["word7"], *TEXT, task="7", seconds=3)
-    assert episode.success
+    assert episode.score == 1
+
+
+def test_an_openenv_win_counts_though_its_observation_lacks_the_field_to_show(openenv):
+    (episode,), _ = play(f"{openenv}/parrot", ["word7!"], *TEXT, "env.options.text=text", task="7")
+    assert (episode.score, episode.ending, episode.final_observation) == (
+        1,
+        "success",
+        '{"winner": "you", "success": true}',
+    )
+    with pytest.raises(ConfigError, match="no 'board', only: text"):
+        play(f"{openenv}/parrot", ["word7"], *TEXT, "env.options.text=board", task="7")
 
 
 def test_an_openenv_action_is_a_tool(openenv):
@@ -80,14 +92,14 @@ def test_an_openenv_action_is_a_tool(openenv):
     )
     assert '"description": "Say a word."' in engine.chat.tokenizer.decode(episode.steps[0].prompt)
     assert (episode.steps[1].observation, episode.steps[0].malformed) == ("Error: word: Field required", True)
-    assert episode.success
+    assert (episode.score, episode.states_success) == (1, False)
 
 
 def test_an_openenv_servers_mcp_tools_are_the_policys(openenv):
     replies = [call("add", '{"a": 1, "b": 2}'), call("add", '{"a": "x"}'), "It is 3."]
     (episode,), _ = play(f"{openenv}/adder", replies, *TOOLS, "env.max_steps=3")
     assert [step.observation for step in episode.steps[:2]] == ["What is 1 + 2?", "3"]
-    assert [step.malformed for step in episode.steps] == [False, True, False]
+    assert [step.malformed for step in episode.steps] == [False, True, True]  # the server takes no text
 
 
 def test_recall_holds_out_its_names_and_answers_and_its_expert_wins():

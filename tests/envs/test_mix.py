@@ -31,7 +31,7 @@ def test_each_environment_has_its_own_splits_prompts_limits_and_score():
     assert [episode.assignment.task for episode in episodes] == splits.held_out
     played = {(each.task_type.partition(".")[0], tuple(step.action for step in each.steps)) for each in episodes}
     assert played == {("sums", ("add(a=1, b=1)",) * 2), ("rooms", ("look",) * 3)}
-    assert {"eval/success_sums", "eval/score_rooms", "eval/success_rooms.pick"} < {*outcome_metrics("eval", episodes)}
+    assert {"eval/score_sums", "eval/score_rooms", "eval/success_rooms.pick"} < {*outcome_metrics("eval", episodes)}
 
 
 @pytest.mark.parametrize(

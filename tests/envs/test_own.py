@@ -71,7 +71,9 @@ def test_three_methods_are_enough_and_actions_keep_their_case(policy, tmp_path):
 
 
 def test_a_gymnasium_environment_wins_fails_and_is_cut_off(policy, tmp_path):
-    episodes = play(policy, saved(tmp_path, GYM, "rollout.temperature=50", "rollout.tasks=16"))
+    episodes = play(
+        policy, saved(tmp_path, GYM, "rollout.temperature=50", "rollout.tasks=16", "env.success_threshold=1")
+    )
     assert {episode.ending for episode in episodes} == {"success", "failure", "truncated"}
     for episode in episodes:
         assert episode.success == (episode.final_observation == "0") == episode.score
@@ -179,7 +181,7 @@ def test_whatever_string_an_environment_returns_is_plain_text(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("reward", "info", "ending"), [(0.8, {}, "failure"), (1, {}, "success"), (0.8, {"success": True}, "success")]
+    ("reward", "info", "ending"), [(0.8, {}, "failure"), (1, {}, "failure"), (0.8, {"success": True}, "success")]
 )
 def test_a_game_that_ends_both_terminated_and_truncated(reward, info, ending):
     class Ending:

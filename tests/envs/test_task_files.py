@@ -149,7 +149,7 @@ def test_a_reward_function_scores_the_reply_to_a_rows_prompt(tmp_path, function,
 
 
 def test_a_reward_function_that_returns_nothing_stops_the_run(tmp_path):
-    with pytest.raises(ConfigError, match=r"env\.reward gave a reward that is no finite number"):
+    with pytest.raises(ConfigError, match=r"env\.reward.* gave a reward that is no finite number"):
         play_config(prompts(tmp_path, ROWS, function="silent"), ["007"], ["train:1"])
 
 

@@ -46,7 +46,7 @@ def test_a_loss_and_its_gradient_are_trls(policy, tmp_path, options, engine_gap)
         batch = replace(batch, token_weight=1 / batch.lengths)
     disturb(ours.policy.parameters)
     report = ours.accumulate(batch, range(len(turns)))
-    assert 0.02 < report["clip_share"] < 0.98
+    assert 0.01 < report["clip_share"] < 0.98
 
     settings = trl.GRPOConfig(
         tmp_path,

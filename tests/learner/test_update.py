@@ -145,7 +145,7 @@ def test_with_no_weight_on_credit_or_no_support_the_update_is_plain_grpo(policy,
 
 def test_the_advantage_is_the_outcomes_plus_credit(policy, played):
     """At a ratio of 1 the loss is minus the advantage, averaged over tokens."""
-    group = [replace(item, ending="truncated" if index else "success") for index, item in enumerate(played[:4])]
+    group = [item.with_score(float(index == 0)) for index, item in enumerate(played[:4])]
     credit = noise(len(steps(group)))
     outcome = np.repeat([1.5, -0.5, -0.5, -0.5], [len(item.steps) for item in group])
     metrics = Learner(policy, small("algorithm.entropy=0")).train(group, credit)

@@ -152,7 +152,7 @@ class RayBackend:
         ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
 
     def _play(self, worker: Worker, assignments: list[Assignment]) -> tuple[Ref[list[Episode]], Ref[None]]:
-        return remote_pair(worker.actor, RolloutActor.play)(assignments, self._weights)
+        return remote_pair(worker.actor, RolloutActor.play)(assignments, self._weights, self._dispatcher.keeps_hanging)
 
     def _deliver(self, episodes: Ref[list[Episode]]) -> tuple[Ref[list[Episode]], Ref[None]]:
         return remote_pair(self._memory, MemoryActor.copy)(by_reference(episodes))

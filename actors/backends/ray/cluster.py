@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import ray
 
 from actors.backends.ray import internals
+from actors.backends.stopping import signals_blocked
 from actors.workers import Job
 from actors.workers.handles import A, Handle, R
 from t2spo_ray.config import Resources
@@ -15,7 +16,7 @@ from t2spo_ray.errors import ConfigError, T2spoError
 
 OPTIONS = {
     "logging_level": logging.WARNING,
-    "runtime_env": {"worker_process_setup_hook": "t2spo_ray.packages.import_ours"},
+    "runtime_env": {"worker_process_setup_hook": "t2spo_ray.packages.prepare_worker"},
 }
 """Ray puts the working folder first on a worker's path, where a user's `envs` would hide ours."""
 
@@ -25,7 +26,7 @@ def connect() -> Iterator[None]:
     """A context in the cluster that `RAY_ADDRESS` names, as under `ray job submit`, or else in a private Ray."""
     address = os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
-        with internals.loopback_only():
+        with internals.loopback_only(), signals_blocked():
             ray.init(address="local", include_dashboard=False, **OPTIONS)
     elif address.startswith(("http://", "https://")):
         raise ConfigError(

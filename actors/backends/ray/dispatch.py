@@ -95,6 +95,8 @@ class Dispatcher:
         self._deliveries: dict[Ref[None], tuple[Chunk, Ref[list[Episode]]]] = {}
         self._seconds: deque[float] = deque(maxlen=256)
         self._overtaken: set[Worker] = set()
+        self.keeps_hanging = False
+        """A chunk keeps hanging its workers. Only a process for each episode can show which reply does it."""
 
     def submit(self, assignments: list[Assignment]) -> Rollout:
         """Queue assignments. An evaluation goes first, since the trainer is waiting for it."""
@@ -184,6 +186,7 @@ class Dispatcher:
 
     def _requeue(self, chunk: Chunk, worker: Worker) -> None:
         chunk.deaths += not worker.dismissed
+        self.keeps_hanging |= chunk.suspect and worker.stalled > self._pool.config.hang_seconds
         if chunk.deaths > DEATHS_BEFORE_ISOLATION + self._pool.config.retries:
             raise T2spoError(
                 f"{chunk.deaths} rollout workers were lost while playing {chunk.assignments[0].task}. "

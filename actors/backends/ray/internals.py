@@ -6,12 +6,14 @@ A release of Ray that moves one of them gets an error that names it.
 import json
 import os
 import pkgutil
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import ray
 
+from actors.backends.stopping import SIGNALS
 from t2spo_ray.errors import T2spoError
 
 STOP_SECONDS = "3600"
@@ -61,6 +63,19 @@ def ask_for_time_to_stop() -> None:
         ray.get(
             supervisor.__ray_call__.remote(lambda _: os.environ.setdefault("RAY_JOB_STOP_WAIT_TIME_S", STOP_SECONDS))
         )
+
+
+def outlive_stop_signals() -> None:
+    """Let this worker live through a scheduler's signal, since the driver needs it for the checkpoint.
+
+    The programs that it starts can still be ended, as they would not be if the signals were blocked or ignored.
+    """
+    _private("ray._private.utils.set_sigterm_handler")
+    _private("ray._private.utils").set_sigterm_handler = lambda _: None  # the worker's loop would set one that exits
+    numbers = {*SIGNALS} - {signal.SIGINT}  # which Ray itself blocks, and cancels calls with
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
 
 
 def _private(name: str) -> Any:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import pydantic
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from envs.conversations import ChatMessage
 from t2spo_ray.modeling.tool_calls import ParsedReply
+from t2spo_ray.text import without_secrets
 from t2spo_ray.types import ToolCall, ToolSchema
 
 Json = dict[str, Any]
@@ -69,7 +70,20 @@ class ChatRequest(BaseModel):
     @property
     def tool_schemas(self) -> list[ToolSchema]:
         """The tools that the policy is shown."""
-        return [tool.model_dump(exclude_none=True) for tool in self.tools or () if self.tool_choice != "none"]
+        tools = [tool.model_dump(exclude_none=True) for tool in self.tools or () if self.tool_choice != "none"]
+        return without_secrets(tools)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_allowed_tools(cls, given: Json) -> Json:
+        """A `tool_choice` of `allowed_tools` becomes its mode, with only those tools."""
+        choice = given.get("tool_choice")
+        if not (isinstance(choice, dict) and choice.get("type") == "allowed_tools"):
+            return given
+        allowed = choice.get("allowed_tools", choice)
+        names = [tool.get("function", tool)["name"] for tool in allowed["tools"]]
+        tools = [tool for tool in given["tools"] if tool["function"]["name"] in names]
+        return given | {"tools": tools, "tool_choice": allowed["mode"]}
 
 
 def schema_of(wanted: Json | None) -> Json | None:

@@ -1,6 +1,7 @@
 """The process in which agents run, so that their work never holds up the engine's interpreter.
 
-Each agent object has a connection to the rollout worker, and a thread here or else a forked process of its own.
+Each agent object has a connection to the rollout worker, and a thread here or else a forked process of its own. So has
+an environment that needs its own process.
 """
 
 import logging
@@ -19,7 +20,9 @@ from multiprocessing.reduction import recv_handle
 from typing import Any
 
 import envs
-from actors.rollout.env_calls import CLOSE_SECONDS, EnvCrash, EnvHang, guarded
+from actors.rollout.env_calls import CLOSE_SECONDS, EnvCrash, EnvHang, NeedsOwnProcess, files_read, guarded, newly_read
+from actors.rollout.watching import watch_alarms, watch_files
+from envs.event_loop import run_on_calling_thread
 from envs.protocol import Closes
 from t2spo_ray.errors import T2spoError
 
@@ -34,10 +37,6 @@ _episode: ContextVar[tuple[bytes, Connection]] = ContextVar("episode")
 """The key of the episode that this thread or task plays, and the connection that waits for its outcome."""
 
 
-class NeedsOwnProcess(EnvCrash):
-    """An agent did something that would affect the other agents in its process."""
-
-
 def main(descriptor: int) -> None:
     """Serve agents until the worker closes this connection or dies. Then give them some time to close."""
     control = Connection(descriptor)
@@ -46,11 +45,13 @@ def main(descriptor: int) -> None:
     if spec.task_files:
         spec.task_files.sha256()  # which reads the rows, once for all forks
     kind = multiprocessing.get_context("fork").Process if isolated else threading.Thread
+    watch_files()
     if not isolated:
         _keep_keys_apart()
+        watch_alarms()
     with suppress(EOFError):
         while True:
-            kind(target=serve, args=[spec, Connection(recv_handle(control))]).start()
+            kind(target=_serve_alone if isolated else serve, args=[spec, Connection(recv_handle(control))]).start()
     deadline = threading.Timer(CLOSE_SECONDS, os.killpg, [0, signal.SIGKILL])
     deadline.daemon = True
     deadline.start()
@@ -67,14 +68,28 @@ def serve(spec: envs.EnvSpec, connection: Connection) -> None:
                     _episode.set((arguments[1].api_key.encode(), connection))
                 try:
                     agent = agent or guarded(spec.make)
-                    found = getattr(agent, name)
-                    result = guarded(found, *arguments) if arguments else found
+                    found = os.getpid() if name == "pid" else getattr(agent, name, False)
+                    result = guarded(found, *arguments) if callable(found) else found
                 except T2spoError as error:
                     result = error
-                connection.send(_out_of_descriptors() or result)
+                connection.send((_out_of_descriptors() or result, newly_read()))
         finally:
             if agent:
                 _close(agent)
+
+
+def receive(connection: Connection) -> Any:
+    """The result that `serve` sent for a call. An error is raised."""
+    result, files = connection.recv()
+    files_read.update(files)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _serve_alone(spec: envs.EnvSpec, connection: Connection) -> None:
+    run_on_calling_thread()  # which is this process's main thread, so that `async def` code can set alarms too
+    serve(spec, connection)
 
 
 def _close(agent: Closes) -> None:
@@ -102,7 +117,7 @@ def _keep_keys_apart() -> None:
             key, connection = _episode.get((b"", None))
             if found and connection and not (allows_own and found[0] == key):
                 fault = NeedsOwnProcess("an agent that keeps its key in os.environ or in another global")
-                connection.send(fault)  # at once, since the agent may catch the error
+                connection.send((fault, ()))  # at once, since the agent may catch the error
                 raise fault
             return function(first, data, *rest)
 

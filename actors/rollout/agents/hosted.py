@@ -16,8 +16,8 @@ from multiprocessing.reduction import send_handle
 from typing import Any
 from weakref import WeakSet
 
-from actors.rollout.agents.host import NeedsOwnProcess
-from actors.rollout.env_calls import CLOSE_SECONDS, EnvCalls, EnvHang
+from actors.rollout.agents.host import receive
+from actors.rollout.env_calls import CLOSE_SECONDS, EnvCalls, EnvHang, NeedsOwnProcess
 from envs import EnvSpec
 from envs.checked import Checked
 from t2spo_ray.config import Config
@@ -169,14 +169,11 @@ class Hosts:
         try:
             connection.send(message)
             await self._calls.watch(answered, idle_seconds, self._hang_seconds)
-            result = connection.recv()
+            return receive(connection)
         except (EOFError, ConnectionError):
             raise NeedsOwnProcess("an agent whose process ended") from None
         finally:
             events.remove_reader(descriptor)
-        if isinstance(result, Exception):
-            raise result
-        return result
 
 
 def _raise_descriptor_limit(agents: int) -> None:

@@ -3,11 +3,10 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from actors.rollout.agents.host import NeedsOwnProcess
 from actors.rollout.agents.hosted import HostedAgent, Hosts
 from actors.rollout.agents.server import ChatServer
 from actors.rollout.agents.session import Call, Session
-from actors.rollout.env_calls import EnvCrash, EnvHang, EnvThread
+from actors.rollout.env_calls import EnvCrash, EnvHang, EnvThread, NeedsOwnProcess
 from actors.rollout.episode import Situation
 from actors.rollout.policies import ModelPolicy
 from envs import Env, Observation, Outcome, Prompter
@@ -48,7 +47,7 @@ class AgentPlayer:
     async def _play(self, agent: Env, assignment: Assignment) -> Episode:
         assert isinstance(agent, HostedAgent)
         session = Session(self._policy, self._config, assignment)
-        outcome = Outcome(0.0, False)
+        outcome = Outcome(0.0)
         crash = None
         try:
             with self._server.serving(session) as endpoint:
@@ -56,7 +55,7 @@ class AgentPlayer:
                     agent, "run", assignment.task, endpoint, idle_seconds=session.idle_seconds
                 )
         except EnvCrash as error:
-            if isinstance(error, (EnvHang, NeedsOwnProcess)) and not session.is_stuck:
+            if isinstance(error, (EnvHang, NeedsOwnProcess)) and not (error.traceback or session.is_stuck):
                 raise
             crash = error
         finally:
@@ -74,12 +73,7 @@ class AgentPlayer:
         if session.out_of_steps or overflowed:
             return replace(self._episode(agent, assignment, calls, outcome, "truncated"), overflowed=overflowed)
         episode = self._episode(agent, assignment, calls, outcome, "failure")
-        if not crash:
-            return episode
-        if not crash.traceback:
-            raise crash
-        steps = [*episode.steps[:-1], episode.steps[-1].changed(malformed=True)]
-        return replace(episode, steps=steps, error=crash.traceback)
+        return crash.blamed_on(episode) if crash else episode
 
     def _episode(
         self, agent: Env, assignment: Assignment, calls: list[Call], outcome: Outcome, ending: Ending
@@ -93,6 +87,7 @@ class AgentPlayer:
             steps.append(step.after(steps[-RECENT_STEPS:]))
             situation = situation.after(call.decision, Observation(following))
         episode = Episode(assignment, steps, ending, "", outcome.reward, goal=situation.goal(), info={**outcome.info})
+        episode = replace(episode, states_success=outcome.success is not None)
         if ending != "truncated":
             return episode
         final = situation.view()

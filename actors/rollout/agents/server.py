@@ -78,7 +78,7 @@ class ChatServer:
     async def _listen(self) -> None:
         app = web.Application(client_max_size=self._max_bytes)
         app.router.add_route("*", "/{path:.*}", self._handle)
-        runner = web.AppRunner(app, access_log=None)
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
         await runner.setup()
         assert runner.server
         events = asyncio.get_running_loop()
@@ -115,8 +115,10 @@ class ChatServer:
         if path.startswith("/models"):
             model = {"id": session.model, "object": "model", "created": 0, "owned_by": "t2spo"}
             return web.json_response({"object": "list", "data": [model]} if path == "/models" else model)
+        is_count = path in apis.COUNTS
+        path = apis.COUNTS.get(path, path)
         if path not in apis.MODULES:
-            served = f"only {', '.join(apis.MODULES)} and /models are served"
+            served = f"only {', '.join([*apis.MODULES, *apis.COUNTS])} and /models are served"
             raise ApiError(404, "unknown_url", f"{request.method} {request.path}: {served}")
         api = import_module(f"{apis.__name__}.{apis.MODULES[path]}")
         with _refusing_the_unreadable():
@@ -124,6 +126,8 @@ class ChatServer:
             for name in filter(given.get, REFUSED):
                 raise ApiError(400, "unsupported_parameter", f"{name} cannot be honoured in training", name)
             asked = ChatRequest.model_validate(api.read(given, session.stored))
+        if is_count:
+            return web.json_response({"object": "response.input_tokens", "input_tokens": session.count_tokens(asked)})
         is_retry = request.headers.get("X-Stainless-Retry-Count", "0") != "0"
         answer = api.answer(await session.complete(asked, body, is_retry=is_retry), given, session.stored)
         if not given.get("stream"):

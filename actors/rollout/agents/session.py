@@ -22,15 +22,18 @@ from actors.rollout.episode import Decision
 from actors.rollout.limits import PromptTooLong, require_prompt_fits
 from actors.rollout.moves import Move
 from actors.rollout.policies import ModelPolicy
+from envs.conversations import for_template
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.chat import TemplateRefusal
 from t2spo_ray.modeling.grammar import Grammar, calls_format, json_format
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Assignment, Message, Tokens, ToolSchema
 
 STEP_LIMIT = "step_limit_reached"
 OVERFLOW = "context_length_exceeded"
 """The codes of the refusals that the policy's own replies lead to. Any other is a fault."""
+MAX_ABANDONED = 64
 STUCK_REFUSALS = 5
 STUCK_SECONDS = 5
 """An agent is given up once it has been refused this often in a row, and for this long."""
@@ -55,6 +58,8 @@ class Session:
         self._assignment = assignment
         self._tasks: list[asyncio.Task[Call]] = []
         self._by_body: dict[bytes, asyncio.Task[Call]] = {}
+        self._awaited: Counter[asyncio.Task[Call]] = Counter()
+        """For each call, the requests that wait for its reply or have got it. One whose client hung up is none."""
         self._asked: Counter[str] = Counter()
         self._replies = SampledReplies()
         self._active = time.monotonic()
@@ -82,17 +87,32 @@ class Session:
         return len(times) >= STUCK_REFUSALS and times[-1] - times[0] >= STUCK_SECONDS
 
     async def complete(self, request: ChatRequest, body: bytes, *, is_retry: bool) -> Completion:
-        """The answer to a request. A client's retry gets the first try's, which it never saw, and is no new step."""
-        if not (is_retry and body in self._by_body):
-            self._by_body[body] = self._accept(request)
-        task = self._by_body[body]
-        await asyncio.wait([task])
+        """The answer to a request. It is cancelled if the client hangs up.
+
+        A client's retry gets the first try's answer, which it never saw, and is no new step.
+        """
+        task = self._by_body.get(body)
+        if not task or (self._awaited[task] and not is_retry):
+            task = self._by_body[body] = self._accept(request)
+        self._awaited[task] += 1
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            self._awaited[task] -= 1
+            raise
         if task.cancelled():
             raise ApiError(401, "invalid_api_key", "this key's episode is over")
         if error := task.exception():
             self.failure = error
             raise ApiError(500, "engine_error", f"the policy failed: {error}")
         return task.result().completion
+
+    def count_tokens(self, request: ChatRequest) -> int:
+        """The length of a request's prompt. Counting is no step."""
+        try:
+            return len(self._prompt(for_template(request.messages), request.tool_schemas))
+        except TemplateRefusal as error:
+            raise ApiError(400, "invalid_value", str(error)) from None
 
     def note_refusal(self, error: ApiError, body: bytes) -> None:
         """Remember that a request was refused, since the agent may keep that to itself."""
@@ -110,8 +130,10 @@ class Session:
         return time.monotonic() - self._active if all(task.done() for task in self._tasks) else 0
 
     def end(self) -> list[Call]:
-        """Drop the calls that are under way, and return the others in their order of arrival."""
-        answered = [task.result() for task in self._tasks if task.done() and not task.exception()]
+        """The calls whose replies the agent got, in their order of arrival. Any that are under way are dropped."""
+        answered = [
+            task.result() for task in self._tasks if self._awaited[task] and task.done() and not task.exception()
+        ]
         for task in self._tasks:
             task.cancel()
         return answered
@@ -123,13 +145,14 @@ class Session:
 
     def _accept(self, request: ChatRequest) -> asyncio.Task[Call]:
         limit = self._config.env.max_steps
-        if len(self._tasks) >= limit:
+        # Calls that the agent gave up are no steps, but it must not go on making them for ever.
+        if len(+self._awaited) >= limit or len(self._tasks) >= limit + MAX_ABANDONED:
             self.out_of_steps = True
             raise ApiError(400, STEP_LIMIT, f"this episode has made its env.max_steps={limit} calls")
-        messages = [message.for_template() for message in request.messages]
+        messages = for_template(request.messages)
         tools = request.tool_schemas
         try:
-            prompt = self._policy.encoder.encode(self._replies.with_ids(messages), tools)
+            prompt = self._prompt(messages, tools)
             require_prompt_fits(len(prompt), self._assignment.task, self._config)
             grammar = self._grammar(request, tools)
         except PromptTooLong as fault:
@@ -149,6 +172,9 @@ class Session:
         sampling = Request(prompt, self._assignment.temperature, seed, None, request.max_tokens, stop, grammar)
         self._tasks.append(asyncio.create_task(self._sample(sampling, messages, tools, request.stop)))
         return self._tasks[-1]
+
+    def _prompt(self, messages: list[Message], tools: list[ToolSchema]) -> Prompt:
+        return self._policy.encoder.encode(self._replies.with_ids(messages), tools)
 
     def _grammar(self, request: ChatRequest, tools: list[ToolSchema]) -> Grammar | None:
         choice = request.tool_choice

@@ -10,7 +10,7 @@ from t2spo_ray.method.gigpo import GiGPO
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.method.registry import load_algorithm
 from t2spo_ray.monitoring.report.stored import StoredGroup
-from t2spo_ray.types import Batch, Estimates, Floats
+from t2spo_ray.types import Batch, Episode, Estimates, Floats
 
 ROUNDING = 1e-9
 Rule = Literal["outcome", "distance", "value", "gigpo", "graph", "critic", "own"]
@@ -51,6 +51,15 @@ def rule_of(config: AlgorithmConfig) -> Rule:
     return RULES.get(config.name, "own")
 
 
+def _as_trained(group: StoredGroup) -> list[Episode]:
+    """Up to 0.3.0, a success whose last step had no reward was trained with 1 more."""
+    had_bonus = group.steps["states_success"].null_count
+    return [
+        each.with_score(each.score + 1) if had_bonus and each.success and not each.steps[-1].reward else each
+        for each in group.episodes
+    ]
+
+
 def split_advantages(group: StoredGroup, config: AlgorithmConfig) -> Split:
     """The group's advantages. A user's algorithm is never run, since a run folder may be anyone's."""
     rule = rule_of(config)
@@ -68,7 +77,7 @@ def split_advantages(group: StoredGroup, config: AlgorithmConfig) -> Split:
     if rule == "critic":
         return Split("stored", advantage)
     if rule in ("gigpo", "own"):  # whose step part is not the stored credit
-        outcome = outcome_advantage(group.episodes, config)
+        outcome = outcome_advantage(_as_trained(group), config)
     else:
         outcome = advantage - group.estimates.credit
     return Split("recomputed" if group.is_format_1 else "stored", advantage, outcome)

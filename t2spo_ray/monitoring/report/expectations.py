@@ -76,6 +76,8 @@ def sentences(group: StoredGroup, split: Split, config: AlgorithmConfig) -> list
 
     def result(tries: list[int]) -> str:
         after = expected.after[tries].mean()
+        if np.isnan(after) and not group.episodes[0].states_success:
+            return f"scored {in_words(fmean(episodes[index].score for index in tries))}"
         if np.isnan(after):
             return f"{sum(episodes[index].success for index in tries)} of {len(tries)} succeeded"
         return in_words(after)

@@ -60,7 +60,7 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
     episodes = [
         {
             "member": episode.assignment.member,
-            "ending": episode.ending,
+            "ending": episode.shown_ending,
             "score": rounded([episode.score])[0],
             "length": len(episode.steps),
             "end": place(episode.final_observation),
@@ -72,6 +72,7 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
     return {
         "number": first.assignment.group,
         "type": first.task_type,
+        "hasSuccess": first.states_success,
         "goal": place(first.goal),
         "conversation": conversation,
         "system": place(env.system or ""),

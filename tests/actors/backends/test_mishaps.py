@@ -224,8 +224,6 @@ def test_no_secret_in_a_file_or_an_error_reaches_the_run_folder_or_the_log(setti
         ("raise ValueError from ConnectionResetError()", True),
         ("raise OSError(24, 'Too many open files')", False),
         ("__import__('httpx').get('http://127.0.0.1:1', trust_env=False)", True),
-        ("time.sleep(60)", False),
-        ("time.sleep(60)", True),
     ],
 )
 def test_a_task_that_keeps_failing_is_set_aside_and_named_with_its_line(setting, tmp_path, caplog, step, blocking):
@@ -233,11 +231,18 @@ def test_a_task_that_keeps_failing_is_set_aside_and_named_with_its_line(setting,
     (_, line) = train(*options, "run.rounds=1", "rollout.group_size=2", "rollout.retries=1", "rollout.hang_seconds=2")
     assert (line["train/episodes"], line["train/set_aside"]) == (6, 2)
     assert "set aside: the environment crashed 2 times on train-1" in caplog.text
-    assert "moody.py, line 29" in caplog.text or (blocking and "hang_seconds=2" in caplog.text)
+    assert "moody.py, line 29" in caplog.text
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+def test_a_step_that_always_hangs_is_a_failure(setting, blocking):
+    options = setting('if self.task == "train-1": time.sleep(60)', blocking=blocking)
+    (_, line) = train(*options, "run.rounds=1", "rollout.group_size=1", "rollout.retries=1", "rollout.hang_seconds=1")
+    assert (line["train/episodes"], line["train/set_aside"], line["train/errors"]) == (4, 0, 1)
 
 
 def test_too_many_failing_tasks_stop_the_run(setting):
-    with pytest.raises(T2spoError, match=r"(?s)TransientError.*12 of 16 episodes .* rollout\.max_set_aside=0\.5"):
+    with pytest.raises(T2spoError, match=r"(?s)TransientError.*12 of 16 episodes .* rollout\.max_set_aside=0\.25"):
         train(*setting('if self.task != "train-1": raise TransientError'))
 
 
@@ -283,7 +288,7 @@ def test_a_run_that_cannot_learn_is_warned(setting, capsys):
     more = (
         "\n    def reset(self, task):\n        self.at = 0\n        return Observation(os.urandom(4).hex(), [*Word])\n"
     )
-    train(*setting('return Observation("", reward=1, done=True)', more), "run.rounds=1", "algorithm.feedback=success")
+    train(*setting('return Observation("", [], 1, True, False)', more), "run.rounds=1", "algorithm.feedback=success")
     said = capsys.readouterr().out
     assert ("start differently" in said, "learns from nothing else" in said) == (True, True)
     assert "none to be compared with" in preflight.warnings(small("rollout.group_size=1"))[0]

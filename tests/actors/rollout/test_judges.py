@@ -33,7 +33,7 @@ def test_a_judge_sees_the_whole_group_and_its_scores_are_what_is_learned(tmp_pat
     file = judged(tmp_path, f"{kind} score(self, episodes): return {rank}")
     episodes, _ = play(file, ["aa", "a", "aaa"], *PLAIN, count=3)
     assert episode_returns(episodes, load_config("agent").algorithm).tolist() == [1, 0, 2]
-    assert [(each.steps[0].reward, each.success) for each in episodes] == [(1, True), (0, False), (2, True)]
+    assert [(each.steps[0].reward, each.success) for each in episodes] == [(1, True), (0, True), (2, True)]
 
 
 def test_a_judge_gets_the_row_and_no_episode_that_ended_in_an_error(tmp_path):
@@ -52,8 +52,8 @@ def test_a_judge_gets_the_row_and_no_episode_that_ended_in_an_error(tmp_path):
 
 
 @pytest.mark.parametrize(("retries", "fault"), [(1, "the judge failed 2 times"), (2, "")])
-def test_a_judges_fault_is_retried_without_playing_again_and_is_never_the_policys(tmp_path, retries, fault):
-    judge = "def score(self, episodes): CALLS.append(0); assert len(CALLS) > 2; return [7, 7]"
+def test_a_judges_fault_is_retried_without_playing_again_and_blames_no_reply_if_it_passes(tmp_path, retries, fault):
+    judge = "def score(self, episodes): CALLS.append(0); assert len(CALLS) > 2; return [7] * len(episodes)"
     episodes, engine = play(
         judged(tmp_path, judge), ["a"], *PLAIN, f"rollout.retries={retries}", count=2, set_aside=True
     )

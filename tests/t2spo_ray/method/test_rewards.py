@@ -35,10 +35,10 @@ def test_the_papers_recipes_pin_its_algorithm_and_its_feedback(recipe):
     assert (algorithm.name, algorithm.feedback) == ("t2spo", "success")
 
 
-def test_a_success_that_gives_no_reward_is_still_worth_more_than_quitting():
+def test_rewards_are_learned_from_as_they_were_given():
     batch = [scored([-0.1, -0.1, 0], "success"), scored([-0.1]), scored([0, 3], "success")]
-    assert episode_returns(batch, AlgorithmConfig()) == pytest.approx([0.8, -0.1, 3])
-    assert step_rewards(batch, AlgorithmConfig()) == pytest.approx([-0.1, -0.1, 1, -0.1, 0, 3])
+    assert episode_returns(batch, AlgorithmConfig()) == pytest.approx([-0.2, -0.1, 3])
+    assert step_rewards(batch, AlgorithmConfig()) == pytest.approx([-0.1, -0.1, 0, -0.1, 0, 3])
 
 
 def test_a_crash_is_no_escape_from_negative_rewards():

@@ -7,3 +7,5 @@ events(answer, body)               that answer as the events of a stream
 
 MODULES = {"/chat/completions": "chat", "/responses": "responses", "/messages": "messages"}
 """By path. A module is imported at its first request, since its maker's types take seconds to load."""
+COUNTS = {"/messages/count_tokens": "/messages", "/responses/input_tokens": "/responses"}
+"""The paths that count a request's tokens, each with the path of that request."""

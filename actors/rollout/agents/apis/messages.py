@@ -18,6 +18,8 @@ def read(body: Json, stored: Stored) -> Json:
         messages += [message] if isinstance(message["content"], str) else _from_blocks(message)
     if messages and messages[-1]["role"] == "assistant":
         raise ValueError("a prefilled reply is not served. End with a user's message")
+    if hosted := [tool for tool in body.get("tools") or () if "input_schema" not in tool]:
+        raise ValueError(f"a tool of type {hosted[0].get('type')} is not served. Give it an input_schema")
     choice = body.get("tool_choice") or {"type": "auto"}
     return {
         "messages": messages,
@@ -49,11 +51,11 @@ def _from_blocks(given: Json) -> Iterator[Json]:
     for block in given["content"]:
         match block["type"]:
             case "tool_result":
-                yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": block.get("content")}
+                yield block | {"role": "tool", "tool_call_id": block["tool_use_id"]}
             case "tool_use":
                 message["tool_calls"].append({"id": block["id"], "function": block | {"arguments": block["input"]}})
             case "thinking":
-                message["reasoning_content"] = block["thinking"]
+                message["reasoning_content"] = message.get("reasoning_content", "") + block["thinking"]
             case _:
                 message["content"].append(block)
     if message["content"] or message["role"] == "assistant":

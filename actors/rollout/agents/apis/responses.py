@@ -8,35 +8,49 @@ from openai.types.responses import Response
 
 from actors.rollout.agents.api import Completion, Json, Stored, schema_of
 
+TEXT_INPUT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+"""The policy sees a custom tool, which takes free text, as a function with these parameters."""
+
 
 def read(body: Json, stored: Stored) -> Json:
     messages: list[Json] = [{"role": "system", "content": body.get("instructions")}]
     for item in _items(body, stored):
         last = messages[-1]
-        match item.get("type", "message"):
+        match item.get("type") or "message":
             case "reasoning":
                 thought = "".join(part["text"] for part in item.get("content") or ())
                 messages.append({"role": "assistant", "reasoning_content": thought})
-            case "message" if item["role"] == "assistant" and last.keys() == {"role", "reasoning_content"}:
-                last["content"] = item["content"]
+            case "message" if item["role"] == last["role"] == "assistant" and "content" not in last:
+                last["content"] = item["content"]  # beside its reasoning or its calls, so that their results come next
             case "message":
                 messages.append({"role": item["role"], "content": item["content"]})
-            case "function_call":
+            case "function_call" | "custom_tool_call" as kind:
                 if last["role"] != "assistant":
                     messages.append({"role": "assistant"})
-                messages[-1].setdefault("tool_calls", []).append({"id": item["call_id"], "function": item})
-            case "function_call_output":
+                function = item if kind == "function_call" else item | {"arguments": {"input": item["input"]}}
+                messages[-1].setdefault("tool_calls", []).append({"id": item["call_id"], "function": function})
+            case "function_call_output" | "custom_tool_call_output":
                 messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]})
             case other:
                 raise ValueError(f"an input item of type {other} is not served")
     choice = body.get("tool_choice")
     return body | {
         "messages": messages if body.get("instructions") else messages[1:],
-        "tools": [tool | {"function": tool} for tool in body.get("tools") or ()],
-        "tool_choice": choice | {"function": choice} if isinstance(choice, dict) else choice,
+        "tools": [*map(_as_function, body.get("tools") or ())],
+        "tool_choice": _as_function(choice) if isinstance(choice, dict) else choice,
         "json_schema": schema_of((body.get("text") or {}).get("format")),
         "max_tokens": body.get("max_output_tokens"),
     }
+
+
+def _as_function(tool: Json) -> Json:
+    """A tool or a choice of one, in the chat API's form. A custom tool's grammar is shown, and not enforced."""
+    if tool["type"] == "custom":
+        words = [tool.get("description"), (tool.get("format") or {}).get("definition")]
+        tool = tool | {"type": "function", "parameters": TEXT_INPUT, "description": "\n".join(filter(None, words))}
+    elif tool["type"] not in ("function", "allowed_tools"):
+        raise ValueError(f"a tool of type {tool['type']} is not served")
+    return tool | {"function": tool}
 
 
 def answer(completion: Completion, body: Json, stored: Stored) -> Json:
@@ -50,9 +64,16 @@ def answer(completion: Completion, body: Json, stored: Stored) -> Json:
     if reply.content or not reply.calls:
         text = {"type": "output_text", "text": reply.content, "annotations": []}
         items.append({"type": "message", "id": f"msg_{completion.id}", "role": "assistant", "content": [text]})
+    custom = [tool["name"] for tool in body.get("tools") or () if tool["type"] == "custom"]
     for id, call in completion.calls.items():
-        made = {"name": call.name, "arguments": json.dumps(call.arguments)}
-        items.append({"type": "function_call", "id": f"fc_{id}", "call_id": id, **made})
+        made = {"type": "function_call", "arguments": json.dumps(call.arguments)}
+        if call.name in custom:
+            text_input = call.arguments.get("input")
+            made = {
+                "type": "custom_tool_call",
+                "input": text_input if isinstance(text_input, str) else made["arguments"],
+            }
+        items.append({"id": f"fc_{id}", "call_id": id, "name": call.name, **made})
     stored.update({item["id"]: [item] for item in items})
     stored[f"resp_{completion.id}"] = _items(body, stored) + items
     return Response(
@@ -85,10 +106,10 @@ def _changes(answer: Json) -> Iterator[tuple[str, Json]]:
     yield "created", {"response": answer | {"status": "in_progress", "output": [], "usage": None}}
     for index, item in enumerate(answer["output"]):
         at = {"output_index": index, "item_id": item["id"]}
-        if item["type"] == "function_call":
-            yield "output_item.added", at | {"item": item | {"arguments": ""}}
-            yield "function_call_arguments.delta", at | {"delta": item["arguments"]}
-            yield "function_call_arguments.done", at | {"arguments": item["arguments"], "name": item["name"]}
+        if field := {"function_call": "arguments", "custom_tool_call": "input"}.get(item["type"]):
+            yield "output_item.added", at | {"item": item | {field: ""}}
+            yield f"{item['type']}_{field}.delta", at | {"delta": item[field]}
+            yield f"{item['type']}_{field}.done", at | {field: item[field], "name": item["name"]}
         else:
             (part,) = item["content"]
             yield "output_item.added", at | {"item": item | {"content": []}}
@@ -107,5 +128,6 @@ def _items(body: Json, stored: Stored) -> list[Json]:
     items = [*stored[earlier]] if earlier else []
     given = body["input"]
     for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
-        items += stored[item["id"]] if item.get("type") == "item_reference" else [item]
+        is_reference = item.get("type") == "item_reference" or not (item.get("type") or item.get("role"))
+        items += stored[item["id"]] if is_reference else [item]
     return items

@@ -6,10 +6,10 @@ const FIRST_CHARTS = 4;
 const CURVES = [
   { title: "Held-out success", key: "eval/success", format: percent },
   { title: "Training success", key: "train/success", format: percent },
-  { title: "GRPO's outcome advantage, mean size", key: "policy/outcome_mean_abs" },
-  { title: "Step credit, mean size", key: "credit/mean_abs", optional: true },
   { title: "Held-out score, mean", key: "eval/score", unless: "eval/success" },
   { title: "Training score, mean", key: "train/score", unless: "train/success" },
+  { title: "GRPO's outcome advantage, mean size", key: "policy/outcome_mean_abs" },
+  { title: "Step credit, mean size", key: "credit/mean_abs", optional: true },
   { title: "Episode length, in steps", key: "train/episode_steps" },
   { title: "Steps with credit", key: "credit/share", format: percent, optional: true },
   { title: "Trust in the predicted values, 0 to 1", key: "estimator/trust" },

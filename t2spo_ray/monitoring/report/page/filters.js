@@ -67,8 +67,11 @@ function showFilters({ state, run, groups, group }) {
     if (!round) return `${number} (not here)`;
     return round.groups.length < round.tasks.length ? `${number} (sample)` : `${number}`;
   };
-  const groupLabel = (each) =>
-    `round ${each.round.number}, group ${each.number}, won ${successes(each)} of ${each.episodes.length}: ${each.task}`;
+  const result = (each) =>
+    each.hasSuccess
+      ? `won ${successes(each)} of ${each.episodes.length}`
+      : `mean score ${number(mean(each.episodes.map((episode) => episode.score)))}`;
+  const groupLabel = (each) => `round ${each.round.number}, group ${each.number}, ${result(each)}: ${each.task}`;
   const types = distinct(run.groups.map((each) => each.type)).filter(Boolean).sort();
   offer(form.run, runs.map(({ name }) => [name, name]), run.name);
   offer(form.round, [["", "any"], ...run.played.map((number) => [number, roundLabel(number)])], state.round);
@@ -76,6 +79,7 @@ function showFilters({ state, run, groups, group }) {
   offer(form.outcome, [...OUTCOMES].map(([value, { label }]) => [value, label]), state.outcome);
   offer(form.group, groups.map((each) => [each.id, groupLabel(each)]), group?.id);
   form.type.parentElement.hidden = !types.length;
+  form.outcome.parentElement.hidden = !state.outcome && !run.groups.some((each) => each.hasSuccess);
 }
 
 const wholeRoundCommand = (run, round) => make("code", {}, `${run.command} --round ${round} --out round-${round}.html`);

@@ -65,6 +65,7 @@ function valueChart(group) {
     axes,
     strokes.map((stroke) => stroke.node),
   );
-  const key = make("span", { class: "quiet" }, " Successes are green, and the others dashed. Click a step to open it.");
+  const colours = group.hasSuccess ? " Successes are green, and the others dashed." : "";
+  const key = make("span", { class: "quiet" }, `${colours} Click a step to open it.`);
   return make("figure", { id: "values" }, make("figcaption", {}, `${title}.`, key), svg);
 }
