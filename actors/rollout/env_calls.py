@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -168,8 +168,9 @@ class EnvThread:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Interrupt))
 
     def _serve(self) -> None:
-        with suppress(Interrupt, InvalidStateError):  # a call may return just as it is given up
+        with suppress(Interrupt):  # a call may return just as it is given up
             for result, function, arguments in iter(self._jobs.get, None):
+                result.set_running_or_notify_cancel()  # so that it still takes a result once it is given up
                 try:
                     result.set_result(guarded(function, *arguments))
                 except BaseException as error:
