@@ -9,7 +9,7 @@ from t2spo_ray import Advantages, Batch
 from t2spo_ray.method import gae
 from t2spo_ray.method.gae import T2SPOGAE
 from t2spo_ray.method.outcome import next_values
-from t2spo_ray.types import Needs, Prior, by_episode
+from t2spo_ray.types import Floats, Needs, Prior, by_episode
 
 
 class NoEstimator(T2SPOGAE):
@@ -47,6 +47,14 @@ class NoDeviation(T2SPOGAE):
 
     def advantages(self, batch: Batch) -> Advantages:
         with patch.object(gae, "deviations", np.ones_like):
+            return super().advantages(batch)
+
+
+class NoCorrection(T2SPOGAE):
+    """The predictions are used as they are."""
+
+    def advantages(self, batch: Batch) -> Advantages:
+        with patch.object(gae, "GROUP_CORRECTION", 0):
             return super().advantages(batch)
 
 

@@ -1,6 +1,6 @@
 # The paper's ALFWorld run at 1.5B, with verl-agent's recipe, which the defaults follow (docs/configuration.md).
 # It asks for two GPUs of 80 GB, and for the games: run `t2spo data alfworld` first, or set env.data.
-# Its algorithm is the paper's. For ours, add algorithm.name=t2spo-gae estimator.name=trees.
+# Its algorithm is the paper's. For ours, add algorithm.name=t2spo-gae estimator.name=ridge.
 env:
   prompt: shared  # says what verl-agent's does, in an order that is cheaper to train on; theirs is like `full`
 model:

@@ -118,7 +118,7 @@ def estimator_bytes(config: Config) -> float:
     """What the estimator needs once its history is full. TabPFN is taken to have the shape of v2."""
     estimator = config.estimator
     models = PROCESS + 0.5e9  # the weights of the encoder and the regressor, and the encoder's batches
-    if estimator.name in ("trees", "knn"):
+    if estimator.name in ("ridge", "trees", "knn"):
         return models
     columns = estimator.svd_dims + 2
     # Each member of the ensemble caches a key and a value of 32 floats, in 12 layers, for about every cell.

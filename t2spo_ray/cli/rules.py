@@ -34,7 +34,7 @@ SETTING = [
 SUITE_SETTING = ["run.rounds=40", "rollout={tasks: 8, group_size: 4}", "eval.every=0", "estimator.features=words"]
 RATE_FACTORS = (0.5, 1, 2)
 """Each arm tries these multiples of a player's usual learning rate."""
-TUNING_SEEDS = (2000, 2001)
+TUNING_SEED = 2000
 
 Train = Callable[[Sequence[Config], str | None], Iterable[dict[int, float]]]
 """The learning curve of each config, with a player."""
@@ -90,14 +90,14 @@ class Suite:
                 yield f"Means over {', '.join(names)}:\n\n{overall(curves, names)}"
 
     def _best_rate(self, arm: str, player: str, train: Train) -> float:
-        """The arm's own learning rate, or the one with the largest area on other seeds, in no held-out environment."""
+        """The arm's own learning rate, or the one with the largest area on another seed, in no held-out environment."""
         names = [name for name in self.environments if name in SETS["tuning"]]
         if "learner.lr" in (own := self._config(arm, self.environments[0])).origin.deliberate:
             return own.learner.lr
 
         def area(rate: float) -> float:
             configs = [self._config(arm, name, rate) for name in names or SETS["tuning"]]
-            seeded = [with_settings(config, {"run.seed": seed}) for config, seed in product(configs, TUNING_SEEDS)]
+            seeded = [with_settings(config, {"run.seed": TUNING_SEED}) for config in configs]
             return float(np.mean([[*curve.values()] for curve in train(seeded, player)]))
 
         return max((PLAYERS[player].USUAL_RATE * factor for factor in RATE_FACTORS), key=area)

@@ -42,7 +42,8 @@ class Discounted:
         if gamma is not None:
             return cls(rewards, np.full(len(rewards), gamma), goes_on, sums - rewards, returns)
         cut_off = np.array([episode.ending == "truncated" for episode in episodes])
-        share = mean_among(cut_off.astype(float), numbered(groups(episodes)))
+        # One cut-off in a small group overstates a rare risk, so the batch's share is the limit.
+        share = np.minimum(mean_among(cut_off.astype(float), numbered(groups(episodes))), cut_off.mean())
         risk = MAX_DISCOUNT_PER_STEP * np.repeat(share, episode_lengths(episodes))
         paid_back = goes_on * risk * (returns[cut_off].mean() - sums) if cut_off.any() else 0
         return cls(rewards + paid_back, 1 - risk, goes_on, sums - rewards, returns)

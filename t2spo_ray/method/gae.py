@@ -1,10 +1,11 @@
 """`t2spo-gae`: the estimator in the place of PPO's critic, with nothing to train.
 
+    V(s)    = predicted(s) + half of the group's mean error
     delta_t = r_t + gamma * V(s_{t+1}) - V(s_t)
     gae_t   = delta_t / deviation(s_t) + gamma * lam * gae_{t+1}
     A_t     = A_outcome + weight * contrast * gae_t / rms
 
-`V` is the frozen snapshot's prediction. Only after the batch is scored do its lambda-returns enter the history.
+A frozen snapshot predicts. Only after the batch is scored do its lambda-returns enter the history.
 """
 
 import numpy as np
@@ -12,9 +13,10 @@ from pydantic import Field
 
 from t2spo_ray.method.algorithm import Algorithm
 from t2spo_ray.method.discounting import Discounted
-from t2spo_ray.method.outcome import discounted_sums, outcome_advantage
+from t2spo_ray.method.outcome import discounted_sums, groups, next_values, outcome_advantage
 from t2spo_ray.method.scaling import OnScaledRewards
-from t2spo_ray.types import Advantages, Batch, Floats, Prior
+from t2spo_ray.method.transitions import mean_among, numbered
+from t2spo_ray.types import Advantages, Batch, Episode, Floats, episode_lengths
 
 BOUND = 5.0
 """Clip loosely: a tight clip favours the most frequent outcome over the best expected one."""
@@ -23,6 +25,8 @@ MIN_VARIANCE = 0.01
 """So a step counts at most five times as much as another."""
 HALF_CONTRAST = 0.05
 """The deviation of a batch's scaled returns at which credit has half its size."""
+GROUP_CORRECTION = 0.5
+"""The share of a group's mean error that is taken for the estimator's. The rest is the luck of a few episodes."""
 
 
 class T2SPOGAE(OnScaledRewards):
@@ -45,27 +49,39 @@ class T2SPOGAE(OnScaledRewards):
         prior = batch.estimates.prior
         if not prior:
             return Advantages(outcome, credit=np.zeros(len(outcome)), no_credit="no_prediction")
-        gae = self._gae(batch, steps, prior, deviations(steps.earned + prior.before))
+        values = corrected(prior.before, batch.episodes, steps)
+        gae = self._gae(batch.episodes, steps, values, deviations(steps.earned + prior.before))
         credit = self.options.weight * normalized(gae, steps)
         return Advantages(
             outcome + credit,
             {"gamma": steps.gamma.min()},
             credit=credit,
             no_credit="tied",
-            state_values=prior.before,
-            action_values=steps.rewards + steps.gamma * prior.after,
+            state_values=values,
+            action_values=steps.rewards + steps.gamma * next_values(values, batch.episodes),
         )
 
     def history_labels(self, batch: Batch) -> Floats:
         """The lambda-returns, or without predictions the plain ones."""
         steps = self.scaled(batch.episodes, self.options.gamma)
         if prior := batch.estimates.prior:
-            return prior.before + self._gae(batch, steps, prior)
+            return prior.before + self._gae(batch.episodes, steps, prior.before)
         return discounted_sums(steps.rewards, batch.episodes, steps.gamma)
 
-    def _gae(self, batch: Batch, steps: Discounted, prior: Prior, deviation: Floats | float = 1.0) -> Floats:
-        delta = steps.rewards + steps.gamma * prior.after - prior.before
-        return discounted_sums(delta / deviation, batch.episodes, steps.gamma * self.options.lam)
+    def _gae(self, episodes: list[Episode], steps: Discounted, values: Floats, deviation: Floats | float = 1) -> Floats:
+        delta = steps.rewards + steps.gamma * next_values(values, episodes) - values
+        return discounted_sums(delta / deviation, episodes, steps.gamma * self.options.lam)
+
+
+def corrected(predicted: Floats, episodes: list[Episode], steps: Discounted) -> Floats:
+    """The predicted values, moved towards the returns of their group.
+
+    An error in a task's level cancels in every step but the last. So values that are too low favour ending at once.
+    """
+    returns = discounted_sums(steps.rewards, episodes, steps.gamma)
+    group = np.repeat(numbered(groups(episodes)), episode_lengths(episodes))
+    values = predicted + GROUP_CORRECTION * mean_among(returns - predicted, group)
+    return values.clip(returns.min(), returns.max())  # from a value below all returns, even a loss would be a gain
 
 
 def deviations(expected: Floats) -> Floats:

@@ -91,7 +91,7 @@ class T2SPOGraph(OnScaledRewards, Graph):
         return self.scaled(batch.episodes, self.options.gamma)
 
     def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> tuple[Floats, Floats, Floats]:
-        plain = super()._credit(batch, graph, steps)
+        plain = super()._credit(batch, graph, Graph._steps(self, batch))
         prior = batch.estimates.prior
         if not (prior and prior.trust):
             return plain

@@ -9,11 +9,12 @@ from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.method.algorithm import Algorithm
 from t2spo_ray.method.discounting import Discounted
 from t2spo_ray.method.outcome import (
+    MIN_DEVIATION,
     MIN_RELATIVE_DEVIATION,
-    ROUNDING,
     episode_returns,
     groups,
     running_sums,
+    small_unit,
     step_rewards,
 )
 from t2spo_ray.method.transitions import mean_among, numbered
@@ -67,7 +68,7 @@ def scaled_rewards(episodes: list[Episode], config: AlgorithmConfig, failures: F
     rewards[last] = 0
     rewards[last] = returns - low - running_sums(rewards, episodes)[last]
 
-    unit = np.full(group.max() + 1, max(ROUNDING, MIN_RELATIVE_DEVIATION * abs(low)))
+    unit = np.full(group.max() + 1, max(MIN_DEVIATION * small_unit(returns), MIN_RELATIVE_DEVIATION * abs(low)))
     np.maximum.at(unit, of_step, np.abs(running_sums(rewards, episodes)))
     if len(successes):
         all_failed = np.bincount(group, [episode.success for episode in episodes]) == 0

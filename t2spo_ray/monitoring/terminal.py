@@ -55,8 +55,13 @@ class Terminal:
         self.say(f"algorithm: {config.algorithm.name}")
         if algorithm_needs(config).estimator:
             ours = " (ours, not Prior Labs')" if estimator.checkpoint == "mini-pfn" else ""
-            names = {"trees": "extra trees", "knn": f"the {estimator.neighbours} nearest neighbours"}
-            self.say(f"estimator: {names.get(estimator.name, estimator.checkpoint + ours)}")
+            names = {
+                "ridge": "ridge regression",
+                "trees": "extra trees",
+                "knn": f"the {estimator.neighbours} nearest neighbours",
+                "tabpfn": estimator.checkpoint + ours,
+            }
+            self.say(f"estimator: {names[estimator.name]}")
         self.say(f"wandb: {wandb_mode}")
 
     def resuming(self, round: int, changes: Mapping[str, tuple[object, object]]) -> None:

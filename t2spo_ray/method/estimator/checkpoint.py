@@ -74,7 +74,7 @@ def fetch_checkpoint(config: EstimatorConfig) -> Checkpoint:
 
 def describe_estimator(config: EstimatorConfig) -> dict[str, str | None]:
     """The regressor's name, and TabPFN's maker, revision and hash: what to record with a result."""
-    if config.name in ("trees", "knn"):
+    if config.name != "tabpfn":
         return {"name": config.name}
     found = fetch_checkpoint(config)
     return {"name": config.checkpoint, "maker": found.maker, "revision": found.revision, "sha256": found.sha256}

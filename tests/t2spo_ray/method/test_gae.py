@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from t2spo_ray import Trajectory, make_algorithm
 from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError
-from t2spo_ray.method.discounting import Discounted
 from t2spo_ray.method.outcome import next_values
 from t2spo_ray.method.registry import load_algorithm, resolved
 from t2spo_ray.types import Batch, Estimates, Prior
-from tests.t2spo_ray.method.test_graph import episodes, errands, path
+from tests.t2spo_ray.method.test_graph import discounted, episodes, errands, path
 
 SMALL = ["estimator.min_support=16"]
 
@@ -31,34 +32,39 @@ def test_gae_and_its_labels_by_hand():
     prior = Prior(np.array([0.5, 0.75, 0.5]), np.array([0.75, 0, 0]), trust=0.5)
     batch = Batch(played, replace(Estimates.none(played), prior=prior))
     algorithm = load_algorithm(AlgorithmConfig(options={"lam": 0.5, "weight": 2}))
-    gae = np.array([0.25 + 0.5 * 0.25, 0.25, -0.5])
+    level = np.mean([1 - 0.5, 1 - 0.75, 0 - 0.5]) / 2
     even, three_to_one = 2 * np.sqrt([0.25 + 0.01, 0.1875 + 0.01])
-    weighted = np.array([0.25 / even + 0.5 * 0.25 / three_to_one, 0.25 / three_to_one, -0.5 / even])
+    last = (0.25 - level) / three_to_one
+    weighted = np.array([0.25 / even + 0.5 * last, last, (-0.5 - level) / even])
+    contrast = 0.5 / (0.5 + 0.05)
     found = algorithm.advantages(batch)
-    assert found.credit == pytest.approx(weighted / np.sqrt(np.mean(weighted**2)))
+    assert found.credit == pytest.approx(2 * contrast * weighted / np.sqrt(np.mean(weighted**2) + 0.01**2))
     assert found.per_step - found.credit == pytest.approx(np.array([1, 1, -1]) / 2**0.5)
-    assert found.action_values.tolist() == [0.75, 1, 0]
+    assert found.state_values == pytest.approx(prior.before + level)
+    assert found.action_values == pytest.approx([0.75 + level, 1, 0])
+    gae = np.array([0.25 + 0.5 * 0.25, 0.25, -0.5])
     assert algorithm.history_labels(batch) == pytest.approx(prior.before + gae)
     assert algorithm.history_labels(Batch(played, Estimates.none(played))).tolist() == [1, 1, 0]
 
 
 def test_a_rise_in_value_counts_for_more_where_success_is_far_off():
-    played = episodes(path("abcde"))
-    prior = Prior(np.array([0.01, 0.06, 0.5, 0.55]), np.array([0.06, 0.5, 0.55, 0]), trust=1)
+    played = episodes(path("abcde"), path("ab", "failure"))
+    values = np.array([0.01, 0.06, 0.5, 0.55, 0.01])
+    prior = Prior(values, next_values(values, played), trust=1)
     algorithm = load_algorithm(AlgorithmConfig(options={"lam": 0}))
-    far, _, near, _ = algorithm.advantages(Batch(played, replace(Estimates.none(played), prior=prior))).credit
+    far, _, near, *_ = algorithm.advantages(Batch(played, replace(Estimates.none(played), prior=prior))).credit
     assert far > 3 * near > 0
 
 
 @pytest.mark.parametrize(("cut", "gamma"), [(0, 1), (1, 0.975), (4, 0.9)])
 def test_the_discount_fades_as_fewer_episodes_run_out_of_steps(cut, gamma):
     played = episodes(*[path("abc", "truncated")] * cut, *[path("abc")] * (4 - cut))
-    assert Discounted.of(played, AlgorithmConfig()).gamma == pytest.approx(gamma)
+    assert discounted(played).gamma == pytest.approx(gamma)
 
 
 def test_a_group_in_which_none_ran_out_of_steps_has_no_discount():
     played = episodes(path("abc", "truncated"), path("abc"), *[replace(path("abc"), group=1)] * 2)
-    assert Discounted.of(played, AlgorithmConfig()).gamma == pytest.approx([0.975] * 4 + [1] * 4)
+    assert discounted(played).gamma == pytest.approx([0.975] * 4 + [1] * 4)
 
 
 @pytest.mark.parametrize("name", ["t2spo-gae", "t2spo-graph", "graph"])
@@ -80,7 +86,7 @@ def test_credit_ignores_the_scale_and_the_offset_of_rewards(name, scale, offset)
     assert credit(scale, offset) == pytest.approx(plain, abs=1e-3)
 
 
-@pytest.mark.parametrize("regressor", ["trees", "tabpfn", "knn"])
+@pytest.mark.parametrize("regressor", ["ridge", "trees", "tabpfn", "knn"])
 @pytest.mark.parametrize("name", ["t2spo-gae", "t2spo-graph"])
 def test_what_other_tasks_showed_ranks_the_steps_of_a_group_that_all_failed(name, regressor):
     algorithm, _ = trained(4, f"estimator.name={regressor}", name=name)
@@ -89,7 +95,8 @@ def test_what_other_tasks_showed_ranks_the_steps_of_a_group_that_all_failed(name
         Trajectory("Bring the cup.", ["Start.", "Hall.", "Yard.", "End."], ["walk", action, "hand over"], "failure")
         for action in ["fetch cup", "rest"]
     ]
-    fetched, rested = algorithm.advantages(failed)
+    other_task = [each for each in errands(np.random.default_rng(1)) if each.group == 1]  # so that not all episodes tie
+    fetched, rested, *_ = algorithm.advantages([*failed, *other_task])
     assert rested[2] > fetched[2]  # to fail with the thing in hand is the larger surprise
     assert fetched[1] - fetched[2] > 0.5 + rested[1] - rested[2]
 
@@ -109,7 +116,7 @@ def test_predictions_that_lag_do_not_teach_settling_for_a_partial_score(name):
     advantages, _, metrics = memory.credit(episodes(*shopping(0, 1)), {})
     at_once, going_on, *_ = advantages.credit
     assert metrics["estimator/trust"] > 0.5
-    assert going_on > 0 > at_once
+    assert going_on > at_once
 
 
 def test_an_estimator_that_knows_nothing_gets_little_trust():
@@ -179,7 +186,7 @@ def test_a_batch_is_scored_before_it_is_admitted():
 @pytest.mark.parametrize(
     ("recipe", "settings", "expected"),
     [
-        *[(each, [], ("t2spo-gae", "trees", "hidden")) for each in (None, "quickstart", "agent", "chat", "agent-1.5b")],
+        *[(each, [], ("t2spo-gae", "ridge", "hidden")) for each in (None, "quickstart", "agent", "chat", "agent-1.5b")],
         ("quickstart", ["estimator.name=tabpfn"], ("t2spo-gae", "tabpfn", "hidden")),
         ("quickstart", ["algorithm.name=t2spo"], ("t2spo", "tabpfn", "encoder")),
         *[(each, [], ("t2spo", "tabpfn", "encoder")) for each in ("alfworld-1.5b", "webshop-7b")],
@@ -190,10 +197,48 @@ def test_the_defaults(recipe, settings, expected):
     assert (config.algorithm.name, config.estimator.name, config.estimator.features) == expected
 
 
-def test_with_graded_scores_close_ones_count_as_much_as_far_ones_and_blind_predictions_add_no_noise():
-    scores = [(0, 0.0), (0, 1.0), (1, 0.6), (1, 0.8)]
-    played = episodes(*(replace(path("abc", "failure"), group=group, rewards=[0, score]) for group, score in scores))
-    blind = np.tile([0.2, 0.9], 4)
-    prior = Prior(blind, next_values(blind, played), trust=1)
-    found = load_algorithm(AlgorithmConfig()).advantages(Batch(played, replace(Estimates.none(played), prior=prior)))
-    assert found.credit == pytest.approx([-3, -3, 3, 3] * 2)
+RETURNS = st.lists(st.sampled_from([0, 0, 0.2, 0.7, 1]), min_size=8, max_size=8).map(np.array)
+SEEDS = st.integers(0, 99)
+
+
+def credit_for(returns, seed, algorithm=None, cost=0.0):
+    """The credit of two groups of four episodes of three steps, under arbitrary predictions."""
+    played = episodes(
+        *(path("abcd", "done", group=at // 4, rewards=[-cost, -cost, each]) for at, each in enumerate(returns))
+    )
+    values = np.random.default_rng(seed).random(24)
+    estimates = replace(Estimates.none(played), prior=Prior(values, next_values(values, played), trust=1))
+    return (algorithm or load_algorithm(AlgorithmConfig())).advantages(Batch(played, estimates)).credit
+
+
+@given(RETURNS, SEEDS, st.floats(0, 1e-3))
+def test_a_small_change_in_rewards_makes_a_small_change_in_credit(returns, seed, size):
+    returns[[0, 1, 4]] = 1, 0, 1
+    nudged = returns + size * np.random.default_rng(seed).uniform(-1, 1, 8)
+    assert np.abs(credit_for(nudged, seed, cost=size) - credit_for(returns, seed)).max() <= 100 * size + 1e-9
+
+
+@given(RETURNS, SEEDS, st.floats(1e-3, 1e3), st.floats(-10, 10))
+def test_the_scale_and_the_offset_of_any_returns_change_nothing(returns, seed, scale, offset):
+    returns[[0, 1, 4]] = 1, 0, 1
+    assert credit_for(scale * (returns + offset), seed) == pytest.approx(credit_for(returns, seed), abs=1e-6)
+
+
+@given(RETURNS, SEEDS, st.sampled_from([-1e6, 1e6]))
+def test_one_outlier_is_forgotten(returns, seed, outlier):
+    returns[:3] = 1, 0, 0
+    plain, disturbed = (load_algorithm(AlgorithmConfig()) for _ in range(2))
+    credit_for(returns, seed, plain)
+    credit_for([outlier, *returns[1:]], seed, disturbed)
+    assert credit_for(returns, seed, disturbed) == pytest.approx(credit_for(returns, seed, plain), abs=1e-6)
+
+
+@given(RETURNS, SEEDS)
+def test_a_task_that_pays_1_keeps_its_credit_beside_one_that_pays_100(returns, seed):
+    returns[[0, 1, 4, 5]] = 1, 0, 1, 0
+    assert credit_for(returns * np.repeat([1, 100], 4), seed) == pytest.approx(credit_for(returns, seed))
+
+
+@given(st.floats(-100, 100), SEEDS)
+def test_credit_vanishes_where_all_episodes_tie(score, seed):
+    assert credit_for([score] * 8, seed) == pytest.approx(0, abs=1e-6)

@@ -11,6 +11,7 @@ from t2spo_ray import Trajectory, make_algorithm
 from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.method.discounting import Discounted
 from t2spo_ray.method.graph import action_values
+from t2spo_ray.method.outcome import step_rewards
 from t2spo_ray.method.registry import load_algorithm
 from t2spo_ray.method.trajectory import as_episodes
 from t2spo_ray.method.transitions import Transitions, mean_among
@@ -25,6 +26,10 @@ def path(states, ending="success", actions=None, **fields):
 
 def episodes(*batch):
     return as_episodes(batch, 1, ["observation"], 0)
+
+
+def discounted(batch, gamma=None):
+    return Discounted.of(batch, step_rewards(batch, AlgorithmConfig()), gamma)
 
 
 def credit(batch, name="graph", prior=None, **options):
@@ -48,7 +53,7 @@ def test_values_by_hand():
     """V(b) = (1 + V(a) / 2) / 2 and V(a) = (V(b) / 2 + V(b) / 2 + 0) / 3, so V(b) = 6/11 and V(a) = 2/11."""
     batch = episodes(path("abz"), path("abaz", "failure"))
     graph = Transitions.of(batch)
-    actions = action_values(graph, Discounted.of(batch, AlgorithmConfig(), 0.5))
+    actions = action_values(graph, discounted(batch, 0.5))
     assert mean_among(actions, graph.source) == pytest.approx(np.array([2, 6, 2, 6, 2]) / 11)
 
 
@@ -57,7 +62,7 @@ def test_the_solved_values_are_those_of_value_iteration(batch, gamma, strength, 
     played, rng = episodes(*batch), np.random.default_rng(seed)
     graph = Transitions.of(played)
     reward, prior = rng.normal(size=len(graph.source)), rng.normal(size=graph.states)
-    steps = replace(Discounted.of(played, AlgorithmConfig(), gamma), rewards=reward)
+    steps = replace(discounted(played, gamma), rewards=reward)
     values = prior.copy()
     for _ in range(400):
         returns = reward + gamma * steps.goes_on * values[graph.target]
@@ -114,10 +119,10 @@ def test_keys_merge_states_whose_observations_differ():
 
 
 def test_a_prior_gives_credit_to_states_seen_once_in_a_group_that_never_succeeds():
-    batch = episodes(path("abc", "failure"), path("de", "failure"))
-    prior = Prior(np.array([0.05, 0.6, 0.6]), np.array([0.6, 0, 0]), trust=1)
+    batch = episodes(path("abc", "failure"), path("de", "failure"), path("fz", group=1))
+    prior = Prior(np.array([0.05, 0.6, 0.6, 0.5]), np.array([0.6, 0, 0, 0]), trust=1)
     assert not credit(batch).any()
-    assert np.sign(full := credit(batch, "t2spo-graph", prior)).tolist() == [1, -1, -1]
+    assert np.sign(full := credit(batch, "t2spo-graph", prior)).tolist() == [1, -1, -1, 1]
     assert credit(batch, "t2spo-graph", replace(prior, trust=0.25)) == pytest.approx(full / 4)
 
 

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from t2spo_ray.cli.commands import app
-from t2spo_ray.cli.rules import arm_config, run_arm
+from t2spo_ray.cli.rules import Suite, arm_config, run_arm, trainer
 from t2spo_ray.errors import ConfigError
 
 SMALL = [
@@ -45,7 +45,8 @@ def test_it_tells_a_good_rule_from_a_users_bad_one_at_each_group_size(tmp_path):
 @pytest.mark.slow
 def test_a_seed_gives_one_curve_however_many_jobs_run():
     config = arm_config("gigpo", [*SMALL, "run.rounds=3", "eval.every=1"])
-    alone, together = (run_arm("", config, 2, jobs).success.tolist() for jobs in (1, 2))
+    with trainer(1) as one, trainer(2) as two:
+        alone, together = (run_arm("", config, 2, train).success.tolist() for train in (one, two))
     assert alone == together
     assert alone[0] != alone[1]
 
@@ -56,12 +57,37 @@ def test_a_seed_gives_one_curve_however_many_jobs_run():
         ("ppo", "needs a critic"),
         ("--groups=a", "numbers"),
         ("env.name=webshop", "alfworld"),
+        ("--suite=lake,chess", "no 'chess'"),
         ("--plot=/no/a.svg", "cannot write"),
     ],
 )
 def test_a_fault_shows_before_any_run(argument, message):
     with pytest.raises(ConfigError, match=message):
         study("grpo", "run.rounds=999999", argument)
+
+
+@pytest.mark.slow
+def test_the_suite_tells_a_good_rule_from_a_users_bad_one_with_each_player(tmp_path):
+    (file := tmp_path / "mine.py").write_text(BACKWARDS)
+    arguments = ["t2spo-gae", f"{file}:Backwards", "--suite=goto", "--seeds=2", "--jobs=1"]
+    out = CliRunner().invoke(app, ["study", "rules", *arguments, "run.rounds=12", "learner.lr=0.04"]).stdout
+    areas = [*map(int, re.findall(r"^\| [^|]+\| (\d+)!? +\|$", out, re.M))]
+    assert len(areas) == 4
+    assert all(good > bad + 10 for good, bad in zip(areas[::2], areas[1::2], strict=True))
+
+
+def test_learning_rates_are_chosen_on_another_seed_and_in_no_held_out_environment():
+    seen = []
+
+    def train(configs, player):
+        """Stands for training in which the largest rate wins."""
+        seen.extend(configs)
+        return [{1: 0.0, 2: config.learner.lr} for config in configs]
+
+    suite = Suite({"grpo": "grpo", "gigpo": "gigpo"}, ["lake", "blackjack"], [], seeds=2)
+    assert "0.08 for grpo, 0.08 for gigpo" in next(suite.tables(train))
+    assert {each.env.name for each in seen if each.run.seed > 1} == {"gym:FrozenLake-v1"}
+    assert {each.learner.lr for each in seen if each.run.seed <= 1} == {0.08}
 
 
 def test_an_arm_from_a_file_takes_overrides_and_its_name_may_have_spaces(tmp_path):

@@ -10,7 +10,7 @@ from t2spo_ray import make_algorithm
 from t2spo_ray.config import EstimatorConfig
 from t2spo_ray.method.estimator.encoder import Encoder
 from t2spo_ray.method.estimator.features import State
-from t2spo_ray.method.estimator.words import BAG, WordFeatures
+from t2spo_ray.method.estimator.words import BAG, PHRASES, WordFeatures
 from t2spo_ray.modeling.hub import fetch_encoder
 from t2spo_ray.monitoring.metrics import warnings
 from tests.t2spo_ray.method.test_graph import path
@@ -38,10 +38,22 @@ def test_no_piece_of_a_text_is_cut_by_the_model(encoder):
 def test_word_counts_by_hand_and_alike_for_another_task():
     def row(thing):
         goal, deeds = f"Put a clean {thing} on the shelf.", (f"take {thing} 1", "take pen 1", f"Clean {thing} 1")
-        state = State((), 7, 3, goal, f"{goal} You see a shelf.", ("look", f"move {thing} 1 to shelf 1"), deeds)
-        return np.delete(WordFeatures().rows([state])[0], BAG).tolist()
+        state = State((), 3, 5, goal, f"{goal} You see a shelf.", ("look", f"move {thing} 1 to shelf 1"), deeds)
+        return np.delete(WordFeatures().rows([state])[0], slice(BAG.start, PHRASES.stop)).tolist()
 
-    assert row("mug") == row("pan") == [7, 2, 2, 2, 1, 5, 2, 0, 2, 7, 3]
+    assert row("mug") == row("pan") == [7, 2, 2, 2, 1, 5, 2, 0, 2, 3, 5]
+
+
+def test_phrases_tell_which_word_goes_with_which():
+    texts = "North is a hole. South is ice.", "South is a hole. North is ice."
+    one, other = WordFeatures().rows([State((), 0, 1, "Cross the lake.", text) for text in texts])
+    assert (one[BAG] == other[BAG]).all()
+    assert (one[PHRASES] != other[PHRASES]).any()
+
+
+def test_a_row_owes_nothing_to_the_action_that_follows():
+    one, other = WordFeatures().rows([State((), 1, 1, "Go.", "A door.", (), ("walk", each)) for each in ("go", "rest")])
+    assert one.tolist() == other.tolist()
 
 
 def test_deeds_are_the_actions_where_none_are_listed_and_else_the_admissible_ones():
