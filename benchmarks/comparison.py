@@ -1,4 +1,4 @@
-"""Trains every algorithm alike over seeds on each testbed, and writes the tables of docs/results.md.
+"""Trains every algorithm alike over seeds on each testbed, and writes their tables into docs/results.md.
 
     python -m benchmarks.comparison OUT ALFWORLD WEBSHOP [--testbeds NAME ...] [--jobs 2]
 
@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import re
+import shlex
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
@@ -28,16 +29,10 @@ from t2spo_ray.studies.tables import table
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 FIRST_TUNING_SEED = 2000
-ARMS = {
-    "grpo": "grpo",
-    "t2spo": "t2spo estimator.features=hidden estimator.history_rows=1024",
-    "t2spo-graph": "benchmarks/arms.py:NoIdentity",
-    "t2spo-gae": "t2spo-gae",
-    "t2spo-gae, constant": "benchmarks/arms.py:Constant estimator.features=words",
-}
+ROUNDS_IN_A_POINT = 2
+ARMS = {name: name for name in ("grpo", "gigpo", "t2spo-gae")}
 """By label: the algorithm, and any settings of its own."""
-PLAYER_ARMS = {label: arm.replace("=hidden", "=words") for label, arm in ARMS.items()}
-HOOKED = {"t2spo-graph, with hooks": "t2spo-graph"}
+PLAYER_ARMS = ARMS | {"no estimator": "benchmarks/arms.py:NoEstimator", "t2spo-graph": "t2spo-graph"}
 
 
 @dataclass(frozen=True)
@@ -53,17 +48,21 @@ class Testbed:
 SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled run.rounds=24 "
 SHOP += "rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler algorithm.entropy=0 "
 SHOP += "warmstart.mistakes=0.15 algorithm.feedback=score eval.every=8"
+LAKE = "env.name=gym:FrozenLake-v1 env.max_steps=16 run.rounds=20 "
+LAKE += "'env.options={{map_name: 4x4, is_slippery: false, reward_schedule: [1, 0, -0.01]}}'"
+GRID = "env.name=gym:MiniGrid-Empty-Random-5x5-v0 env.max_steps=10 run.rounds=10"
 TESTBEDS = {
-    "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", range(8), PLAYER_ARMS | HOOKED),
-    "rooms": Testbed("benchmarks/roles-hard.yaml", "", range(8), ARMS | HOOKED),
-    "webshop": Testbed("webshop-laptop", SHOP, range(3, 8)),  # the seeds before showed faults that were then mended
-    "orders": Testbed("benchmarks/orders.yaml", "", range(3)),
+    "lake": Testbed("benchmarks/games.yaml", LAKE, range(3)),
+    "grid": Testbed("benchmarks/games.yaml", GRID, range(3)),
+    "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", range(8), PLAYER_ARMS),
+    "rooms": Testbed("benchmarks/roles-hard.yaml", "", range(4)),
+    "webshop": Testbed("webshop-laptop", SHOP, range(3, 8)),  # the rule was designed on the seeds before
 }
 PLAYER_TUNING = Testbed(
     None,
     "env.data={alfworld} eval.split=valid_unseen eval.every=18",
     range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + 2),
-    PLAYER_ARMS | HOOKED,
+    PLAYER_ARMS,
 )
 PLAYER_RATES = (0.1, 0.2, 0.4)
 
@@ -83,7 +82,7 @@ class Run:
         return self.folder / re.sub(r"[^\w.]+", "-", f"{self.arm} seed {self.seed}")
 
     def curve(self) -> dict[int, float]:
-        """Held-out success by training episodes, from the file of an earlier call if there is one."""
+        """Success by training episodes, from the file of an earlier call if there is one."""
         file = Path(f"{self.place}.json")
         if not file.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -109,12 +108,23 @@ class Run:
             start = [f"model.name={warm}/warmstart", "warmstart.steps=0", f"run.dir={self.place}"]
             launch.train(load_config(self.recipe, [*settings, *start, f"algorithm.name={name}", *own]))
         shutil.rmtree(self.place / "checkpoints")
-        (arm,) = arms([RunFolder(self.place)])
+        run = RunFolder(self.place)
+        if not run.required_config().eval.every:
+            return training_curve(run)
+        (arm,) = arms([run])
         return dict(zip(map(int, arm.episodes), arm.success[0].tolist(), strict=True))
 
 
+def training_curve(run: RunFolder) -> dict[int, float]:
+    """The success of the training episodes, for a game that has too few states to hold any out."""
+    lines = run.metrics()[1:]
+    success = np.reshape([line["train/success"] for line in lines], (-1, ROUNDS_IN_A_POINT)).mean(axis=1)
+    episodes = np.cumsum([line["train/episodes"] for line in lines])[ROUNDS_IN_A_POINT - 1 :: ROUNDS_IN_A_POINT]
+    return dict(zip(map(int, episodes), success.tolist(), strict=True))
+
+
 def runs_of(args: argparse.Namespace, name: str, bed: Testbed) -> list[Run]:
-    settings = tuple(each.format(**vars(args)) for each in bed.settings.split())
+    settings = tuple(each.format(**vars(args)) for each in shlex.split(bed.settings))
     return [Run(args.out / name, bed.recipe, settings, arm, seed) for seed in bed.seeds for arm in bed.arms.values()]
 
 
@@ -168,7 +178,8 @@ def main() -> None:
         for name in args.testbeds:
             bed = tuned_player(pool, args) if name == "player" else TESTBEDS[name]
             found = train(pool, args, name, bed)
-            plot(found, PAGE.with_name(f"results-{name}.svg"))
+            if name == "rooms":
+                plot(found, PAGE.with_name(f"results-{name}.svg"))
             cost = f"\n\n{credit_cost(args, name, bed)}" if bed.recipe else ""
             fill(name, summary(found) + cost)
 

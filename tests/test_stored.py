@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from t2spo_ray import make_algorithm
@@ -72,6 +72,16 @@ def test_a_critic_and_its_optimizer_are_restored(unpack):
     assert 0 < max(np.abs(after[name] - before[name]).max() for name in before) < 1e-4
     earlier, later = (json.loads((each / "optimizer/counts.json").read_text())["steps"] for each in (old, new))
     assert all(later[name] > earlier[name] > 2 for name in earlier)
+
+
+def test_values_that_were_stored_in_the_rewards_own_scale_are_rescaled(unpack):
+    unpack("ea8e45b")
+    file = "algorithms/t2spo-gae/arrays.safetensors"
+    stored = load_file(file)
+    save_file(stored | {name: 20 * stored[name] - 5 for name in ("labels", "extremes")}, file)
+    restored = make_algorithm("t2spo-gae", [*runpy.run_path("saved_algorithm.py")["SETTINGS"]])
+    restored.restore("algorithms/t2spo-gae")
+    assert restored._memory.estimator.history.labels == pytest.approx(stored["labels"])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ NOTES = {
     "failure": "the episode failed here",
     "cut_off": "the step limit ended the episode here",
     "no_drop": "the distance did not change",
-    "tied": "no other action from this state was seen to be better or worse",
+    "tied": "the action was seen to be no better or worse than expected",
     "gated": "the gate, the weight or the trust was 0",
     "clipped": "clipped",
 }

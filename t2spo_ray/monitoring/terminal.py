@@ -16,7 +16,7 @@ COLUMNS = {
     "train/success": "success {:4.0%}",
     "credit/mean_abs": "|credit| {:.2f}",
     "estimator/history_rows": "history {:5d}",
-    "estimator/trust": "trust {:.2f}",
+    "estimator/correlation": "correlation {:.2f}",
     "policy/sampler_gap": "gap {:.0e}",
     "time/round": "{:5.1f} s",
 }

@@ -69,7 +69,7 @@ def sentences(group: StoredGroup, split: Split, config: AlgorithmConfig) -> list
             return f"The episode that took {action} here scored {score}, against its group's mean of {mean_score}."
         if expected.measure == "reward":
             who = WHO.get(rule, "The estimator")
-            return f"{who} expected a reward of {before} before this step, and of {after} after {action}."
+            return f"{who} gave a value of {before} before this step, and of {after} after {action}."
         if np.isnan(expected.after[index]):
             return f"The estimator expected {before} more steps to success, and the episode ended after {action}."
         return f"The estimator expected {before} more steps to success before this step, and {after} after {action}."

@@ -342,10 +342,10 @@ def test_the_default_algorithm_says_what_it_expected(page, opened, tmp_path):
     _, trained = record(tmp_path, configured("t2spo-gae"), walks(6, groups=3) + walks(1, groups=1, seed=1))[-1]
     opened(tmp_path)
     said = page.locator(".sentence").all_inner_texts()
-    assert numbers(said, "The estimator expected a reward of") == pytest.approx(trained.state_values, abs=6e-3)
+    assert numbers(said, "The estimator gave a value of") == pytest.approx(trained.state_values, abs=6e-3)
     assert numbers(said, "this step, and of") == pytest.approx(trained.action_values, abs=6e-3)
     assert shown(page, "step") == to_three_digits(trained.credit)
-    assert "by the trust in the estimator, which was 1" in why(page, "0.0")
+    assert "plus a fading share of the later steps" in why(page, "0.0")
     opened(tmp_path, at="group=1.0")
     expect(page.locator(".reason").first).to_contain_text("the estimator predicts once it has seen 8 states")
 
@@ -375,7 +375,7 @@ def test_ppo_shows_whole_advantages(page, opened, tmp_path, name):
     opened(tmp_path)
     assert shown(page, "advantage") == to_three_digits(trained.per_step)
     expect(page.locator("#key")).to_contain_text("GAE over the critic's values")
-    assert "The critic expected a reward of 0 before" in why(page, "0.0")
+    assert "The critic gave a value of 0 before" in why(page, "0.0")
     assert "outcome" not in page.locator("#episodes").inner_text()
 
 

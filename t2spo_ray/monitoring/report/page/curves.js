@@ -12,7 +12,7 @@ const CURVES = [
   { title: "Step credit, mean size", key: "credit/mean_abs", optional: true },
   { title: "Episode length, in steps", key: "train/episode_steps" },
   { title: "Steps with credit", key: "credit/share", format: percent, optional: true },
-  { title: "Trust in the predicted values, 0 to 1", key: "estimator/trust" },
+  { title: "Correlation of predicted values with returns", key: "estimator/correlation" },
   { title: "Gate on credit, 0 to 1", key: "estimator/gate" },
   {
     title: "Estimator error, in steps",

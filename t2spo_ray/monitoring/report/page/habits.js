@@ -36,7 +36,7 @@ function habitItem(run, { kind, rounds, tries, losses, change, examples }) {
 function showHabits(run, type) {
   const { measure, byType } = run.habits;
   const habits = new Map(byType).get(type);
-  const loss = measure === "reward" ? "less reward was expected" : "success was expected to be further away";
+  const loss = measure === "reward" ? "the value fell" : "success was expected to be further away";
   const scope = `${run.name}, in ${type ? `tasks of the type ${type}` : "all tasks"}`;
   let words = `The actions after which ${loss}, in ${scope}. Those that lose most often beyond their gains come first.`;
   if (!habits) words = `No step of ${scope} has a predicted value, so none can be said to lose any.`;

@@ -39,7 +39,7 @@ function colourKey(group) {
     return [key(above, "where it is below"), " So a step can be blue though the distance rose."];
   }
   if (hasValues(group)) {
-    return key("where it raised the expected reward", "where it lowered it");
+    return key("where it raised the value", "where it lowered it");
   }
   return key("above 0", "below 0");
 }
@@ -55,7 +55,7 @@ function briefReason(step) {
   const { group } = step;
   if (group.round.rule === "graph") return hasValues(group) ? briefGraphReason(step) : "";
   if (group.round.rule === "value") {
-    return step.credit ? "" : `no credit: ${priorCause(group) || "all went as the estimator expected"}`;
+    return step.credit ? "" : `no credit: ${valueCause(group)}`;
   }
   if (step.note === "tied") return "no credit: the algorithm gave 0";
   return hasEstimator(group) ? briefDistanceReason(step) : "";
@@ -145,23 +145,30 @@ function distanceReason(step) {
 
 // Credit from predicted values
 
-/** Why a group's credit owes nothing to the estimator's values, if so. */
-function priorCause(group) {
-  if (!hasEstimator(group) || roundMetric(group, "estimator/trust")) return "";
-  if (group.steps.prior) return "the estimator has not yet predicted new episodes better than a constant";
-  return `the estimator predicts once it has seen ${group.round.minSupport} states, with returns that differ`;
+const needsHistory = ({ round }) =>
+  `the estimator predicts once it has seen ${round.minSupport} states, with returns that differ`;
+
+function valueCause(group) {
+  if (!group.steps.prior) return needsHistory(group);
+  if (group.steps.credit.some(Boolean)) return "all went as the estimator expected";
+  return "no step of this group got any, as happens when all of a round's episodes tie";
 }
 
-function valueReason({ group, credit }) {
-  const trust = number(roundMetric(group, "estimator/trust"));
+function valueReason({ credit }) {
   return (
-    `Step part ${signed(credit)}: this step's change in expected reward, plus a fading share of the later steps' ` +
-    `changes, each weighted by its state. It is scaled by the rms of such sums, and by the trust in the estimator, ` +
-    `which was ${trust}.`
+    `Step part ${signed(credit)}: this step's change in value, plus a fading share of the later steps' changes, each ` +
+    `weighted by its state. It is scaled by the rms of such sums.`
   );
 }
 
 // Graph credit
+
+/** Why a group's credit owes nothing to the estimator's values, if so. */
+function priorCause(group) {
+  if (!hasEstimator(group) || roundMetric(group, "estimator/trust")) return "";
+  if (group.steps.prior) return "the estimator has not yet predicted new episodes better than a constant";
+  return needsHistory(group);
+}
 
 function briefGraphReason(step) {
   const { group } = step;
@@ -179,7 +186,7 @@ function briefGraphReason(step) {
 function graphReasons({ group, credit, before, after, prior }) {
   const cause = priorCause(group);
   return [
-    `Step part ${signed(credit)}: the expected return was ${number(before, 4)} before this action, and ` +
+    `Step part ${signed(credit)}: the value was ${number(before, 4)} before this action, and ` +
       `${number(after, 4)} with it. The difference is scaled by its usual size.`,
     known(prior) && `The estimator's prior for this state was ${number(prior)}.`,
     cause && `${cause[0].toUpperCase()}${cause.slice(1)}.`,

@@ -2,7 +2,7 @@
 
 const { runs, notes } = JSON.parse(byId("data").textContent);
 const ENDINGS = { success: "success", failure: "failure", done: "done", truncated: "cut off" };
-const MEASURES = { reward: "expected reward", distance: "expected steps to success" };
+const MEASURES = { reward: "value", distance: "expected steps to success" };
 const ARM_COLOURS = [
   [0.56, 255], [0.62, 45], [0.58, 160], [0.55, 335], [0.72, 92], [0.7, 210], [0.42, 295], [0.45, 22],
 ];
