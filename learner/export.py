@@ -1,11 +1,15 @@
 """A run's policy as a folder that transformers and vLLM load."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
 from peft import PeftConfig, PeftModel
+from transformers import PreTrainedModel
 
+from learner.precision import cast_parameters
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.chat import Chat
@@ -22,25 +26,38 @@ def export(run: RunFolder, round: int, out: Path, *, merge: bool) -> None:
     Without `merge`, a LoRA run gives its adapter, which names its base.
     """
     config = run.required_config()
-    if not round:
-        _write(*_load_start(run, config), out, config)
+    if round and config.learner.lora.rank and not merge:
+        _export_adapter(run, round, out, config)
         return
-    if config.learner.lora.rank and not merge:
-        _require_loadable_base(run, config)
-    with run.store.reading(run.checkpoint(round), without=TRAINING_STATE) as folder:
-        if not config.learner.lora.rank:
-            _write(*_load(folder, "run.dir", config), out, config)
-        elif merge:
-            base, chat = _load_start(run, config)
-            with loading("run.dir", folder):
-                merged = PeftModel.from_pretrained(base, folder).merge_and_unload()
-            _write(merged, chat, out, config)
+    dtype = getattr(torch, config.model.dtype)  # the precision that the engines sampled in
+    with policy_folders(run, round) as (base, adapter):
+        key = "run.dir" if config.warmstart.steps or (round and not adapter) else "model.name"
+        load_merged(base, adapter, dtype, key, trust=config.model.trust_remote_code).save_pretrained(out)
+        Chat.load(base, config).tokenizer.save_pretrained(out)
+
+
+@contextmanager
+def policy_folders(run: RunFolder, round: int) -> Iterator[tuple[Path, Path | None]]:
+    """A context that gives a round's policy: the folder of a whole model, and that of any LoRA adapter to it."""
+    config = run.required_config()
+    with ExitStack() as stack:
+        trained = stack.enter_context(run.store.reading(run.checkpoint(round), TRAINING_STATE)) if round else None
+        if trained and not config.learner.lora.rank:
+            yield trained, None
+        elif config.warmstart.steps:
+            yield stack.enter_context(run.store.reading(WARMSTART)), trained
         else:
-            skipped = shutil.ignore_patterns(*TRAINING_STATE, MARKER)
-            shutil.copytree(folder, out, ignore=skipped, dirs_exist_ok=True)
-            adapter = PeftConfig.from_pretrained(out)
-            adapter.revision = None if config.warmstart.steps else config.model.revision
-            adapter.save_pretrained(out)
+            yield fetch_policy(config.model).folder, trained
+
+
+def load_merged(base: Path, adapter: Path | None, dtype: torch.dtype, key: str, *, trust: bool) -> PreTrainedModel:
+    """A model in `dtype` on the CPU. An adapter is merged into it first, in float32."""
+    model = load_policy(base, "cpu", torch.float32 if adapter else dtype, key, trust=trust)
+    if adapter:
+        with loading("run.dir", adapter):
+            model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    cast_parameters(model, dtype)
+    return model
 
 
 def chosen_round(run: RunFolder, asked: int | None) -> int:
@@ -53,26 +70,14 @@ def chosen_round(run: RunFolder, asked: int | None) -> int:
     return asked or rounds[-1]
 
 
-def _require_loadable_base(run: RunFolder, config: Config) -> None:
+def _export_adapter(run: RunFolder, round: int, out: Path, config: Config) -> None:
     if config.warmstart.steps:
         if "://" in str(run):
             raise ConfigError(f"this adapter's base is {run}/{WARMSTART}, where peft cannot load it. Add --merge")
     elif is_multimodal(fetch_policy(config.model).folder, trust=config.model.trust_remote_code):
         raise ConfigError(f"this adapter fits only the language model within {config.model.name}. Add --merge")
-
-
-def _load_start(run: RunFolder, config: Config) -> tuple[torch.nn.Module, Chat]:
-    if config.warmstart.steps:
-        with run.store.reading(WARMSTART) as folder:
-            return _load(folder, "run.dir", config)
-    return _load(fetch_policy(config.model).folder, "model.name", config)
-
-
-def _load(folder: Path, key: str, config: Config) -> tuple[torch.nn.Module, Chat]:
-    return load_policy(folder, "cpu", key=key, trust=config.model.trust_remote_code), Chat.load(folder, config)
-
-
-def _write(model: torch.nn.Module, chat: Chat, out: Path, config: Config) -> None:
-    """Save a model and its tokenizer, in the precision that the engines sampled in."""
-    model.to(getattr(torch, config.model.dtype)).save_pretrained(out)  # type: ignore[operator]
-    chat.tokenizer.save_pretrained(out)
+    with run.store.reading(run.checkpoint(round), without=TRAINING_STATE) as folder:
+        shutil.copytree(folder, out, ignore=shutil.ignore_patterns(*TRAINING_STATE, MARKER), dirs_exist_ok=True)
+    adapter = PeftConfig.from_pretrained(out)
+    adapter.revision = None if config.warmstart.steps else config.model.revision
+    adapter.save_pretrained(out)

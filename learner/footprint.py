@@ -8,6 +8,7 @@ from transformers.cache_utils import get_layer_types_and_kwargs
 
 from learner.activations import can_recompute_gates
 from learner.logprobs import LOGITS_AT_ONCE, can_fuse_head
+from learner.teacher import meta_teacher
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.packing import can_pack
 from t2spo_ray.types import Needs
@@ -27,7 +28,7 @@ class Footprint:
     """The bytes that each learner rank needs."""
 
     state: float
-    """The weights, gradients and optimizer."""
+    """The weights, gradients and optimizer, with the weights of the reference and the teacher."""
     gradients: float
     """The part of `state` that is freed between updates."""
     activations: float
@@ -50,20 +51,18 @@ class Footprint:
         gradients = parameters * 4 * full * models / learner.ranks
         gathered = parameters * (width + 4 * full) * (learner.ranks > 1)
 
-        longest = config.rollout.prompt_tokens + config.rollout.max_reply_tokens
-        tokens = max(learner.microbatch_tokens, longest)
+        tokens, block, logits = _one_pass(shape, config)
         hidden = shape.hidden_size
         layers = shape.num_hidden_layers
         inner = _mlp_width(shape)
-        block = tokens * (16 * hidden + width * (12 * hidden + 4 * inner))  # the norms work in float32
-        block += tokens * (_recurrent_bytes(shape) + longest * _score_bytes(shape, config))
         casts = parameters * 2 * (width == 2 and not working)  # copies of the weights, by autocast or by FSDP2
-        replies = tokens * config.rollout.max_reply_tokens / longest
-        logits = 16 * (LOGITS_AT_ONCE if can_fuse_head(shape) else replies * shape.vocab_size)  # four float32 arrays
         gates = tokens * width * 2 * inner * can_recompute_gates(shape, config)  # only one block's at a time
         activations = layers * (block - gates) + gates + casts + logits
         recomputed = layers * tokens * 4 * hidden + block + casts / layers + logits
-        return cls(state, gradients, activations, recomputed, gathered)
+        teacher, teachers_pass = _teacher_bytes(config)
+        return cls(
+            state + teacher, gradients, max(activations, teachers_pass), max(recomputed, teachers_pass), gathered
+        )
 
     def savings(self, config: Config, room: float) -> tuple[bool, bool]:
         """Whether to recompute activations, and whether to reshard weights: as configured, or else to fit in `room`."""
@@ -154,6 +153,31 @@ def sequence_bytes(shape: Any, config: Config) -> float:
 def weight_bytes(config: Config) -> int:
     """The size of one number in `model.dtype`."""
     return 2 if config.model.dtype == "bfloat16" else 4
+
+
+def _one_pass(shape: Any, config: Config) -> tuple[int, float, float]:
+    """The most tokens in a pass, the bytes of one block's activations for them, and those of their logits."""
+    longest = config.rollout.prompt_tokens + config.rollout.max_reply_tokens
+    tokens = max(config.learner.microbatch_tokens, longest)
+    hidden = shape.hidden_size
+    block = tokens * (16 * hidden + weight_bytes(config) * (12 * hidden + 4 * _mlp_width(shape)))  # norms in float32
+    block += tokens * (_recurrent_bytes(shape) + longest * _score_bytes(shape, config))
+    replies = tokens * config.rollout.max_reply_tokens / longest
+    logits = 16 * (LOGITS_AT_ONCE if can_fuse_head(shape) else replies * shape.vocab_size)  # four float32 arrays
+    return tokens, block, logits
+
+
+def _teacher_bytes(config: Config) -> tuple[float, float]:
+    """A rank's share of the teacher's weights, and what its pass holds beside them. It keeps no block's activations."""
+    if not config.teacher.name:
+        return 0, 0
+    teacher = meta_teacher(config.teacher, trust=config.model.trust_remote_code)
+    shape = teacher.config.get_text_config()
+    weights = teacher.num_parameters() * weight_bytes(config)
+    embeddings = 2 * shape.vocab_size * shape.hidden_size * weight_bytes(config)
+    gathered = embeddings + 2 * weights / shape.num_hidden_layers  # FSDP2 fetches the next block ahead
+    _, block, logits = _one_pass(shape, config)
+    return weights / config.learner.ranks, block + logits + gathered * (config.learner.ranks > 1)
 
 
 def _mlp_width(shape: Any) -> int:

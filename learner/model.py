@@ -91,14 +91,16 @@ class TrainableModel:
         self.named = self._masters.named if self._masters else self.named
         self.parameters = [*self.named.values()]
 
-    def microbatches(self, rows: Sequence[Row], chosen: Sequence[int]) -> Iterator[tuple[list[int], bool]]:
+    def microbatches(
+        self, rows: Sequence[Row], chosen: Sequence[int], forward: ForwardPass | None = None
+    ) -> Iterator[tuple[list[int], bool]]:
         """This rank's micro-batches of the chosen rows, each with whether it is real. There is always at least one.
 
         Every pass gathers weights from all ranks, so a rank with less to do runs dummy ones, whose loss must be
-        zeroed.
+        zeroed. `forward` is that of another model, if the passes are its.
         """
         budget = self._settings.learner.microbatch_tokens
-        parts = plan_microbatches(rows, chosen, budget, self._ranks.size, self.forward.packed)
+        parts = plan_microbatches(rows, chosen, budget, self._ranks.size, (forward or self.forward).packed)
         mine = parts[self._ranks.rank]
         turns = max(1, *map(len, parts))
         for turn in range(turns):

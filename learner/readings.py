@@ -1,7 +1,7 @@
 """Readings: what models compute for a round's episodes before the update. An algorithm asks for them by name."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +10,11 @@ import numpy as np
 from learner.activations import blocks
 from learner.batching import Row
 from learner.hidden import HiddenStates
+from learner.ranks import reshard_now
+from learner.teacher import load_teacher
 from t2spo_ray.config import names_a_function
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.modeling.packing import enable_packing
 from t2spo_ray.packages import load_attribute
 from t2spo_ray.types import Episode, Floats, steps_of
 
@@ -86,10 +89,43 @@ class CriticValues(Reading):
         return self.learner.critic.values([row.prompt for row in batch.rows] + cut_offs)
 
 
+class PolicyLogprobs(Reading):
+    """The log-probabilities of each reply's tokens under the present policy. Only off-policy steps need a pass."""
+
+    def read(self, batch: ReadPass) -> list[np.ndarray]:
+        steps = steps_of(batch.episodes)
+        found = [step.reply.logprobs for step in steps]
+        if stale := [index for index, step in enumerate(steps) if step.version < self.learner.version]:
+            present = self.learner.logprobs(batch.rows, stale)
+            for index in stale:
+                found[index] = present[index].cpu().numpy()
+        return found
+
+
+class TeacherLogprobs(Reading):
+    """The log-probabilities of each reply's tokens under `teacher.name`.
+
+    They are after the policy's temperature and token masks, so a policy that equals its teacher has no gap to it.
+    """
+
+    def __init__(self, learner: "Learner") -> None:
+        super().__init__(learner)
+        model = load_teacher(learner.folder, learner.config)
+        self._forward = replace(learner.policy.forward, packed=learner.config.model.packing and enable_packing(model))
+        self.model = learner.ranks.shard(model, self._forward.dtype)
+
+    def read(self, batch: ReadPass) -> list[np.ndarray]:
+        found = self.learner.logprobs(batch.rows, model=self.model, forward=self._forward)
+        reshard_now(self.model)
+        return [each.cpu().numpy() for each in found]
+
+
 READINGS: dict[str, type[Reading]] = {
     "reference": ReferenceLogprobs,
     "hidden": ReferenceHiddenStates,
     "critic": CriticValues,
+    "policy": PolicyLogprobs,
+    "teacher": TeacherLogprobs,
 }
 
 

@@ -17,6 +17,7 @@ from learner.agreement import require_agreement
 from learner.batching import Row, plan_minibatches, token_weights
 from learner.critic import Critic
 from learner.hidden import HiddenStates
+from learner.logprobs import ForwardPass
 from learner.loss import LOSSES, importance, k3, load_loss
 from learner.model import TrainableModel
 from learner.optimizer import Optimizer, rate_share
@@ -61,6 +62,8 @@ class Learner:
     """
 
     def __init__(self, folder: Path, config: Config, needs: Needs, device: str = "cpu") -> None:
+        self.folder = folder
+        """The starting policy's files, which may be gone once the learner is built."""
         self.config = config
         self.needs = needs
         torch.manual_seed(config.run.seed)  # adapters start at random
@@ -177,20 +180,23 @@ class Learner:
         chosen: Sequence[int] | None = None,
         model: nn.Module | None = None,
         hidden: HiddenStates | None = None,
+        forward: ForwardPass | None = None,
     ) -> list[Tensor]:
         """The log-probabilities of each row's reply tokens, by default under the policy; zeros for rows not chosen.
 
-        Another `model` must be set up as the policy is. `hidden` collects its hidden states from the same passes.
+        Another `model` must be set up as the policy is, or come with its own `forward`. `hidden` collects its hidden
+        states from the same passes.
         """
         model = self.policy.model if model is None else model
+        forward = forward or self.policy.forward
         lengths = [len(row.reply) for row in rows]
         every = torch.zeros(sum(lengths), device=self.policy.device)
         found = [*every.split(lengths)]
         wanted = [index for index in (range(len(rows)) if chosen is None else chosen) if hidden or rows[index].unforced]
         temperature = self.config.rollout.temperature
-        for group, is_real in self.policy.microbatches(rows, wanted) if wanted else ():
+        for group, is_real in self.policy.microbatches(rows, wanted, forward) if wanted else ():
             with hidden.of_pass(model, group, is_real) if hidden else nullcontext():
-                logprob, _ = self.policy.forward.replies(model, [rows[index] for index in group], temperature)
+                logprob, _ = forward.replies(model, [rows[index] for index in group], temperature)
             if is_real:
                 _scatter(logprob, found, group)
         return [*self.ranks.sum(every).split(lengths)]

@@ -54,7 +54,7 @@ def walks(rounds, groups=4, members=4, seed=0):
     return [[[walk(rng) for _ in range(members)] for _ in range(groups)] for _ in range(rounds)]
 
 
-def record(location, config, rounds, task="task {round}-{group}".format):
+def record(location, config, rounds, task="task {round}-{group}".format, **given):
     """Store rounds of groups of episodes as training does. Returns each round's batch and advantages."""
     (run := RunFolder(location)).describe(config, {})
     memory = MemoryActor(Job(config, run), Resources(), None)
@@ -81,7 +81,7 @@ def record(location, config, rounds, task="task {round}-{group}".format):
         ]
         # What an untrained critic would say.
         readings = {"critic": np.zeros(len(steps_of(played)) + sum(bool(each.cut_off) for each in played))}
-        scored, summary = memory.credit(round, played, readings)
+        scored, summary = memory.credit(round, played, readings | given)
         run.append_metrics({"round": round} | summary.metrics)
         found.append((Batch(scored.episodes, estimates[-1], readings), scored.advantages))
     return found

@@ -17,6 +17,7 @@ from learner.footprint import (
     sequence_bytes,
 )
 from learner.model import adapted_layers
+from learner.teacher import meta_teacher
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.config.rollout import PLAIN_PROMPT_TOKENS
@@ -62,8 +63,12 @@ def require_gpu_memory(folder: Path, config: Config, card: float) -> str:
 
 
 def context_tokens(folder: Path, config: Config) -> int | None:
-    """The most tokens that a model can attend to, if its config says."""
-    return getattr(text_config(folder, trust=config.model.trust_remote_code), "max_position_embeddings", None)
+    """The most tokens that a model and any teacher can both attend to, if their configs say."""
+    trust = config.model.trust_remote_code
+    shapes = [text_config(folder, trust=trust)]
+    if config.teacher.name:
+        shapes.append(meta_teacher(config.teacher, trust=trust).config.get_text_config())
+    return min(filter(None, (getattr(shape, "max_position_embeddings", None) for shape in shapes)), default=None)
 
 
 def with_longest_prompts(folder: Path, config: Config, card: float = 0) -> Config:
@@ -135,6 +140,8 @@ def _require_room(actors: tuple[str, ...], phases: list[dict[str, float]], confi
     remedies = [REMEDIES[config.rollout.engine if name == "rollout" else name] for name in dict.fromkeys(actors)]
     if "learner" in actors and False in (config.learner.recompute, config.learner.reshard):
         remedies.insert(0, "unset learner.recompute and learner.reshard")
+    if "learner" in actors and config.teacher.name:
+        remedies.append("choose a smaller teacher.name")
     if len(actors) > 1:
         remedies.append(f"use more GPUs, with {' and '.join(f'{name}.gpus=1' for name in dict.fromkeys(actors))}")
     raise ConfigError(f"this run would not fit, by estimate: {found}. To fit it, {'; or '.join(remedies)}")

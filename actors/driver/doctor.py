@@ -88,7 +88,8 @@ def data(config: Config) -> str:
 
 def policy(config: Config) -> str:
     pinned, _ = manifest.pin_models(config, estimator=False)
-    return f"{config.model.name}{f' at {pinned.model.revision}' if pinned.model.revision else ''}"
+    models = [each for each in (pinned.model, pinned.teacher) if each.name]
+    return ", taught by ".join(f"{each.name}{f' at {each.revision}' if each.revision else ''}" for each in models)
 
 
 def prompts(config: Config) -> str:

@@ -9,11 +9,12 @@ from actors.driver.preflight import require_policy_fits
 from actors.rollout.splits import Splits
 from envs import EnvSpec
 from envs.spec import ENV_FILE, PROMPT_FILE
+from learner.teacher import require_same_vocabulary, teacher_folders
 from t2spo_ray.config import GENERATED, TINY, Config, names_a_file, split_file_name
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.method.estimator.checkpoint import describe_estimator
 from t2spo_ray.method.registry import resolved
-from t2spo_ray.modeling.hub import fetch_encoder, fetch_policy, sha256
+from t2spo_ray.modeling.hub import Fetched, fetch_encoder, fetch_policy, sha256
 from t2spo_ray.runs.folder import Manifest
 
 PACKAGES = {"t2spo-ray", "ray", "torch", "transformers", "peft", "sentence-transformers", "tabpfn", "numpy"}
@@ -30,6 +31,13 @@ def pin_models(config: Config, *, estimator: bool) -> tuple[Config, Manifest]:
         require_policy_fits(policy.folder, config)
         pins["model.revision"] = policy.revision
         manifest["policy"] |= {"revision": policy.revision, "sha256": policy.hashes()}
+    if config.teacher.name:
+        with teacher_folders(config.teacher, trust=config.model.trust_remote_code) as (teacher, adapter):
+            if config.model.name != TINY:
+                require_same_vocabulary(policy.folder, teacher.folder, config)
+            hashes = teacher.hashes() | (Fetched(adapter, None).hashes() if adapter else {})
+        pins["teacher.revision"] = teacher.revision
+        manifest["teacher"] = {"name": config.teacher.name, "revision": teacher.revision, "sha256": hashes}
     if estimator and resolved(config).estimator.features == "encoder":
         encoder = fetch_encoder(config.estimator)
         pins["estimator.encoder_revision"] = encoder.revision

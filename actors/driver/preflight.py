@@ -22,7 +22,7 @@ from envs.mix import split_id
 from envs.recorded import recorded, with_states
 from learner.loss import load_loss
 from learner.readings import reading_type
-from t2spo_ray.config import TINY, Config, Resources
+from t2spo_ray.config import DISTILL, TINY, Config, Resources
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.method.registry import ALGORITHMS, algorithm_needs, refuse_ignored_keys, resolved
@@ -155,7 +155,8 @@ def _card_bytes() -> int:
 
 def warnings(config: Config) -> list[str]:
     """Settings that are allowed, but with which a run can learn little or nothing."""
-    if config.rollout.group_size == 1 and config.algorithm.name in ALGORITHMS and not algorithm_needs(config).critic:
+    compares = config.algorithm.name in ALGORITHMS.keys() - {DISTILL} and not algorithm_needs(config).critic
+    if config.rollout.group_size == 1 and compares:
         return [
             "with rollout.group_size=1 an episode has none to be compared with, so its outcome teaches nothing. "
             "Raise it, or use algorithm.name=ppo"
@@ -174,7 +175,8 @@ def require_policy_fits(folder: Path, config: Config) -> None:
     positions = capacity.context_tokens(folder, config)
     asked = (config.rollout.max_prompt_tokens or 1) + config.rollout.max_reply_tokens
     if positions and asked > positions:
+        models = " or ".join(filter(None, [config.model.name, config.teacher.name]))
         raise ConfigError(
-            f"rollout.max_prompt_tokens and rollout.max_reply_tokens add up to {asked}, but {config.model.name} "
+            f"rollout.max_prompt_tokens and rollout.max_reply_tokens add up to {asked}, but {models} "
             f"has {positions} positions. Lower them, or set rollout.max_prompt_tokens=null"
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -9,11 +10,12 @@ from actors.rollout.limits import require_few_errors, require_few_faults
 from actors.workers.base import Actor
 from t2spo_ray.method.memory import Memory
 from t2spo_ray.method.outcome import outcome_advantage
+from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.monitoring.episode_table import sample_groups
 from t2spo_ray.monitoring.metrics import credit_metrics, outcome_metrics
 from t2spo_ray.runs.episode_file import encode_steps, step_table
 from t2spo_ray.runs.schedule import solved_groups
-from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch
+from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch, steps_of
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,12 @@ class MemoryActor(Actor):
         require_few_errors(played)
         self._before = round, self._memory.rollback_point()
         advantages, estimates, metrics = self._memory.credit(played, readings)
-        steps = step_table(episodes, estimates, advantages)
+        texts = (
+            None
+            if advantages.per_token is None
+            else [self._chat.token_texts(step.reply.ids) for step in steps_of(played)]
+        )
+        steps = step_table(episodes, estimates, advantages, texts)
         self._run.store.write(self._run.episodes("train", round), encode_steps(steps))
         metrics |= outcome_metrics("train", episodes) | credit_metrics(estimates)
         metrics["policy/outcome_mean_abs"] = float(abs(outcome_advantage(played, self._config.algorithm)).mean())
@@ -69,6 +76,11 @@ class MemoryActor(Actor):
             metrics["train/score_ignored"] = float(any(episode.score for episode in played))
         summary = RoundSummary(metrics, sample_groups(steps, self._config.wandb.episodes), solved_groups(episodes))
         return ScoredBatch(played, readings, advantages), summary
+
+    @cached_property
+    def _chat(self) -> Chat:
+        with self._policy() as folder:
+            return Chat.load(folder, self._config)
 
     def prepare_snapshot(self) -> None:
         """Build the next snapshot, while the learner works."""

@@ -18,9 +18,11 @@ from t2spo_ray.config.model import TINY, ModelConfig, TinyConfig
 from t2spo_ray.config.rollout import MAX_WORKERS, EvalConfig, RolloutConfig, VllmConfig
 from t2spo_ray.config.run import RunConfig, WandbConfig
 from t2spo_ray.config.schema import Config
+from t2spo_ray.config.teacher import DISTILL, TeacherConfig
 
 __all__ = [
     "BUILT_IN_ENVS",
+    "DISTILL",
     "GENERATED",
     "MAX_WORKERS",
     "TINY",
@@ -44,6 +46,7 @@ __all__ = [
     "Section",
     "StateField",
     "TaskType",
+    "TeacherConfig",
     "TinyConfig",
     "VllmConfig",
     "WandbConfig",

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from t2spo_ray.config.base import Section, names_a_function
+from t2spo_ray.config.teacher import DISTILL
 
 
 class GigpoConfig(Section):
@@ -58,13 +59,18 @@ class AlgorithmConfig(Section):
     dual_clip: float | None = Field(3.0, gt=1)
     """The cap on the ratio where the advantage is negative; `null` for none."""
     kl: float = Field(0.01, ge=0)
-    """The weight of the k3 KL to the starting policy. With 0 no reference is kept."""
+    """The weight of the k3 KL to the starting policy. With 0 no reference is kept. For `distill` the default is 0."""
     entropy: float = Field(0.001, ge=0)
-    """The weight of the entropy bonus."""
+    """The weight of the entropy bonus. For `distill` the default is 0."""
     importance_cap: float = Field(2.0, ge=1)
     """The bound on the importance weight, which corrects for the engine's arithmetic and for off-policy steps."""
     gigpo: GigpoConfig = GigpoConfig()
     ppo: PpoConfig = PpoConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _distill_has_no_other_terms(cls, given: Any) -> Any:
+        return {"kl": 0, "entropy": 0} | given if isinstance(given, dict) and given.get("name") == DISTILL else given
 
     @field_validator("loss")
     @classmethod

@@ -14,6 +14,7 @@ from t2spo_ray.config.learner import LearnerConfig, WarmstartConfig
 from t2spo_ray.config.model import TINY, ModelConfig
 from t2spo_ray.config.rollout import EvalConfig, RolloutConfig
 from t2spo_ray.config.run import RunConfig, WandbConfig
+from t2spo_ray.config.teacher import TeacherConfig
 
 Tree = dict[str, Any]
 
@@ -49,6 +50,7 @@ class Config(Section):
     algorithm: AlgorithmConfig = AlgorithmConfig()
     credit: CreditConfig = CreditConfig()
     estimator: EstimatorConfig = EstimatorConfig()
+    teacher: TeacherConfig = TeacherConfig()
     learner: LearnerConfig = LearnerConfig()
     warmstart: WarmstartConfig = WarmstartConfig()
     wandb: WandbConfig = WandbConfig()

@@ -11,6 +11,7 @@ import numpy as np
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.algorithm import Algorithm, one_for_each_step
+from t2spo_ray.method.distill import with_teacher
 from t2spo_ray.method.estimator.values import ValueEstimator
 from t2spo_ray.method.registry import algorithm_needs, load_algorithm, resolved
 from t2spo_ray.method.scaling import OnScaledRewards
@@ -28,6 +29,7 @@ class Memory:
 
     def __init__(self, config: Config, device: str = "cpu") -> None:
         algorithm = self.algorithm = load_algorithm(config.algorithm)
+        self._teacher = config.teacher
         needs = algorithm_needs(config)
         settings = resolved(config).estimator
         if needs.prior:
@@ -44,13 +46,17 @@ class Memory:
         """
         estimator = self.estimator
         estimates = estimator.score(episodes, readings.get("hidden")) if estimator else Estimates.none(episodes)
-        advantages = _checked(self.algorithm, Batch(episodes, estimates, readings))
+        batch = Batch(episodes, estimates, readings)
+        advantages = _checked(self.algorithm, batch)
         if advantages.credit is not None:
             note = np.where(advantages.credit == 0, advantages.no_credit, "")
             estimates = replace(estimates, credit=advantages.credit, mask=advantages.credit != 0, note=note)
         metrics = {f"algorithm/{key}": value for key, value in advantages.metrics.items() if np.isfinite(value)}
         if self.estimator:
             metrics |= {f"estimator/{key}": value for key, value in self.estimator.metrics.items()}
+        if self._teacher.name:
+            advantages, of_teacher = with_teacher(advantages, batch, self._teacher)
+            metrics |= of_teacher
         return advantages, estimates, metrics
 
     def save(self, folder: Path) -> None:
@@ -83,6 +89,8 @@ class Memory:
 
 def require_no_learner(config: Config) -> None:
     """Refuse an algorithm that needs a model's passes, where there is no learner to make them."""
+    if config.teacher.name:
+        raise ConfigError("only `t2spo train` can run a teacher. Remove teacher.name")
     needs = load_algorithm(config.algorithm).needs
     if needs.critic or needs.readings:
         wanted = "a critic" if needs.critic else f"the reading {needs.readings[0]}"

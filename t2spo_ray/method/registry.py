@@ -10,6 +10,7 @@ from typing import Any
 from t2spo_ray.config import AlgorithmConfig, Config, Resources, names_a_function
 from t2spo_ray.config.parsing import fields
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.method import distill
 from t2spo_ray.method.algorithm import Algorithm
 from t2spo_ray.packages import load_attribute
 from t2spo_ray.types import Advantages, Batch, Episode, Floats, Needs
@@ -24,6 +25,7 @@ ALGORITHMS = {
     "gigpo": "t2spo_ray.method.gigpo:GiGPO",
     "ppo": "t2spo_ray.method.ppo:PPO",
     "rloo": "t2spo_ray.method.rloo:RLOO",
+    "distill": "t2spo_ray.method.distill:Distill",
 }
 """The class behind each value of `algorithm.name`."""
 HARDWARE = [f"estimator.{name}" for name in Resources.model_fields]
@@ -53,7 +55,7 @@ def load_algorithm(config: AlgorithmConfig) -> Algorithm:
 
 
 def algorithm_needs(config: Config) -> Needs:
-    """What a run's algorithm needs, with the readings for its estimator, its critic and the KL term among them."""
+    """What a run's algorithm needs, with the readings for its estimator, critic, teacher and KL term among them."""
     algorithm = load_algorithm(config.algorithm)
     # A function cannot declare its needs, so `credit.weight=0` spares it the estimator.
     needs = Needs() if isinstance(algorithm, FunctionAlgorithm) and not config.credit.weight else algorithm.needs
@@ -64,6 +66,9 @@ def algorithm_needs(config: Config) -> Needs:
     if needs.critic and hidden:
         raise ConfigError(f"{config.algorithm.name} cannot use estimator.features=hidden. Use encoder or words")
     implied = {"reference": config.algorithm.kl > 0, "hidden": hidden, "critic": needs.critic}
+    implied |= dict.fromkeys(distill.READINGS, bool(config.teacher.name))
+    if "teacher" in needs.readings and not config.teacher.name:
+        raise ConfigError(f"algorithm.name={config.algorithm.name} needs a teacher. Set teacher.name")
     readings = dict.fromkeys([*needs.readings, *filter(implied.get, implied)])
     return replace(needs, estimator=has_estimator, readings=tuple(readings))
 
@@ -87,6 +92,8 @@ def ignored_keys(config: Config) -> dict[str, str]:
         unread |= {f"algorithm.{name}": remove for name in ("gigpo", "ppo") if name not in config.algorithm.name}
     if not isinstance(algorithm, FunctionAlgorithm) and (needs.prior or not needs.estimator):
         unread["credit"] = remove
+    if not config.teacher.name and "teacher.name" not in config.origin.deliberate:
+        unread["teacher"] = "Set teacher.name too"
     if needs.critic:
         unread["algorithm.loss_mean"] = "Remove it. With a critic, every step weighs the same"
     if needs.estimator:
@@ -105,7 +112,7 @@ def refuse_ignored_keys(config: Config) -> None:
 
 def _copied_defaults(config: Config) -> set[str]:
     """The keys at their defaults, if the settings are a copy of a whole config. Nobody chose those."""
-    keys = [key for key in fields(Config) if key.startswith(("credit.", "algorithm.", "estimator."))]
+    keys = [key for key in fields(Config) if key.startswith(("credit.", "algorithm.", "estimator.", "teacher."))]
     is_copy = config.origin.deliberate >= {key for key in keys if key.startswith(("credit.", "algorithm.ppo."))}
     return {key for key in keys if is_copy and attrgetter(key)(config) == attrgetter(key)(Config())}
 

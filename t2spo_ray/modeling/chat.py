@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jinja2 import TemplateError
+from tokenizers.decoders import DecodeStream
 
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ModelError
@@ -119,6 +120,11 @@ class Chat:
     def decode(self, ids: Tokens) -> str:
         """A reply's text, without its stop tokens."""
         return self.tokenizer.decode([token for token in ids.tolist() if token not in self.stop_ids])
+
+    def token_texts(self, ids: Tokens) -> list[str]:
+        """The text that each token adds. A character of several tokens goes to the last of them."""
+        stream = DecodeStream(skip_special_tokens=False)
+        return [stream.step(self.tokenizer.backend_tokenizer, token) or "" for token in ids.tolist()]
 
     def _encode_reply(self, text: str) -> tuple[int, ...]:
         if self.opens_reasoning:

@@ -36,12 +36,12 @@ def sha256(path: Path) -> str:
 
 def fetch_policy(config: ModelConfig) -> Fetched:
     """The folder of `model.name`, downloaded if need be."""
-    return _fetch_folder("model.name", config.name, config.revision, code=config.trust_remote_code)
+    return fetch_folder("model.name", config.name, config.revision, code=config.trust_remote_code)
 
 
 def fetch_encoder(config: EstimatorConfig) -> Fetched:
     """The folder of `estimator.encoder`, downloaded if need be."""
-    return _fetch_folder("estimator.encoder", config.encoder, config.encoder_revision)
+    return fetch_folder("estimator.encoder", config.encoder, config.encoder_revision)
 
 
 def fetch_file(key: str, repo: str, file: str, revision: str) -> Path:
@@ -67,7 +67,8 @@ def loading(key: str, path: Path | str) -> Iterator[None]:
         raise ModelError(f"{key}: cannot load {path}: {error}\n{remedy}") from error
 
 
-def _fetch_folder(key: str, name: str, revision: str | None, *, code: bool = False) -> Fetched:
+def fetch_folder(key: str, name: str, revision: str | None, *, code: bool = False) -> Fetched:
+    """The folder of a model, downloaded if need be. `key` is the setting that an error names."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         return Fetched(folder, None)

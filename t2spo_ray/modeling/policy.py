@@ -81,10 +81,10 @@ def load_policy(
     return model.to(device).eval()
 
 
-def meta_policy(folder: Path, *, trust: bool = False) -> PreTrainedModel:
+def meta_policy(folder: Path, key: str = "model.name", *, trust: bool = False) -> PreTrainedModel:
     """The model that `load_policy` gives, with shapes and no values. It reads only the config."""
-    shape = text_config(folder, trust=trust)
-    with loading("model.name", folder), torch.device("meta"):
+    shape = text_config(folder, key, trust=trust)
+    with loading(key, folder), torch.device("meta"):
         return AutoModelForCausalLM.from_config(shape, trust_remote_code=trust)
 
 

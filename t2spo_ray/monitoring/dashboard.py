@@ -38,6 +38,8 @@ LAYOUT: dict[str, dict[str, list[str] | str]] = {
     },
     "Policy": {
         "KL to the reference": ["policy/kl"],
+        "KL to the teacher": ["teacher/kl", "teacher/kl_first_step", "teacher/kl_later_steps"],
+        "The teacher's weight": ["teacher/weight"],
         "Entropy": ["policy/entropy"],
         "Clip share": ["policy/clip_share"],
         "Sampler gap, in nats": ["policy/sampler_gap", "policy/sampler_gap_max"],

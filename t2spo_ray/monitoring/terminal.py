@@ -16,6 +16,7 @@ COLUMNS = {
     "credit/mean_abs": "|credit| {:.2f}",
     "estimator/history_rows": "history {:5d}",
     "estimator/trust": "trust {:.2f}",
+    "teacher/kl": "teacher KL {:.3f}",
     "policy/sampler_gap": "gap {:.0e}",
     "time/round": "{:5.1f} s",
     "eval/success": "held-out {:.1%}",
@@ -53,6 +54,8 @@ class Terminal:
         self.say(f"environment: {config.env.name} ({', '.join(f'{key}: {value}' for key, value in env.items())})")
         self.say(f"tasks: {tasks} to train on and {held_out} held out")
         self.say(f"algorithm: {config.algorithm.name}")
+        if config.teacher.name:
+            self.say(f"teacher: {config.teacher.name}, with weight {config.teacher.weight:g}")
         if algorithm_needs(config).estimator:
             ours = " (ours, not Prior Labs')" if estimator.checkpoint == "mini-pfn" else ""
             names = {"trees": "extra trees", "knn": f"the {estimator.neighbours} nearest neighbours"}

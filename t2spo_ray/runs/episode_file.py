@@ -39,7 +39,6 @@ TOKEN_COLUMNS = (
     "allowed",
     "masks",
     "mask_index",
-    "token_advantages",
 )
 ESTIMATES = ("distance", "mask", "credit", "note")
 SCHEMA = pa.schema(
@@ -94,19 +93,27 @@ SCHEMA = pa.schema(
         "error": pa.string(),
         "info": pa.map_(pa.string(), pa.float64()),
         "token_advantages": pa.list_(pa.float32()),
+        "token_texts": pa.list_(pa.string()),
     },
     metadata={FORMAT_KEY: FORMAT},
 )
 
 
 def step_table(
-    episodes: list[Episode], estimates: Estimates | None = None, advantages: Advantages | None = None
+    episodes: list[Episode],
+    estimates: Estimates | None = None,
+    advantages: Advantages | None = None,
+    token_texts: list[list[str]] | None = None,
 ) -> pa.Table:
-    """The table of an episode file: a row for each step, with any estimates and advantages."""
+    """The table of an episode file: a row for each step, with any estimates and advantages.
+
+    With the text of each reply's tokens, a reader can show their advantages without the tokenizer.
+    """
     estimates = estimates or Estimates.none(episodes)
     numbers: dict[str, Any] = {name: getattr(estimates, name) for name in ESTIMATES} | {
         "prior": estimates.prior and estimates.prior.before,
         "token_advantages": advantages and advantages.per_token,
+        "token_texts": token_texts,
         "advantage": advantages and advantages.per_step,
         "state_value": advantages and advantages.state_values,
         "action_value": advantages and advantages.action_values,

@@ -31,6 +31,7 @@ FREE = ("env.data", "env.engine", "env.processes", "env.window")
 """Data may move, as its content is compared through the manifest. A prompt that is too long needs a lower window."""
 CONTENTS = {
     "model.name": "policy.sha256",
+    "teacher.name": "teacher.sha256",
     "estimator.encoder": "encoder.sha256",
     "estimator.checkpoint": "estimator.sha256",
     "env.name": "env.sha256",
@@ -57,6 +58,10 @@ def with_saved_revisions(config: Config, saved: Config) -> Config:
         pins["model.revision"] = saved.model.revision
     if config.estimator.encoder == saved.estimator.encoder and not _is_commit(config.estimator.encoder_revision):
         pins["estimator.encoder_revision"] = saved.estimator.encoder_revision
+    if config.teacher.name != saved.teacher.name:  # the stored revision is the earlier teacher's
+        pins["teacher.revision"] = config.origin.typed.get("teacher", {}).get("revision")
+    elif not (_is_commit(config.teacher.revision) or (config.teacher.revision or "").isdecimal()):
+        pins["teacher.revision"] = saved.teacher.revision
     return with_settings(config, pins)
 
 

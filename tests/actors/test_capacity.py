@@ -23,9 +23,9 @@ QWEN = {"1.5B": (1536, 8960, 12, 2, 151936), "7B": (3584, 18944, 28, 4, 152064)}
 RECIPES = ["alfworld-1.5b", "alfworld-1.5b-one-gpu", "webshop-1.5b", "alfworld-7b", "webshop-7b"]
 
 
-def qwen(folder, config):
-    """The folder, with the config of the Qwen2.5 that the recipe names."""
-    size = config.model.name.split("-")[1]
+def qwen(folder, config, size=None):
+    """The folder, with the config of the Qwen2.5 that the recipe names, or of another size."""
+    size = size or config.model.name.split("-")[1]
     shape = dict(zip(FIELDS, QWEN[size], strict=True), num_hidden_layers=28, tie_word_embeddings=size == "1.5B")
     AutoConfig.for_model("qwen2", **shape).save_pretrained(folder)
     return folder
@@ -41,6 +41,20 @@ def test_each_recipe_fits_its_gpus_and_only_7b_recomputes(tmp_path, recipe):
     line = estimate(tmp_path, recipe)
     assert "holds 128 of 128 sequences" in line
     assert ("recomputes" in line) == ("7b" in recipe)
+
+
+def test_a_teacher_counts_with_its_share_of_the_weights(tmp_path):
+    def learner(*options, card=80e9):
+        line = estimate(tmp_path, "distill-1.5b", teacher, "learner.recompute=true", *options, card=card)
+        return float(line.split()[1])
+
+    teacher = f"teacher.name={qwen(tmp_path / '7B', None, '7B')}"
+    alone = ["teacher.name=null", "algorithm={name: grpo, kl: 0}"]
+    assert learner() - learner(*alone) == pytest.approx(2 * 7.6, abs=0.2)
+    assert learner("learner.ranks=4") - learner("learner.ranks=4", *alone) < 2 * 7.6 / 2
+    assert "recomputes" not in estimate(tmp_path, "distill-1.5b", teacher)
+    with pytest.raises(ConfigError, match=r"choose a smaller teacher\.name"):
+        learner(card=40e9)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 from dataclasses import replace
 from pathlib import Path
@@ -63,6 +64,10 @@ def measure(policy, played, folder, device="cpu"):
         found[kind, "gradient"] = torch.cat(
             [full_tensor(each.grad).ravel().cpu() for each in learner.policy.parameters]
         )
+    learner = Learner(policy, small(*COMMON, f"teacher.name={folder}/teacher"), device)
+    found["teacher"] = torch.tensor(np.concatenate(learner.read(played[:3])["teacher"]))
+    held = learner._readings["teacher"].model.parameters()
+    found["teacher's share"] = sum((each.to_local() if size > 1 else each).numel() for each in held)
     return found
 
 
@@ -102,6 +107,9 @@ def as_rank(rank, policy, played, folder, device):
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpus(2))])
 def both(request, policy, played, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
+    teacher = Learner(policy, small(*COMMON, "learner.lr=1e-2"))
+    train(teacher, played)
+    teacher.policy.save_merged(shutil.copytree(policy, folder / "teacher"))
     one = measure(policy, played, folder, request.param)
     torch.multiprocessing.spawn(as_rank, (policy, played, folder, request.param), nprocs=2)
     return one, torch.load(folder / "rank-0.pt"), folder
@@ -134,6 +142,12 @@ def test_one_rank_goes_on_from_the_checkpoint_of_two(both, policy, played, kind)
     train(learner, played)
     torch.testing.assert_close(dict(learner.weights()), one[kind, "resumed"], atol=5e-5, rtol=0)
     assert "FSDP" not in "".join(path.read_text() for path in (folder / f"{kind}-2").glob("*.json"))
+
+
+def test_two_ranks_each_hold_half_of_a_teacher_and_read_as_one(both):
+    one, two, _ = both
+    torch.testing.assert_close(two["teacher"], one["teacher"], atol=1e-4, rtol=0)
+    assert two["teacher's share"] == pytest.approx(one["teacher's share"] / 2, rel=0.02)
 
 
 @pytest.mark.parametrize("kind", ["full", "ppo"])

@@ -13,7 +13,7 @@ from t2spo_ray.monitoring.report.stored import StoredGroup
 from t2spo_ray.types import Batch, Estimates, Floats
 
 ROUNDING = 1e-9
-Rule = Literal["outcome", "distance", "value", "gigpo", "graph", "critic", "own"]
+Rule = Literal["outcome", "distance", "value", "gigpo", "graph", "critic", "teacher", "own"]
 RULES: dict[str, Rule] = {
     "grpo": "outcome",
     "rloo": "outcome",
@@ -25,6 +25,7 @@ RULES: dict[str, Rule] = {
     "t2spo-graph": "graph",
     "ppo": "critic",
     "t2spo-ppo": "critic",
+    "distill": "teacher",
 }
 """What tells a step from the others of its episode, by algorithm. The page explains each rule in its own way."""
 
@@ -65,7 +66,7 @@ def split_advantages(group: StoredGroup, config: AlgorithmConfig) -> Split:
         advantage = without_credit.advantages(batch).per_step + group.estimates.credit
     elif np.isnan(advantage).any():
         return Split("not_stored")
-    if rule == "critic":
+    if rule in ("critic", "teacher"):
         return Split("stored", advantage)
     if rule in ("gigpo", "own"):  # whose step part is not the stored credit
         outcome = outcome_advantage(group.episodes, config)

@@ -23,7 +23,7 @@ METRICS = [
     *("eval/errors", "eval/set_aside", "credit/mean_abs", "credit/share"),
     *("policy/outcome_mean_abs", "policy/entropy", "policy/explained_variance"),
     *("estimator/error", "estimator/error_step_only", "estimator/skill", "estimator/skill_labels", "estimator/gate"),
-    *("estimator/trust", "estimator/correlation", "estimator/history_rows"),
+    *("teacher/kl", "estimator/trust", "estimator/correlation", "estimator/history_rows"),
 ]
 """The metrics that the page draws, or quotes as the cause of a step's credit."""
 

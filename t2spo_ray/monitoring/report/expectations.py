@@ -88,6 +88,8 @@ def sentences(group: StoredGroup, split: Split, config: AlgorithmConfig) -> list
         return f"Also tried here: {', '.join(named)}." if others else "Nothing else was tried here."
 
     def lesson(index: int) -> str:
+        if rule == "teacher":
+            return "Only the teacher gives its tokens an advantage."
         if own is not None and own[index]:
             is_outweighed = rule == "value" and own[index] * gains[index] < 0
             why = ", as the steps after it outweigh that" if is_outweighed else ""

@@ -54,6 +54,9 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
         "source": graph.source.tolist(),
         "target": graph.target.tolist(),
     }
+    if group.steps["token_texts"].null_count < len(steps):
+        tokens = zip(*(group.steps[name].to_pylist() for name in ("token_texts", "token_advantages")), strict=True)
+        columns["tokens"] = [_tokens(pieces, own, text_limit) for pieces, own in tokens]
     if conversation:
         columns["calls"] = [[*map(place, calls_in(step.action, step.text))] for step in steps]
         columns["toolAnswers"] = [int(is_answered_by_tool(step, env)) for step in steps]
@@ -83,3 +86,12 @@ def describe_group(group: StoredGroup, round: StoredRound, text_limit: int | Non
         "texts": [shortened(text, text_limit) for text in texts],
         "shortened": text_limit is not None and any(len(text) > text_limit for text in texts),
     }
+
+
+def _tokens(texts: list[str], advantages: list[float], text_limit: int | None) -> list[tuple[str, float]] | None:
+    """A reply's tokens with their own advantages, unless it must be shortened. Those of one character are one."""
+    if text_limit is not None and sum(map(len, texts)) > text_limit:
+        return None
+    ends = [at for at, text in enumerate(texts) if text]
+    sums = np.diff(np.nan_to_num(advantages).cumsum()[ends], prepend=0)
+    return [(texts[at], round(float(total), 3)) for at, total in zip(ends, sums, strict=True)]

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from transformers import AutoConfig
 from typer.testing import CliRunner
 
 from t2spo_ray.cli.commands import app
@@ -19,6 +20,7 @@ from t2spo_ray.monitoring.episode_table import COLUMNS, sample_rows
 from t2spo_ray.monitoring.report.stored import StoredRun
 from t2spo_ray.runs.episode_file import read_episodes
 from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.types import Reply
 from tests import chats
 from tests.commands import ROOT
 from tests.reports import WORDS, acting, configured, record, walks
@@ -494,3 +496,25 @@ def test_the_worst_habit_is_the_one_that_loses_and_its_example_opens(page, opene
     expect(page.locator(".step.chosen .reply")).to_contain_text("jump 1")
     choose(page, run="b")
     expect(page.locator("#habit-list")).to_contain_text("has a predicted value")
+
+
+def test_each_token_is_shaded_by_its_advantage_and_stays_text(tmp_path, page, opened):
+    chat = chats.chat()
+    for part in (chat.tokenizer, AutoConfig.for_model("qwen3")):
+        part.save_pretrained(tmp_path / "model")
+    text = f"é {HOSTILE}"
+    ids = np.int32(chat.encode_text(text))
+    step = WON.steps[0].changed(text=text, reply=Reply(ids, np.zeros(len(ids), np.float32)))
+    gaps = np.float32([-1, -2, 0.5, *[0] * (len(ids) - 3)])  # the first two tokens are one character
+    config = configured("distill", "teacher.name=any", f"model.name={tmp_path}/model")
+    record(tmp_path / "run", config, [[[replace(WON, steps=[step])]]], teacher=[gaps], policy=[0 * gaps])
+    opened(tmp_path / "run")
+    assert page.locator(".reply").text_content() == text
+    assert page.locator(".reply .loss").all_text_contents() == ["é"]
+    assert numbers([page.locator(f".reply .{sign}").get_attribute("title") for sign in ("loss", "gain")], "token") == [
+        -3,
+        0.5,
+    ]
+    colours = page.locator(".reply .token").evaluate_all("all => all.map(each => getComputedStyle(each).background)")
+    assert len({*colours[:3]}) == 3 and len({*colours[2:]}) == 1
+    assert "KL to the teacher" in page.locator("#charts").inner_text()

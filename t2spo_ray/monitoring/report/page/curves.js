@@ -6,6 +6,7 @@ const FIRST_CHARTS = 4;
 const CURVES = [
   { title: "Held-out success", key: "eval/success", format: percent },
   { title: "Training success", key: "train/success", format: percent },
+  { title: "KL to the teacher, in nats a token", key: "teacher/kl" },
   { title: "GRPO's outcome advantage, mean size", key: "policy/outcome_mean_abs" },
   { title: "Step credit, mean size", key: "credit/mean_abs", optional: true },
   { title: "Held-out score, mean", key: "eval/score", unless: "eval/success" },

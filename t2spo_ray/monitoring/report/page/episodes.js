@@ -23,9 +23,16 @@ function turn(role, ...children) {
 /** Who gave the observation that followed a step, or with no step the first one. */
 const speakerAfter = (step) => (step?.toolAnswers ? "tool" : "user");
 
-function stepTexts({ group, episode, index, observation, reply, action, calls }) {
+/** A reply's token, shaded by its own part of the advantage. The scale is fixed, so that groups can be compared. */
+function shadedToken([text, own], ofStep) {
+  const title = `advantage ${signed(ofStep + own)} = step ${signed(ofStep)}, token ${signed(own)}`;
+  const style = `--strength: ${Math.round(45 * Math.tanh(Math.abs(own) / 2))}%`;
+  return make("span", { class: `token ${signClass(own)}`, style, title }, text);
+}
+
+function stepTexts({ group, episode, index, observation, reply, action, calls, tokens, advantage }) {
   const seen = make("div", { class: "text observation" }, observation);
-  const said = make("div", { class: "text reply" }, reply);
+  const said = make("div", { class: "text reply" }, tokens?.map((each) => shadedToken(each, advantage)) ?? reply);
   const done = calls.length
     ? calls.map((call) => make("div", { class: "text call" }, call))
     : !reply.includes(action) && make("div", { class: "text action" }, action);
@@ -94,7 +101,7 @@ function showGroup(group, episodes) {
   fill(
     byId("group"),
     make("h3", {}, title, goal && make("span", { class: "quiet" }, group.task)),
-    make("p", { id: "key" }, colourKey(group), left > 0 && ` The outcome filter hides ${counted(left, "episode")}.`),
+    make("p", { id: "key" }, colourKey(group), tokenKey(group), left > 0 && ` The outcome filter hides ${counted(left, "episode")}.`),
     [...caveats(group), ...lostGroups(group.round)].map((text) => text && make("p", { class: "caveat" }, text)),
     valueChart(group),
     graphSection(group),

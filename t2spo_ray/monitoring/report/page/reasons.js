@@ -17,6 +17,7 @@ function historyRows({ run, round }) {
 /** The key to the colours of a group's steps. */
 function colourKey(group) {
   const { rule, algorithm, credit } = group.round;
+  if (rule === "teacher") return "";
   const column = colouredBy(group);
   const key = (above, below) => [
     `Colour is a step's ${column === "stepPart" ? "own part of the advantage" : column}: `,
@@ -43,6 +44,16 @@ function colourKey(group) {
   }
   return key("above 0", "below 0");
 }
+
+/** The key to the shades of a group's tokens, if they have advantages of their own. */
+const tokenKey = ({ steps }) =>
+  steps.tokens && [
+    " A token's shade is its own part of the advantage, such as a teacher's log-probability less the student's: ",
+    make("span", { class: "token gain" }, "above 0"),
+    " or ",
+    make("span", { class: "token loss" }, "below 0"),
+    ". Point at a token for its numbers.",
+  ];
 
 /** What the page cannot show of a group's numbers, and why. */
 function caveats(group) {
