@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,13 +15,14 @@ from actors.workers.base import Actor
 from actors.workers.overlap import first_prompts, without_overlap
 from t2spo_ray.method.memory import Memory
 from t2spo_ray.method.outcome import outcome_advantage
+from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import sha256
 from t2spo_ray.monitoring.episode_table import sample_groups
 from t2spo_ray.monitoring.metrics import are_wins_unrewarded, credit_metrics, outcome_metrics
 from t2spo_ray.runs.episode_file import encode_steps, step_table
 from t2spo_ray.runs.folder import ENVIRONMENTS
 from t2spo_ray.runs.schedule import solved_groups
-from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch
+from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch, steps_of
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,12 @@ class MemoryActor(Actor):
         require_few_errors(played, self._config)
         self._before = round, self._memory.rollback_point()
         advantages, estimates, metrics = self._memory.credit(played, readings)
-        steps = step_table(episodes, estimates, advantages)
+        texts = (
+            None
+            if advantages.per_token is None
+            else [self._chat.token_texts(step.reply.ids) for step in steps_of(played)]
+        )
+        steps = step_table(episodes, estimates, advantages, texts)
         self._run.store.write(self._run.episodes("train", round), encode_steps(steps))
         metrics |= outcome_metrics("train", episodes) | credit_metrics(estimates)
         metrics["policy/outcome_mean_abs"] = float(abs(outcome_advantage(played, self._config.algorithm)).mean())
@@ -89,6 +96,11 @@ class MemoryActor(Actor):
             metrics["train/wins_unrewarded"] = 1
         summary = RoundSummary(metrics, sample_groups(steps, self._config.wandb.episodes), solved_groups(episodes))
         return ScoredBatch(played, readings, advantages), summary
+
+    @cached_property
+    def _chat(self) -> Chat:
+        with self._policy() as folder:
+            return Chat.load(folder, self._config)
 
     def prepare_snapshot(self) -> None:
         """Build the next snapshot, while the learner works."""
