@@ -116,8 +116,8 @@ def require_disk_space(run: RunFolder, config: Config, size: int) -> str:
     last = config.run.rounds
     every = config.run.checkpoint_every
     more = (last - 1) // every - start // every + 1 if start < last else 0
-    if keep := config.run.keep_checkpoints:  # an old one goes only once the new one is whole
-        more = min(more, max(keep - len(saved), 0) + 1)
+    if keep := config.run.keep_checkpoints:  # the best stays too, and an old one goes only once the new one is whole
+        more = min(more, max(keep + bool(config.eval.every) - len(saved), 0) + 1)
     found = f"checkpoints of {_gb(size)} each need {_gb(more * size)} more in {run}"
     if "://" in str(run):
         return found

@@ -147,6 +147,8 @@ class Trainer:
                     # differently than after a resume.
                     self.backend.broadcast(round)
         self.tracker.log(round, metrics)
+        if round == self.saved and "eval/score" in metrics and self.config.run.keep_checkpoints:
+            self.folder.prune(self.config.run.keep_checkpoints)  # this one may now be the best
 
     def _save_after_error(self) -> None:
         """Save the last whole round. If that fails too, the first error is still the one to report."""

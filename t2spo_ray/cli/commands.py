@@ -176,11 +176,12 @@ def export(
     out: Annotated[Path | None, typer.Argument(help="A new folder. Default: RUN's name and the round.")] = None,
     round: Round = None,
     merge: Annotated[bool, typer.Option("--merge", help="Merge LoRA adapters into their base model.")] = False,
+    best: Annotated[bool, typer.Option("--best", help="Take the checkpoint with the best held-out result.")] = False,
 ) -> None:
     """Write a run's policy as a Hugging Face folder."""
     from t2spo_ray.cli.export import export
 
-    typer.echo(export(run, out, round, merge=merge))
+    typer.echo(export(run, out, round, merge=merge, best=best))
 
 
 @app.command("eval")

@@ -25,7 +25,7 @@ class RunConfig(Section):
     checkpoint_every: int = Field(25, ge=1)
     """Rounds between checkpoints. The last round always gets one."""
     keep_checkpoints: int | None = Field(2, ge=1)
-    """How many of the newest checkpoints to keep; `null` keeps all."""
+    """How many of the newest checkpoints to keep, beside the one with the best held-out result; `null` keeps all."""
     recoveries: int = Field(5, ge=0)
     """How often the run goes back to its checkpoint, after losing the learner or memory, without getting further."""
     ray: bool = True

@@ -151,11 +151,18 @@ class RunFolder:
         whole = filter(None, (self.progress(self.checkpoint(round)) for round in reversed(self.checkpoints())))
         return next(whole, Progress())
 
+    def best(self) -> int | None:
+        """The checkpoint with the highest held-out success, and then score; of equal ones, the latest."""
+        whole = {round for round in self.checkpoints() if self.progress(self.checkpoint(round))}
+        scored = [line for line in self.metrics() if line["round"] in whole and "eval/score" in line]
+        ranks = [(line.get("eval/success", 0), line["eval/score"], int(line["round"])) for line in scored]
+        return max(ranks)[-1] if ranks else None
+
     def prune(self, keep: int) -> None:
-        """Remove all but the newest `keep` checkpoints, and the newest of a round that skipped no optimizer step."""
+        """Remove all but the newest `keep` checkpoints, the best, and the newest that skipped no optimizer step."""
         marked = {round: self.progress(self.checkpoint(round)) for round in self.checkpoints()}
         sound = [round for round, each in marked.items() if each and not each.metrics.get("policy/skipped_steps")]
-        for round in sorted({*[*marked][:-keep]} - {*sound[-1:]}):
+        for round in sorted({*[*marked][:-keep]} - {*sound[-1:], self.best()}):
             self.store.remove(f"{self.checkpoint(round)}/{MARKER}")
             self.store.remove(self.checkpoint(round))
 

@@ -154,9 +154,10 @@ def test_a_checkpoint_is_as_large_as_estimated(tmp_path, family, rank, critic):
         ([], ["run.keep_checkpoints=null"], 6),
         ([], ["run.keep_checkpoints=null", "run.rounds=151"], 7),
         ([25, 50, 60], ["run.keep_checkpoints=null"], 4),
-        ([], ["run.keep_checkpoints=2"], 3),
+        ([], ["run.keep_checkpoints=2"], 4),
+        ([], ["run.keep_checkpoints=2", "eval.every=0"], 3),
         ([], ["run.keep_checkpoints=2", "run.rounds=3"], 1),
-        ([25], ["run.keep_checkpoints=2"], 2),
+        ([25], ["run.keep_checkpoints=2"], 3),
         ([25, 50, 75], ["run.keep_checkpoints=2"], 1),
     ],
 )

@@ -152,6 +152,8 @@ def test_a_run_nears_its_teacher_resumes_and_exports(train, teacher, tmp_path):
     assert results(train("run", *options, "run.rounds=2", "run.resume=true")) == results(steady[:3])
     with pytest.raises(ConfigError, match=r"what teacher\.name names has other content"):
         train("run", *options, f"teacher.name={tmp_path}/steady", "run.rounds=3", "run.resume=true")
+    with pytest.raises(ConfigError, match="was evaluated"):
+        command("export", tmp_path / "run", tmp_path / "export", "--best")
     command("export", tmp_path / "run", tmp_path / "export")
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "export").num_parameters()
     decode = AutoTokenizer.from_pretrained(tmp_path / "export").decode

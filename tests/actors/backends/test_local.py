@@ -178,6 +178,7 @@ def test_a_run_and_its_export_give_the_same_episodes_and_several_samples_are_rep
 
 def test_an_export_names_prior_labs_licence_only_if_their_checkpoint_was_used(lora, tmp_path):
     assert "licence" not in command("export", lora, tmp_path / "ours")
+    assert f"wrote round {RunFolder(lora).best()} " in command("export", lora, tmp_path / "best", "--best")
     manifest = json.loads((file := Path(shutil.copytree(lora, tmp_path / "run"), "manifest.json")).read_text())
     file.write_text(json.dumps(manifest | {"estimator": {"maker": MAKERS[NAMED["tabpfn-v2"][1]]}}))
     assert 'begins with "TabPFN"' in command("export", tmp_path / "run", tmp_path / "theirs")

@@ -43,6 +43,17 @@ def test_a_checkpoint_comes_back_whole(run):
     assert run.store.names("checkpoints") == ["round-000010"]
 
 
+def test_the_best_checkpoint_is_kept(run):
+    """Round 5 did better still, and has no checkpoint. Success counts before the score."""
+    assert run.best() is None
+    for round, success, score in [(1, 0.5, 0), (2, 0.5, 1), (3, 0.2, 9), (4, 0.1, 0), (5, 0.9, 9), (6, 0.3, 0)]:
+        run.append_metrics({"round": round, "eval/success": success, "eval/score": score})
+        if round != 5:
+            save(run, round)
+            run.prune(2)
+    assert (run.best(), run.checkpoints()) == (2, [2, 4, 6])
+
+
 def test_an_interrupted_checkpoint_does_not_count_and_leaves_nothing_in_the_next(run):
     save(run, 1)
     with pytest.raises(KeyboardInterrupt), run.new_checkpoint(run.checkpoint(2), Progress(2)) as draft:
