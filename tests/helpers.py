@@ -21,7 +21,7 @@ from learner.checkpoint import restore_learner, save_learner
 from t2spo_ray.config import CreditConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.estimator.history import steps_to_success
-from t2spo_ray.method.registry import algorithm_needs, load_algorithm
+from t2spo_ray.method.registry import ALGORITHMS, algorithm_needs, load_algorithm
 from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.policy import in_buckets
@@ -30,6 +30,8 @@ from t2spo_ray.runs.schedule import Sampler
 from t2spo_ray.runs.store import open_store
 from t2spo_ray.types import Assignment, Batch, Episode, Estimates, Reply, ScoredBatch, Step
 
+ON_REWARDS = [name for name in ALGORITHMS if name != "distill"]
+"""The algorithms that need no teacher."""
 SMALL = [
     "env.max_steps=6",
     "env.generator={receptacles: 4, objects: 2, task_types: [pick], train_games: 64, eval_games: 9}",

@@ -98,6 +98,8 @@ def test_every_command_that_needs_no_download_runs(tmp_path, monkeypatch):
     listed = [*first, second, *(each for each in commands(*PAGES) if each not in first)]
     for number, arguments in enumerate(dict.fromkeys(tuple(each) for each in listed if not NEEDS_MORE & {*each})):
         more = smaller.get(arguments[arguments[0] == "study"], [])
+        if "--suite" in arguments:
+            more = ["--seeds=1", "--jobs=1", "run.rounds=5", "rollout.tasks=1", "env.max_steps=4", "learner.lr=0.04"]
         if arguments[0] == "train":
             has_folder = any(each.startswith("run.dir=") for each in arguments)
             more = SHRUNK if has_folder else [*SHRUNK, *brief, f"run.dir=runs/{number}"]

@@ -41,7 +41,7 @@ def test_a_key_that_an_environment_prints_is_in_no_file_and_no_token(policy, tmp
     settings += ["estimator.features=words"] * algorithm.startswith("t2spo-") + ["wandb.mode=offline"] * (
         algorithm == "t2spo"
     )
-    output = train(policy, tmp_path, *settings)
+    output = train(policy, tmp_path, *settings, *[f"teacher.name={policy}"] * (algorithm == "distill"))
     command("report", tmp_path / "run")
     texts = {"output": output}
     for file in filter(os.path.isfile, (tmp_path / "run").rglob("*")):

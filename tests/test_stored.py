@@ -79,7 +79,9 @@ def test_values_that_were_stored_in_the_rewards_own_scale_are_rescaled(unpack):
     file = "algorithms/t2spo-gae/arrays.safetensors"
     stored = load_file(file)
     save_file(stored | {name: 20 * stored[name] - 5 for name in ("labels", "extremes")}, file)
-    restored = make_algorithm("t2spo-gae", [*runpy.run_path("saved_algorithm.py")["SETTINGS"]])
+    restored = make_algorithm(
+        "t2spo-gae", [*runpy.run_path("saved_algorithm.py")["SETTINGS"], "estimator.features=words"]
+    )
     restored.restore("algorithms/t2spo-gae")
     assert restored._memory.estimator.history.labels == pytest.approx(stored["labels"])
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import envs
-from actors.driver.screening import learning_curve
+from actors.driver.screening import ROUNDS_IN_A_POINT, learning_curve
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import load_config, with_settings
 from t2spo_ray.errors import ConfigError
@@ -106,6 +106,8 @@ class Suite:
         setting = [*SUITE_SETTING, f"env={{{ENVIRONMENTS[environment]}}}"]
         own = [each for each in self.overrides if environment == "webshop" or not each.startswith("env.data")]
         config = _load(self.arms[arm], [*setting, *own])
+        if config.run.rounds <= ROUNDS_IN_A_POINT and not config.eval.every:
+            raise ConfigError(f"a curve needs run.rounds above {ROUNDS_IN_A_POINT}, since a point takes that many")
         return with_settings(config, {"learner.lr": rate}) if rate else config
 
 

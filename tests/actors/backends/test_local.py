@@ -15,12 +15,11 @@ from t2spo_ray import Trajectory, make_algorithm
 from t2spo_ray.config.loading import bundled, dump_config, override
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.method.estimator.checkpoint import MAKERS, NAMED
-from t2spo_ray.method.registry import ALGORITHMS
 from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import by_episode
 from tests.commands import ROOT, command, metrics, results, t2spo
-from tests.helpers import PAPER, SMALL, T2SPO_GIGPO, Learner, gap, small
+from tests.helpers import ON_REWARDS, PAPER, SMALL, T2SPO_GIGPO, Learner, gap, small
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +41,7 @@ def lora(policy, tmp_path_factory):
 
 def test_every_algorithm_trains_and_in_its_own_way(policy, tmp_path):
     weights = set()
-    for number, name in enumerate([*ALGORITHMS, T2SPO_GIGPO, OWN]):
+    for number, name in enumerate([*ON_REWARDS, T2SPO_GIGPO, OWN]):
         by_distance, by_value = name in ("t2spo", "t2spo-ppo", T2SPO_GIGPO, OWN), name in ("t2spo-gae", "t2spo-graph")
         options = [*PAPER * by_distance, *["estimator.min_support=8"] * by_value, f"algorithm.name={name}"]
         lines = train(policy, folder := tmp_path / str(number), *options, "eval.every=0")
@@ -51,7 +50,7 @@ def test_every_algorithm_trains_and_in_its_own_way(policy, tmp_path):
         assert (lines[-1]["credit/cut_off"] > 0) == (name in ("t2spo", T2SPO_GIGPO, OWN))
         assert all(line["policy/grad_norm"] > 0 and line["policy/sampler_gap_max"] < 2e-4 for line in lines[1:])
         weights.add((folder / "checkpoints/round-000003/model.safetensors").read_bytes())
-    assert len(weights) >= len(ALGORITHMS) + 1  # t2spo-graph is graph until its estimator has earned trust
+    assert len(weights) >= len(ON_REWARDS) + 1  # t2spo-graph is graph until its estimator has earned trust
     assert (folder / "algorithm.py").read_bytes() == (ROOT / "examples/centred_credit.py").read_bytes()
 
 

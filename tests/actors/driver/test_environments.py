@@ -10,7 +10,7 @@ from tests.shops import sample
 def test_the_example_trains(hallway):
     lines = metrics(hallway)
     assert lines[-1]["eval/success"] > lines[0]["eval/success"] + 0.2
-    assert lines[-1]["credit/mean_abs"] > 0
+    assert all((line["credit/mean_abs"] > 0) == (line["train/success"] < 1) for line in lines[2:])
     assert (hallway / "env.py").read_bytes().endswith((ROOT / "examples/hallway.py").read_bytes())
 
 

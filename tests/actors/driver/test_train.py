@@ -134,6 +134,7 @@ def test_wandb_has_whole_episodes_with_their_credit(run):
 def test_the_dashboard_plots_only_what_a_run_logs(run):
     logged = {key for line in wandb_history(run) for key in line}
     logged |= {"policy/kl", "estimator/correlation", "estimator/trust"}  # this run has no reference and no prior
+    logged |= {f"teacher/{name}" for name in ("kl", "kl_first_step", "kl_later_steps", "weight")}  # and no teacher
     for keys in (keys for plots in LAYOUT.values() for keys in plots.values()):
         assert any(re.match(keys, key) for key in logged) if isinstance(keys, str) else {*keys} <= logged
 

@@ -8,8 +8,9 @@ from t2spo_ray import make_algorithm
 from t2spo_ray.config import Config
 from t2spo_ray.config.loading import dump_config, load_config, override
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.method.registry import ALGORITHMS, ignored_keys, refuse_ignored_keys
+from t2spo_ray.method.registry import ignored_keys, refuse_ignored_keys
 from t2spo_ray.studies.grid import grid
+from tests.helpers import ON_REWARDS
 
 READERS = {
     "credit.weight=0": {"t2spo", "t2spo-ppo"},
@@ -19,15 +20,15 @@ READERS = {
     "estimator.neighbours=3": set(),
     "algorithm.gigpo.weight=2": {"gigpo"},
     "algorithm.ppo.lam=0.5": {"ppo", "t2spo-ppo"},
-    "algorithm.loss_mean=steps": {*ALGORITHMS} - {"ppo", "t2spo-ppo"},
-    "algorithm.normalize_over=steps": {*ALGORITHMS} - {"ppo", "t2spo-ppo", "rloo"},
-    "estimator.threads=1": {*ALGORITHMS},
+    "algorithm.loss_mean=steps": {*ON_REWARDS} - {"ppo", "t2spo-ppo"},
+    "algorithm.normalize_over=steps": {*ON_REWARDS} - {"ppo", "t2spo-ppo", "rloo"},
+    "estimator.threads=1": {*ON_REWARDS},
 }
 
 
 @pytest.mark.parametrize("setting", READERS)
 def test_a_key_is_refused_by_every_algorithm_that_does_not_read_it(setting):
-    accepted = {name for name in ALGORITHMS if not ignored_keys(load_config(None, [f"algorithm.name={name}", setting]))}
+    accepted = {name for name in ON_REWARDS if not ignored_keys(load_config(None, [f"algorithm.name={name}", setting]))}
     assert accepted == READERS[setting]
 
 

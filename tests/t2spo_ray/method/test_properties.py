@@ -14,9 +14,10 @@ from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method import outcome
 from t2spo_ray.method.memory import Memory
-from t2spo_ray.method.registry import ALGORITHMS, load_algorithm
+from t2spo_ray.method.registry import load_algorithm
 from t2spo_ray.method.trajectory import as_episodes
 from t2spo_ray.types import Batch, Estimates, by_episode
+from tests.helpers import ON_REWARDS
 
 REWARDS = st.sampled_from([0, 0, 0.3, 0.9, 1, -0.05, -40])
 PLAYS = st.tuples(
@@ -43,7 +44,7 @@ def critic(episodes, value):
     return {"critic": np.array([*map(value, seen)], float)}
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ON_REWARDS)
 @given(BATCHES)
 def test_a_better_return_never_gets_a_lower_outcome_advantage(name, plays):
     """With no step credit and no discount, that is the advantage of an episode's first step."""
@@ -62,7 +63,7 @@ def test_a_better_return_never_gets_a_lower_outcome_advantage(name, plays):
             assert firsts[one] > firsts[other]
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ON_REWARDS)
 def test_the_order_of_episodes_changes_nothing(name):
     has_estimator = load_algorithm(load_config(None, [f"algorithm.name={name}"]).algorithm).needs.estimator
     overrides = ["estimator={features: words, name: trees, min_support: 16}"] * has_estimator

@@ -453,7 +453,7 @@ def test_each_sentence_agrees_with_the_stored_numbers_and_wandb_gets_the_same(pa
     _, trained = record(tmp_path, config, walks(6) + walks(1, groups=1, seed=1))[-1]
     opened(tmp_path)
     said = page.locator(".sentence").all_inner_texts()
-    assert numbers(said, "a reward of") == to_three_digits(trained.state_values)
+    assert numbers(said, "a value of") == to_three_digits(trained.state_values)
     assert numbers(said, "and of") == to_three_digits(trained.action_values)
     credited = [text for text in said if "own credit is" in text]
     assert credited and numbers(credited, "credit is") == to_three_digits(trained.credit[trained.credit != 0])

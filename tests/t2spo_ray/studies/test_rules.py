@@ -76,6 +76,11 @@ def test_the_suite_tells_a_good_rule_from_a_users_bad_one_with_each_player(tmp_p
     assert all(good > bad + 10 for good, bad in zip(areas[::2], areas[1::2], strict=True))
 
 
+def test_a_suite_too_short_for_a_curve_is_refused():
+    with pytest.raises(ConfigError, match="above 4"):
+        next(Suite({"grpo": "grpo"}, ["lake"], ["run.rounds=4"], seeds=1).tables(None))
+
+
 def test_learning_rates_are_chosen_on_another_seed_and_in_no_held_out_environment():
     seen = []
 
