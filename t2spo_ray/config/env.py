@@ -67,8 +67,8 @@ class EnvConfig(Section):
     """The environment, and how its states are shown to the policy."""
 
     name: str = "alfworld"
-    """`alfworld`, `webshop`, `recall`, `gem:ID`, `openenv:URL`, one that a package adds, or your own environment or
-    agent as `FILE.py[:CLASS]`."""
+    """`alfworld`, `webshop`, `recall`, `gym:ID`, `twx:GAME`, `gem:ID`, `openenv:URL`, one that a package adds, or your
+    own environment or agent as `FILE.py[:CLASS]`."""
     data: str | None = None
     """A folder or archive, or for ALFWorld `generated`. Unset: `ALFWORLD_DATA`, or where `t2spo data` puts it."""
     options: dict[str, Any] = Field({})
