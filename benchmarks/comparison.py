@@ -51,11 +51,13 @@ SHOP += "warmstart.mistakes=0.15 algorithm.feedback=score eval.every=8"
 LAKE = "env.name=gym:FrozenLake-v1 env.max_steps=16 run.rounds=20 "
 LAKE += "'env.options={{map_name: 4x4, is_slippery: false, reward_schedule: [1, 0, -0.01]}}'"
 GRID = "env.name=gym:MiniGrid-Empty-Random-5x5-v0 env.max_steps=10 run.rounds=10"
+LAVA = "env.name=gym:MiniGrid-LavaGapS5-v0 env.max_steps=12 run.rounds=16"
 TESTBEDS = {
     "lake": Testbed("benchmarks/games.yaml", LAKE, range(3)),
     "grid": Testbed("benchmarks/games.yaml", GRID, range(3)),
+    "lava": Testbed("benchmarks/games.yaml", LAVA, range(3)),
     "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", range(8), PLAYER_ARMS),
-    "rooms": Testbed("benchmarks/roles-hard.yaml", "", range(4)),
+    "rooms": Testbed("benchmarks/roles-hard.yaml", "", range(3)),
     "webshop": Testbed("webshop-laptop", SHOP, range(3, 8)),  # the rule was designed on the seeds before
 }
 PLAYER_TUNING = Testbed(

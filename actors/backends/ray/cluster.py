@@ -72,7 +72,8 @@ def require_resources(actors: Mapping[str, tuple[int, Resources]]) -> None:
 
 def on_a_node(function: Callable[[], R], needs: Resources, say: Callable[[str], None]) -> R:
     """The function's result on a node, and a GPU, that an actor with these needs could get."""
-    asking = ray.remote(function).options(num_cpus=0, num_gpus=min(needs.gpus, 1), resources=needs.resources).remote()
+    task = ray.remote(lambda: function())  # Ray takes no other callable, such as a `partial`
+    asking = task.options(num_cpus=0, num_gpus=min(needs.gpus, 1), resources=needs.resources).remote()
     while not ray.wait([asking], timeout=60)[0]:
         say(f"waiting for a node with {needs.demand} free. `ray status` shows what is in use")
     return ray.get(asking)

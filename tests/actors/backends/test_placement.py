@@ -1,6 +1,7 @@
 """Where each GPU recipe's actors go, on Ray nodes that only declare GPUs."""
 
 import os
+import shutil
 import sys
 
 import pytest
@@ -12,6 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.backends.ray import cluster
 from actors.backends.ray.placement import scheduling_strategies
+from actors.driver.preflight import require_compilers
 from actors.workers import required_actors
 from learner.footprint import gpu_layout
 from t2spo_ray.config.loading import bundled, load_config
@@ -51,6 +53,11 @@ def gpus(request):
         finally:
             ray.shutdown()
             nodes.shutdown()
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="this machine has no compiler")
+def test_a_recipes_nodes_are_asked_for_their_compilers(gpus):
+    assert require_compilers(CONFIGS["alfworld-1.5b"], print) == "found for the learner and the rollout actor"
 
 
 def busy(node):
