@@ -8,7 +8,9 @@ From the project's root. Finished runs in OUT are kept, so the command can be st
 import argparse
 import json
 import re
+from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from actors.driver.screening import learning_curve
@@ -36,7 +38,10 @@ ABLATIONS = {
 
 
 class AtTheDefaultsRate(Suite):
-    """Credit has the same size in every ablation, so one search serves them all."""
+    """The log-linear player alone. Credit has a similar size in every ablation, so one search serves them all."""
+
+    def tables(self, train: Train) -> Iterator[str]:
+        return islice(super().tables(train), 2)  # the first player's: by environment, and the means
 
     def _best_rate(self, arm: str, player: str, train: Train) -> float:
         return super()._best_rate(DEFAULT, player, train)
@@ -44,7 +49,7 @@ class AtTheDefaultsRate(Suite):
 
 TABLES = {
     "suite": Suite(ARMS, [*SETS["tuning"], *SETS["held-out"]], FRESH_SEEDS, seeds=8),
-    "ablations": AtTheDefaultsRate(ABLATIONS, SETS["tuning"], FRESH_SEEDS, seeds=4),
+    "ablations": AtTheDefaultsRate(ABLATIONS, SETS["tuning"], FRESH_SEEDS, seeds=3),
 }
 
 
