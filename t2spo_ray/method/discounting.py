@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from t2spo_ray.method.outcome import groups, running_sums
-from t2spo_ray.method.transitions import mean_among, numbered
+from t2spo_ray.method.transitions import Numbers, mean_among, numbered
 from t2spo_ray.types import Episode, Flags, Floats, episode_lengths, last_steps
 
 MAX_DISCOUNT_PER_STEP = 0.1
@@ -21,6 +21,8 @@ class Discounted:
     """By step."""
     goes_on: Flags
     """For each step, whether its episode has another."""
+    group: Numbers
+    """For each step, the number of its group, from 0."""
     earned: Floats
     """For each step, the plain sum of the rewards before it."""
     returns: Floats
@@ -39,11 +41,13 @@ class Discounted:
         returns = sums[last]
         goes_on = np.ones(len(rewards), bool)
         goes_on[last] = False
+        group = numbered(groups(episodes))
+        of_step = np.repeat(group, episode_lengths(episodes))
         if gamma is not None:
-            return cls(rewards, np.full(len(rewards), gamma), goes_on, sums - rewards, returns)
+            return cls(rewards, np.full(len(rewards), gamma), goes_on, of_step, sums - rewards, returns)
         cut_off = np.array([episode.ending == "truncated" for episode in episodes])
         # One cut-off in a small group overstates a rare risk, so the batch's share is the limit.
-        share = np.minimum(mean_among(cut_off.astype(float), numbered(groups(episodes))), cut_off.mean())
+        share = np.minimum(mean_among(cut_off.astype(float), group), cut_off.mean())
         risk = MAX_DISCOUNT_PER_STEP * np.repeat(share, episode_lengths(episodes))
         paid_back = goes_on * risk * (returns[cut_off].mean() - sums) if cut_off.any() else 0
-        return cls(rewards + paid_back, 1 - risk, goes_on, sums - rewards, returns)
+        return cls(rewards + paid_back, 1 - risk, goes_on, of_step, sums - rewards, returns)

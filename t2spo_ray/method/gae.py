@@ -13,10 +13,10 @@ from pydantic import Field
 
 from t2spo_ray.method.algorithm import Algorithm
 from t2spo_ray.method.discounting import Discounted
-from t2spo_ray.method.outcome import discounted_sums, groups, next_values, outcome_advantage
+from t2spo_ray.method.outcome import discounted_sums, next_values, outcome_advantage
 from t2spo_ray.method.scaling import OnScaledRewards
-from t2spo_ray.method.transitions import mean_among, numbered
-from t2spo_ray.types import Advantages, Batch, Episode, Floats, episode_lengths
+from t2spo_ray.method.transitions import mean_among
+from t2spo_ray.types import Advantages, Batch, Episode, Floats
 
 BOUND = 5.0
 """Clip loosely: a tight clip favours the most frequent outcome over the best expected one."""
@@ -79,8 +79,7 @@ def corrected(predicted: Floats, episodes: list[Episode], steps: Discounted) -> 
     An error in a task's level cancels in every step but the last. So values that are too low favour ending at once.
     """
     returns = discounted_sums(steps.rewards, episodes, steps.gamma)
-    group = np.repeat(numbered(groups(episodes)), episode_lengths(episodes))
-    values = predicted + GROUP_CORRECTION * mean_among(returns - predicted, group)
+    values = predicted + GROUP_CORRECTION * mean_among(returns - predicted, steps.group)
     return values.clip(returns.min(), returns.max())  # from a value below all returns, even a loss would be a gain
 
 
