@@ -15,7 +15,7 @@ from envs.own import spec_in_file, spec_of_reward
 from envs.prompter import Prompter
 from envs.protocol import Endpoint, Env, Observation, Outcome, Teacher, Turn
 from envs.registry import named_spec
-from envs.spec import ENV_FILE, REWARD_FILE, EnvSpec, read_sources
+from envs.spec import ENV_FILE, EnvSpec, read_sources
 from envs.tools import Tool, ToolError
 from t2spo_ray.config import EnvConfig, names_a_file
 from t2spo_ray.config.loading import load_config
@@ -59,7 +59,7 @@ def load(config: EnvConfig, sources: Mapping[str, bytes] | None = None) -> EnvSp
         return _load_mix(config, sources)
     sources = read_sources(config) if sources is None else sources
     if config.reward:
-        spec = spec_of_reward(config, sources[REWARD_FILE])
+        spec = spec_of_reward(config, sources)
     elif names_a_file(config.name):
         spec = spec_in_file(config, sources[ENV_FILE])
     else:

@@ -18,7 +18,7 @@ from envs.contract import require_contract, takes_row_and_reply
 from envs.event_loop import is_async, run_on_loop
 from envs.prompter import Prompter
 from envs.protocol import Agent, Env, HasPrompter, MayBlock, Observation, Playable, Teacher
-from envs.spec import EnvSpec
+from envs.spec import EnvSpec, reward_file
 from envs.task_files import TaskFiles
 from t2spo_ray.config import GENERATED, EnvConfig, split_file_name
 from t2spo_ray.errors import ConfigError, T2spoError, UserCodeError
@@ -134,9 +134,14 @@ def spec_in_file(config: EnvConfig, source: bytes) -> EnvSpec:
     return ClassSpec(config, kind, {})
 
 
-def spec_of_reward(config: EnvConfig, source: bytes) -> EnvSpec:
-    """The spec of the task files' prompts, with the reward function in a user's file."""
-    file, name = split_file_name(str(config.reward))
+def spec_of_reward(config: EnvConfig, sources: Mapping[str, bytes]) -> EnvSpec:
+    """The spec of the task files' prompts, with the reward functions in a user's files."""
+    rewards = dict(_reward(each, sources[reward_file(number)]) for number, each in enumerate(config.rewards))
+    return ClassSpec(config, Prompts, {"rewards": rewards, "weights": config.reward_weights or [1.0] * len(rewards)})
+
+
+def _reward(setting: str, source: bytes) -> tuple[str, Any]:
+    file, name = split_file_name(setting)
     reward: Any = getattr(_run(source, file), name, None)
     if not (callable(reward) and takes_row_and_reply(reward)):
         raise ConfigError(
@@ -144,7 +149,7 @@ def spec_of_reward(config: EnvConfig, source: bytes) -> EnvSpec:
             "If yours takes these, name them so. Else wrap it, as in: "
             f'def scored(row, reply): return {name}(reply, row["answer"])'
         )
-    return ClassSpec(config, Prompts, {"reward": reward})
+    return name, reward
 
 
 def _lacks(kind: type, methods: Sequence[str]) -> list[str]:

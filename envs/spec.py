@@ -21,7 +21,6 @@ from t2spo_ray.text import loggable
 logger = logging.getLogger(__name__)
 
 ENV_FILE = "env.py"
-REWARD_FILE = "reward.py"
 PROMPT_FILE = "prompt.jinja"
 
 
@@ -111,13 +110,18 @@ class EnvSpec(ABC):
         return []
 
 
+def reward_file(number: int) -> str:
+    """The name in a run folder of the file with one of `env.reward`'s functions."""
+    return f"reward{number + 1 if number else ''}.py"
+
+
 def read_sources(config: EnvConfig) -> dict[str, bytes]:
     """The content of the user's files that a config names, by their names in a run folder."""
     sources = {}
     if names_a_file(config.name):
         sources[ENV_FILE] = _read_code("env.name", config.name)
-    if config.reward:
-        sources[REWARD_FILE] = _read_code("env.reward", config.reward)
+    for number, reward in enumerate(config.rewards):
+        sources[reward_file(number)] = _read_code("env.reward", reward)
     if config.prompt.endswith(".jinja"):
         sources[PROMPT_FILE] = _read_prompt(config.prompt).encode()
     return sources

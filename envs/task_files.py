@@ -1,4 +1,4 @@
-"""Tasks that are the rows of `env.tasks.train` and `env.tasks.test`."""
+"""Tasks that are the rows of `env.tasks.train`, `env.tasks.valid` and `env.tasks.test`."""
 
 import hashlib
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -33,11 +33,16 @@ class TaskFiles:
         """A split's ids. A training row that equals a held-out one gets that one's id, so it is not trained on."""
         if split not in self._rows:
             raise ConfigError(
-                f"the split {split!r} has no file. Set env.tasks.train, and env.tasks.test or eval.every=0"
+                f"the split {split!r} has no file. Set env.tasks.train, and env.tasks.valid, env.tasks.test or "
+                "eval.every=0"
             )
-        held_out = self._rows.get("test", ()) if split == "train" else ()
-        known = {row: f"test:{number}" for number, row in enumerate(held_out, 1)}
+        known = self.held_out() if split == "train" else {}
         return [known.get(row) or f"{split}:{number}" for number, row in enumerate(self._rows[split], 1)]
+
+    def held_out(self) -> dict[bytes, str]:
+        """The id of each validation or test row."""
+        splits = [split for split in ("valid", "test") if split in self._rows]
+        return {row: f"{split}:{number}" for split in splits for number, row in enumerate(self._rows[split], 1)}
 
     def row(self, task: str) -> Row:
         """A new copy of a task's row."""

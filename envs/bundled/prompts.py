@@ -1,6 +1,6 @@
-"""The environment of `env.reward`: a row's prompt, one reply, and a user's function that scores it."""
+"""The environment of `env.reward`: a row's prompt, one reply, and a user's functions that score it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from envs.checked import as_outcome
@@ -12,12 +12,16 @@ from t2spo_ray.types import Message
 
 
 class Prompts:
-    """`reward(row, reply)` gives a number, a `bool` or an `Outcome`. It may be `async`."""
+    """Each `reward(row, reply)` gives a number, a `bool` or an `Outcome`, and may be `async`.
+
+    The score is their weighted sum. Only the first can state success, since a later one may only check the format.
+    """
 
     blocking = True  # a reward may wait for a sandbox or for a model
 
-    def __init__(self, reward: Callable[[Row, str], Any]) -> None:
-        self._reward = reward
+    def __init__(self, rewards: Mapping[str, Callable[[Row, str], Any]], weights: Sequence[float]) -> None:
+        self._rewards = rewards
+        self._weights = weights
 
     def reset(self, row: Row) -> Observation:
         self._row = row
@@ -27,8 +31,15 @@ class Prompts:
         return Observation("\n".join(message["content"] for message in messages), messages=messages)
 
     def step(self, reply: str) -> Observation:
-        outcome = as_outcome(awaited(self._reward(self._row, reply)), "env.reward, which is called as (row, reply),")
-        return Observation("", reward=outcome.reward, done=True, success=outcome.success, info=outcome.info)
+        outcomes = [
+            as_outcome(awaited(reward(self._row, reply)), f"env.reward, which is called as {name}(row, reply),")
+            for name, reward in self._rewards.items()
+        ]
+        info = {name: value for each in outcomes for name, value in each.info.items()}
+        if len(outcomes) > 1:
+            info |= {name: each.reward for name, each in zip(self._rewards, outcomes, strict=True)}
+        score = sum(weight * each.reward for weight, each in zip(self._weights, outcomes, strict=True))
+        return Observation("", reward=score, done=True, success=outcomes[0].success, info=info)
 
 
 def prompt_messages(row: Row) -> list[Message]:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from t2spo_ray.config.base import Section, merge, names_a_file, names_a_function
+from t2spo_ray.config.base import Section, merge, names_a_file, names_a_function, split_file_name
 
 TaskType = Literal["pick", "look", "clean", "heat", "cool", "pick_two"]
 GoalKind = Literal["synthetic", "human"]
@@ -16,7 +16,9 @@ GENERATED = "generated"
 BUILT_IN_ENVS = ("alfworld", "webshop")
 ENV_NAME = re.compile(r"[\w-]+(:[^\s@?]+)?")
 """`NAME[:ARGUMENT]`. A URL there has no room for a key."""
-NOT_INHERITED = {"name", "options", "tasks", "reward", "mix"}
+WITH_VALIDATION = ("recall", "gym", "twx", "gem", "openenv", "textarena", "verifiers")
+"""The bundled environments that are evaluated on their split `valid` during training."""
+NOT_INHERITED = {"name", "options", "tasks", "reward", "reward_weights", "mix"}
 """The keys of `env` that are not the defaults of a mix's members."""
 
 
@@ -55,27 +57,32 @@ class TasksConfig(Section):
 
     train: str | None = None
     """A `.jsonl`, `.csv` or `.parquet` file, or a dataset of the Hub as `OWNER/NAME[:CONFIG[:SPLIT]]`."""
+    valid: str | None = None
+    """The validation tasks, in the same way. They choose the best checkpoint, and leave `test` for the final score."""
     test: str | None = None
-    """The held-out tasks, in the same way."""
+    """The test tasks, in the same way. Without `valid`, they are evaluated during training."""
 
     @property
     def given(self) -> bool:
-        return bool(self.train or self.test)
+        return bool(self.train or self.valid or self.test)
 
 
 class EnvConfig(Section):
     """The environment, and how its states are shown to the policy."""
 
     name: str = "alfworld"
-    """`alfworld`, `webshop`, `recall`, `gym:ID`, `twx:GAME`, `gem:ID`, `openenv:URL`, one that a package adds, or your
-    own environment or agent as `FILE.py[:CLASS]`."""
+    """`alfworld`, `webshop`, `recall`, `gym:ID`, `twx:GAME`, `gem:ID`, `textarena:ID`, `verifiers:ID`, `openenv:URL`,
+    one that a package adds, or your own environment or agent as `FILE.py[:CLASS]`."""
     data: str | None = None
     """A folder or archive, or for ALFWorld `generated`. Unset: `ALFWORLD_DATA`, or where `t2spo data` puts it."""
     options: dict[str, Any] = Field({})
     """Keyword arguments for your own environment's class."""
     tasks: TasksConfig = TasksConfig()
-    reward: str | None = None
-    """`FILE.py:FUNCTION`, which scores `(row, reply)`. The tasks' `prompt` and this then replace `env.name`."""
+    reward: str | tuple[str, ...] | None = None
+    """`FILE.py:FUNCTION`, which scores `(row, reply)`, or a list of them. With the tasks' `prompt` it replaces
+    `env.name`."""
+    reward_weights: tuple[float, ...] = ()
+    """The weight of each function in the sum. Unset: 1 for each."""
     success_threshold: float | None = None
     """An episode is a success if its score is at least this. Unset: only the task itself can say so."""
     mix: dict[str, dict[str, Any]] = Field({})
@@ -120,9 +127,12 @@ class EnvConfig(Section):
 
     @field_validator("reward")
     @classmethod
-    def _check_reward(cls, reward: str | None) -> str | None:
-        if reward and not names_a_function(reward):
-            raise ValueError("name a function, as FILE.py:FUNCTION")
+    def _check_reward(cls, reward: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+        functions = [reward] if isinstance(reward, str) else reward or ()
+        if not all(map(names_a_function, functions)):
+            raise ValueError("name a function as FILE.py:FUNCTION, or several as [A.py:F,B.py:G]")
+        if len({split_file_name(each)[1] for each in functions}) < len(functions):
+            raise ValueError("each function is logged by its name, so give them different names")
         return reward
 
     @field_validator("name")
@@ -145,6 +155,18 @@ class EnvConfig(Section):
         if self.mix:
             return any(member.is_chat for member in self.members().values())
         return self.context == "conversation" or self.reply == "tools" or self.system is not None
+
+    @property
+    def rewards(self) -> tuple[str, ...]:
+        """The functions in `reward`."""
+        return (self.reward,) if isinstance(self.reward, str) else self.reward or ()
+
+    @property
+    def has_validation(self) -> bool:
+        """Whether it is known to have a split `valid`, which it does not train on."""
+        if self.mix:
+            return all(member.has_validation for member in self.members().values())
+        return self.split != "valid" and bool(self.tasks.valid or self.name.partition(":")[0] in WITH_VALIDATION)
 
     @property
     def is_users(self) -> bool:
@@ -174,6 +196,8 @@ class EnvConfig(Section):
             raise ValueError("env.tasks needs env.reward=FILE.py:FUNCTION, or your own class in env.name")
         if self.name == "prompts" and not (self.reward and self.tasks.given):
             raise ValueError("env.reward and env.tasks go together: the function scores replies to the rows' prompts")
+        if self.reward_weights and len(self.reward_weights) != len(self.rewards):
+            raise ValueError(f"env.reward_weights needs a number for each of env.reward's {len(self.rewards)} functions")
         if self.name == "mix" and not self.mix:
             raise ValueError("env.name=mix needs env.mix")
         self.members()
