@@ -62,7 +62,7 @@ def load_merged(base: Path, adapter: Path | None, dtype: torch.dtype, key: str, 
 
 def chosen_round(run: RunFolder, asked: int | None) -> int:
     """The round that was asked for, if it has a checkpoint, and by default the last that has."""
-    rounds = [round for round in run.checkpoints() if run.progress(run.checkpoint(round))]
+    rounds = [*run.whole_checkpoints()]
     if asked == 0 or (asked is None and not rounds and run.progress(WARMSTART)):
         return 0
     if not rounds or (asked is not None and asked not in rounds):

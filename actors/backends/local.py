@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from actors.backends.stopping import StopSignal
 from actors.backends.watchdog import watched
 from actors.workers import Job, LearnerActor, MemoryActor, RolloutActor, WeightUpdate
-from actors.workers.memory import RoundSummary
+from actors.workers.memory import RoundSummary, Ties
 from t2spo_ray.types import Assignment, Episode, Metrics, Readings, ScoredBatch
 
 
@@ -36,7 +36,7 @@ class LocalBackend:
     def is_played(self, rollout: list[Assignment]) -> bool:
         return False
 
-    def finish(self, rollout: list[Assignment]) -> list[Episode]:
+    def finish(self, rollout: list[Assignment], earlier: list[Episode] | None = None) -> list[Episode]:
         self._stop.raise_if_requested()
         assert self._worker.loop
         playing = self._worker.play(rollout, WeightUpdate())
@@ -46,7 +46,13 @@ class LocalBackend:
         except asyncio.CancelledError:
             self._stop.raise_if_requested()
             raise
-        return self._memory.join(episodes)[0]
+        return self._memory.join(earlier, episodes)[0]
+
+    def ties(self, episodes: list[Episode]) -> Ties:
+        return self._memory.ties(episodes)
+
+    def transcript(self, episodes: list[Episode]) -> str:
+        return self._learner.transcript(self._memory.example(episodes))
 
     def read(self, episodes: list[Episode]) -> Readings:
         if self._job.config.run.shared_gpu:

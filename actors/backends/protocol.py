@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from actors.workers.memory import RoundSummary
+from actors.workers.memory import RoundSummary, Ties
 from t2spo_ray.types import Assignment, Metrics
 
 Future = Any
@@ -29,8 +29,17 @@ class Backend(Protocol):
     def is_played(self, rollout: Future) -> bool:
         """Whether all of a rollout's episodes are there, so that `finish` would not wait."""
 
-    def finish(self, rollout: Future) -> Future:
-        """The episodes of a rollout, once all are played. A request to stop raises `Stopped` here."""
+    def finish(self, rollout: Future, earlier: Future = None) -> Future:
+        """The episodes of a rollout, once all are played, with the other groups of any `earlier` episodes.
+
+        A request to stop raises `Stopped` here.
+        """
+
+    def ties(self, episodes: Future) -> Ties:
+        """The groups whose returns are all equal."""
+
+    def transcript(self, episodes: Future) -> str:
+        """One of the episodes, as the model saw it."""
 
     def read(self, episodes: Future) -> Future:
         """The learner's `Readings` of the episodes."""

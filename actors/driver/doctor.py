@@ -61,6 +61,7 @@ def run_checks(config: Config, say: Callable[[str], None]) -> list[str]:
 
 def versions(config: Config) -> str:
     require_vllm(config)
+    preflight.require_tensorboard(config)
     installed = {package.name.lower().replace("_", "-"): package for package in metadata.distributions()}
     wanted = map(Requirement, installed["t2spo-ray"].requires or () if "t2spo-ray" in installed else ())
     for need in wanted:
@@ -78,7 +79,7 @@ def run_folder(config: Config) -> str:
 
 
 def data(config: Config) -> str:
-    config, env_spec, splits = preflight.load_env(config)
+    config, env_spec, splits = preflight.load_env(preflight.with_validation(config))
     tasks = splits.train
     held_out = splits.held_out
     seeds = len(preflight.seed_episodes(config, env_spec, held_out))
@@ -95,7 +96,7 @@ def policy(config: Config) -> str:
 def prompts(config: Config) -> str:
     if config.model.name == TINY:
         return "the warm start makes the tokenizer, and checks them"
-    config, env_spec, splits = preflight.load_env(config)
+    config, env_spec, splits = preflight.load_env(preflight.with_validation(config))
     folder = fetch_policy(config.model).folder
     config = capacity.with_longest_prompts(folder, config)
     encoder = MessageEncoder(Chat.load(folder, config))

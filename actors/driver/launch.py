@@ -22,11 +22,12 @@ from t2spo_ray.config import Config, Resources, names_a_file, split_file_name
 from t2spo_ray.config.loading import refuse_secrets, with_settings
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.estimator.checkpoint import licence_notice
+from t2spo_ray.monitoring.best import describe_best
 from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
 from t2spo_ray.monitoring.wandb_log import WandbLog, wandb_mode
 from t2spo_ray.runs import resume
-from t2spo_ray.runs.folder import SCALE, WARMSTART, Manifest, Progress, RunFolder
+from t2spo_ray.runs.folder import EVALUATION, SCALE, WARMSTART, Manifest, Progress, RunFolder
 from t2spo_ray.runs.warmstarts import copy_warm_start
 from t2spo_ray.text import redacted
 
@@ -37,6 +38,7 @@ def train(config: Config) -> str:
     """Train, and return the run folder. It is made only after every check has passed."""
     config, run = choose_folder(config)
     require_vllm(config)
+    preflight.require_tensorboard(config)
     with watching_files() as algorithm_files:
         needs = preflight.load_needs(config)
     with watching_files() as env_files:
@@ -67,8 +69,10 @@ def train(config: Config) -> str:
         wandb = stack.enter_context(WandbLog(config, run, mode, wandb_id, terminal.warn))
         backend = stack.enter_context(closing(_backend(job, stop, terminal)))
         terminal.begin("loading models", config.run.rounds)
-        tracker = Tracker(run, wandb, terminal)
+        tracker = Tracker(run, wandb, terminal, config)
         Trainer(backend, splits, config, run, tracker, terminal, wandb_id, stop).run()
+        if config.run.rounds and (best := run.best()) is not None:
+            terminal.say(describe_best(run, best))
         terminal.say(f"done: {run}")
     return str(run)
 
@@ -109,6 +113,9 @@ def choose_folder(config: Config) -> tuple[Config, RunFolder]:
     saved = run.config() if manifest else None
     if not manifest:
         run.require_unused()
+        config = preflight.with_validation(config)
+    elif EVALUATION in manifest:
+        raise ConfigError(f"run.dir: {run} holds an evaluation, and no run to resume. Choose another folder")
     elif saved:
         config = resume.resumed_config(config, saved, manifest)
         if not run.leftovers():

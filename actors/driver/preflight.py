@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,6 +39,18 @@ def require_local_gpu(config: Config, sections: Sequence[str]) -> None:
     keys = [f"{name}.gpus" for name in sections if getattr(config, name).gpus]
     if keys and not torch.cuda.is_available():
         raise ConfigError(f"this machine has no GPU that torch can use. Set {' and '.join(keys)} to 0")
+
+
+def require_tensorboard(config: Config) -> None:
+    """Refuse `run.tensorboard` if the package is missing."""
+    if config.run.tensorboard and not find_spec("tensorboard"):
+        raise ConfigError("run.tensorboard needs the tensorboard package. Install the `tensorboard` extra")
+
+
+def with_validation(config: Config) -> Config:
+    """The config of a new run, which evaluates on any validation split, so that the test split chooses nothing."""
+    is_open = config.eval.every and not config.eval.split
+    return with_settings(config, {"eval.split": "valid"}) if is_open and config.env.has_validation else config
 
 
 def load_needs(config: Config) -> Needs:

@@ -92,6 +92,8 @@ class Sweep:
             accepted = [*config.run.accept_changes, *([] if config.env.data else ["env.data"])]  # a run fills that in
             if config.warmstart.data and not config.warmstart.steps:
                 accepted.append("warmstart.steps")
+            if not config.eval.split and config.env.has_validation and saved.eval.split == "valid":
+                accepted.append("eval.split")
             if not config.rollout.max_prompt_tokens:
                 accepted.append("rollout.max_prompt_tokens")
             for key in changed_settings(config, saved):

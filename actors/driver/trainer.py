@@ -9,11 +9,11 @@ from actors.backends.stopping import Stopped, StopSignal
 from actors.rollout.splits import Splits
 from t2spo_ray.config import Config
 from t2spo_ray.errors import StorageError, T2spoError
-from t2spo_ray.monitoring.forecast import forecast
+from t2spo_ray.monitoring.forecast import bottleneck
 from t2spo_ray.monitoring.metrics import throughput
 from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
-from t2spo_ray.runs.folder import Progress, RunFolder
+from t2spo_ray.runs.folder import Progress, RunFolder, result
 from t2spo_ray.runs.schedule import Lookahead, Sampler, evaluation_round
 from t2spo_ray.types import Metrics
 
@@ -68,7 +68,7 @@ class Trainer:
     def _run_from_checkpoint(self) -> None:
         self.trained = self.folder.latest()
         self.saved = start = self.trained.round
-        logged = self.folder.rewind(start)
+        logged = self.tracker.rewind(start)
         self._sampler = Sampler(self.splits.by_env, self.config, start, deepcopy(self.trained.sampler))
         self._lookahead = Lookahead(self.config.rollout.staleness)
         self._rollouts.clear()
@@ -79,9 +79,13 @@ class Trainer:
             if not logged:  # as in a new run, whose round 0 is the evaluation before any update
                 self._evaluate_and_log(start, self.trained.metrics)
             for round in range(start + 1, self.config.run.rounds + 1):
+                if self.folder.is_out_of_patience(patience := self.config.eval.patience):
+                    self._checkpoint()
+                    self.terminal.say(f"stopped early: no new best in eval.patience={patience} evaluations")
+                    break
                 self._evaluate_and_log(round, self._train_round(round))
                 if round == start + 1 < self.config.run.rounds:
-                    self.terminal.say(forecast(round, self.tracker.times, self.backend.tool_share(), self.config))
+                    self.terminal.say(bottleneck(self.tracker.times, self.backend.tool_share()))
         except Stopped:
             self._checkpoint()
             raise
@@ -97,7 +101,9 @@ class Trainer:
         metrics: Metrics = {}
         phase = partial(self.tracker.phase, metrics=metrics)
         with phase("rollout"):
-            episodes = self._finish(self._rollout(round))
+            episodes, as_drawn = self._refilled(self._finish(self._rollout(round)))
+        if round == 1 and not self.config.eval.every:
+            self._show(episodes)
         with phase("read"):
             readings = backend.read(episodes)
         with phase("credit"):
@@ -107,7 +113,7 @@ class Trainer:
             # Off-policy steps cannot show an engine mismatch, so compare engine and learner here.
             if self.config.rollout.staleness:
                 backend.probe()
-            metrics |= summary.metrics | backend.update(batch)
+            metrics |= summary.metrics | as_drawn | backend.update(batch)
             self._sampler.observe(summary.solved)
             self.trained = Progress(round, metrics, self.wandb_id, deepcopy(self._sampler.state))
         with phase("broadcast"):
@@ -119,9 +125,26 @@ class Trainer:
                 self._checkpoint()
         return metrics
 
-    def _finish(self, rollout: Future) -> Future:
+    def _refilled(self, episodes: Future) -> tuple[Future, Metrics]:
+        """The episodes, with new groups for those that tie; and the metrics of the round as it was first drawn."""
+        metrics: Metrics = {}
+        for attempt in range(self.config.rollout.refills):
+            ties = self.backend.ties(episodes)
+            metrics = metrics or ties.metrics | {"train/refilled_groups": 0}
+            if not ties.groups:
+                break
+            metrics["train/refilled_groups"] += len(ties.groups)
+            assignments = self._sampler.refill(ties.groups, ties.solved, attempt)
+            episodes = self._finish(self.backend.start(assignments), episodes)
+        return episodes, metrics
+
+    def _show(self, episodes: Future) -> None:
+        if self.config.run.episode_chars:
+            self.terminal.say(self.backend.transcript(episodes))
+
+    def _finish(self, rollout: Future, earlier: Future = None) -> Future:
         """A rollout's episodes, unless the run is to stop: the signal may have ended programs that they relied on."""
-        episodes = self.backend.finish(rollout)
+        episodes = self.backend.finish(rollout, earlier)
         self.stop.raise_if_requested()
         return episodes
 
@@ -141,11 +164,16 @@ class Trainer:
         if self._is_due(round, self.config.eval.every):
             with self.tracker.phase("eval", metrics):
                 rollout = self.backend.start(evaluation_round(self.splits.held_out, round, self.config))
-                metrics |= self.backend.record_evaluation(round, self._finish(rollout))
+                episodes = self._finish(rollout)
+                metrics |= self.backend.record_evaluation(round, episodes)
+                self._show(episodes)
                 if round < self.config.run.rounds and not self.config.rollout.staleness:
                     # Empty the prefix caches. With the evaluation's entries in them, the next round would round
                     # differently than after a resume.
                     self.backend.broadcast(round)
+            if round > self.saved and all(result(metrics) > each for each in self.folder.results().values()):
+                with self.tracker.phase("checkpoint", metrics):
+                    self._checkpoint()
         self.tracker.log(round, metrics)
         if round == self.saved and "eval/score" in metrics and self.config.run.keep_checkpoints:
             self.folder.prune(self.config.run.keep_checkpoints)  # this one may now be the best

@@ -39,10 +39,10 @@ def fingerprints(config: Config, env_files: set[Path], algorithm_files: set[Path
     code = [("algorithm.name", config.algorithm.name), ("algorithm.loss", config.algorithm.loss)]
     found["warmstart.data"] = _existing(config.warmstart.data)
     for env in config.env.members().values():
-        code += [("env.name", env.name), ("env.reward", env.reward or "")]
+        code += [("env.name", env.name), *(("env.reward", each) for each in env.rewards)]
         found["env.prompt"] |= _existing(env.prompt if env.prompt.endswith(".jinja") else None)
-        found["env.tasks.train"] |= _existing(env.tasks.train)
-        found["env.tasks.test"] |= _existing(env.tasks.test)
+        for split, source in env.tasks:
+            found[f"env.tasks.{split}"] |= _existing(source)
         env_files = env_files | _existing(*(str(value) for _, value in flatten(env.options)))
         data = Path(env.data or GENERATED).expanduser().absolute()  # it may move, and has a hash of its own
         under_data = {file for file in env_files if file.is_relative_to(data)}

@@ -68,9 +68,9 @@ def read_demonstrations(source: str) -> list[Demonstration]:
 
 
 def _without_held_out(examples: list[Demonstration], env_spec: EnvSpec, config: Config) -> list[Demonstration]:
-    """The examples, less the conversations that begin with the prompt of a row in `env.tasks.test`."""
-    files = [each.task_files for each in env_spec.members.values() if each.task_files and each.config.tasks.test]
-    barred = {file.prompt(task) for file in files for task in file.ids("test")} - {""}
+    """The examples, less the conversations that begin with the prompt of a validation or test row."""
+    files = [each.task_files for each in env_spec.members.values() if each.task_files]
+    barred = {file.prompt(task) for file in files for task in file.held_out().values()} - {""}
 
     def is_held_out(messages: Sequence[Message]) -> bool:
         return bool(barred) and any(

@@ -33,7 +33,8 @@ class Splits:
         listed = {name: _tasks(name, each, each.config.split, config) for name, each in env_spec.members.items()}
         held_out = held_out_tasks(env_spec, config) if config.eval.every else []
         all_listed = [task for tasks in listed.values() for task in tasks]
-        barred = {*held_out} | env_spec.duplicates(all_listed, held_out)
+        others = [*held_out, *_kept_for_the_test(env_spec, config)]
+        barred = {*others} | env_spec.duplicates(all_listed, others)
         by_env = {name: [task for task in tasks if task not in barred] for name, tasks in listed.items()}
         if not all(by_env.values()):
             raise ConfigError(
@@ -49,6 +50,16 @@ def held_out_tasks(env_spec: EnvSpec, config: Config) -> list[str]:
         task
         for name, member in env_spec.members.items()
         for task in _tasks(name, member, config.with_env(member.config).held_out_split, config)
+    ]
+
+
+def _kept_for_the_test(env_spec: EnvSpec, config: Config) -> list[str]:
+    """The rows of `env.tasks.test`, in a run that evaluates on another split."""
+    return [
+        in_mix(name, task)
+        for name, each in env_spec.members.items()
+        if each.task_files and each.config.tasks.test and "test" not in (each.config.split, config.held_out_split)
+        for task in each.task_files.ids("test")
     ]
 
 

@@ -12,6 +12,7 @@ from actors.rollout.engines.loopback import LOOPBACK, keep_on_loopback
 from actors.workers.base import Actor
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import loading
+from t2spo_ray.monitoring.transcript import transcript
 from t2spo_ray.runs.folder import WARMSTART
 from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch, Step
 
@@ -94,6 +95,10 @@ class LearnerActor(Actor):
     def check_probe(self, steps: list[Step]) -> None:
         """Refuse engines whose probes the present weights would not have sampled so."""
         self._learner.check_probe(steps)
+
+    def transcript(self, episode: Episode) -> str:
+        """An episode as the model saw it. The learner has the tokenizer, which the driver would have to fetch."""
+        return transcript(episode, self._tokenizer.decode, self._config.run.episode_chars)
 
     def is_at(self, round: int) -> bool:
         """Whether the weights are exactly those after that round."""

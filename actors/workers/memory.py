@@ -18,11 +18,13 @@ from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import sha256
 from t2spo_ray.monitoring.episode_table import sample_groups
-from t2spo_ray.monitoring.metrics import are_wins_unrewarded, credit_metrics, outcome_metrics
+from t2spo_ray.monitoring.metrics import are_wins_unrewarded, credit_metrics, outcome_metrics, ties
 from t2spo_ray.runs.episode_file import encode_steps, step_table
 from t2spo_ray.runs.folder import ENVIRONMENTS
 from t2spo_ray.runs.schedule import solved_groups
 from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch, steps_of
+
+OUTCOMES = ("train/score", "train/success", "train/info_", "train/tied_groups")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,16 @@ class RoundSummary:
     """The episode file's rows for the few groups that wandb shows."""
     solved: list[int]
     """The groups in which every episode was a success."""
+
+
+@dataclass(frozen=True)
+class Ties:
+    """What the driver needs to replace the groups of a round whose returns are all equal."""
+
+    groups: list[int]
+    solved: list[int]
+    metrics: Metrics
+    """The round's scores, successes and ties, which say less about the policy once those groups are replaced."""
 
 
 class MemoryActor(Actor):
@@ -64,16 +76,33 @@ class MemoryActor(Actor):
         """The episodes, which Ray then keeps on this node and not only on their worker's; and a `None` to wait on."""
         return episodes, None
 
-    def join(self, *parts: list[Episode]) -> tuple[list[Episode], None]:
-        """The parts of a rollout as one list; and a `None` to wait on. Too many faults among them stop the run."""
-        episodes = [episode for part in parts for episode in part]
+    def join(self, earlier: list[Episode] | None, *parts: list[Episode]) -> tuple[list[Episode], None]:
+        """The parts of a rollout as one list, in which they replace those groups of any `earlier` episodes; and a
+        `None` to wait on. Too many faults among them stop the run.
+        """
+        new = [episode for part in parts for episode in part]
+        groups = {episode.assignment.group for episode in new}
+        kept = [episode for episode in earlier or () if episode.assignment.group not in groups]
+        episodes = kept + new
         require_few_faults(episodes, self._config)
         self._files = {Path(file): "" for episode in episodes for file in episode.files} | self._files
         if episodes[0].assignment.held_out:
             self._held_out = first_prompts(episodes, self._members)
         else:
             episodes = without_overlap(episodes, self._held_out, self._members)
-        return self._feedback.completed(episodes, self._members), None
+        episodes = kept + self._feedback.completed(episodes[len(kept) :], self._members)
+        return sorted(episodes, key=lambda episode: episode.assignment.group), None
+
+    def ties(self, episodes: list[Episode]) -> Ties:
+        """The groups that tie."""
+        metrics = outcome_metrics("train", episodes, self._config.algorithm)
+        outcomes = {key: metrics[key] for key in metrics if key.startswith(OUTCOMES)}
+        tied = [group for group, is_tied in ties(episodes, self._config.algorithm).items() if is_tied]
+        return Ties(tied, solved_groups(episodes), outcomes)
+
+    def example(self, episodes: list[Episode]) -> Episode:
+        """The first episode that could be played."""
+        return next(episode for episode in episodes if episode.steps)
 
     def credit(self, round: int, episodes: list[Episode], readings: Readings) -> tuple[ScoredBatch, RoundSummary]:
         """Score and store a round's episodes. Returns the batch to train on, and its summary."""
@@ -88,7 +117,7 @@ class MemoryActor(Actor):
         )
         steps = step_table(episodes, estimates, advantages, texts)
         self._run.store.write(self._run.episodes("train", round), encode_steps(steps))
-        metrics |= outcome_metrics("train", episodes) | credit_metrics(estimates)
+        metrics |= outcome_metrics("train", episodes, self._config.algorithm) | credit_metrics(estimates)
         metrics["policy/outcome_mean_abs"] = float(abs(outcome_advantage(played, self._config.algorithm)).mean())
         if self._config.algorithm.feedback == "success" and not any(episode.success for episode in played):
             metrics["train/score_ignored"] = float(any(episode.score for episode in played))
@@ -110,7 +139,7 @@ class MemoryActor(Actor):
     def record_evaluation(self, round: int, episodes: list[Episode]) -> Metrics:
         """Store an evaluation's episodes, and return their metrics. They never reach the estimator."""
         self._run.store.write(self._run.episodes("eval", round), encode_steps(step_table(episodes)))
-        return outcome_metrics("eval", episodes)
+        return outcome_metrics("eval", episodes, self._config.algorithm)
 
     def undo_after(self, round: int) -> None:
         """Take back what the algorithm learned from the next round, if that has been scored."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from envs.data.folders import build_once, is_filled
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.monitoring.best import asked_round, describe_best
 from t2spo_ray.runs.folder import RunFolder
 
 
@@ -11,10 +12,7 @@ def export(location: str, out: Path | None, round: int | None, *, merge: bool, b
     """Write a round's policy into a new folder, and return what to tell the user."""
     run = RunFolder(location)
     config = run.required_config()
-    if best and round is not None:
-        raise ConfigError("give --best or --round, not both")
-    if best and (round := run.best()) is None:
-        raise ConfigError(f"--best: no checkpoint of {run} was evaluated. Give --round, or nothing for the last one")
+    round = asked_round(run, round, best=best)
     from learner import export
     from t2spo_ray.method.estimator.checkpoint import licence_notice
 
@@ -26,7 +24,7 @@ def export(location: str, out: Path | None, round: int | None, *, merge: bool, b
     adapter = config.learner.lora.rank and chosen and not merge
     told = f"wrote round {chosen} to {out}" + (", as a LoRA adapter; --merge gives a whole model" if adapter else "")
     if best:
-        told += "\nIts held-out score chose it, and so is no test score. For one, run `t2spo eval` on another split"
+        told += f"\n{describe_best(run, chosen)}"
     manifest = run.manifest() or {}
     notice = licence_notice([manifest, *manifest.get("resumes", ())]) if chosen else ""
     return f"{told}\nlicence: {notice}" if notice else told

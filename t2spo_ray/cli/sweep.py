@@ -14,6 +14,8 @@ def sweep(recipe: str, overrides: Sequence[str], jobs: int, address: str | None)
     points = grid(recipe, overrides)
     if not all(point.config.eval.every and point.config.run.rounds for point in points):
         raise ConfigError("a sweep compares held-out curves, so eval.every and run.rounds must be above 0")
+    if any(point.config.eval.patience for point in points):
+        raise ConfigError("a sweep compares curves of one length, so its runs cannot stop early. Set eval.patience=null")
     if address and not points[0].config.run.dir:
         raise ConfigError("with --address, set run.dir to a folder that this machine and every node can see")
     from actors.driver.jobs import LocalJob, RayJob

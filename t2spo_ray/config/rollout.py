@@ -49,6 +49,8 @@ class RolloutConfig(Resources):
     """Episodes on each task."""
     task_choice: Literal["all", "unsolved"] = "all"
     """`all` goes through the tasks in turn. `unsolved` mostly skips a task whose last groups all succeeded."""
+    refills: int = Field(0, ge=0)
+    """DAPO's dynamic sampling: up to this many times in a round, groups that tie are replaced by new tasks."""
     temperature: float = Field(1.0, ge=0.01)
     """The sampling temperature in training. There is no top-p or top-k."""
     constrained: bool = False
@@ -103,6 +105,12 @@ class RolloutConfig(Resources):
         return self
 
     @model_validator(mode="after")
+    def _groups_can_differ(self) -> Self:
+        if self.refills and self.group_size == 1:
+            raise ValueError("rollout.refills replaces groups that tie, as a group of one always does. Set it to 0")
+        return self
+
+    @model_validator(mode="after")
     def _workers_can_be_placed(self) -> Self:
         least, most = self.worker_range
         if (self.min_workers and not self.max_workers) or least > most:
@@ -123,7 +131,10 @@ class EvalConfig(Section):
     every: int = Field(5, ge=0)
     """Rounds between evaluations. Round 0 and the last round are evaluated too; 0 turns all off."""
     split: str | None = None
-    """The held-out split. Unset: `valid_seen` for ALFWorld, and else `test`."""
+    """The held-out split. Unset: in training, [any validation split](workflow.md#5-choose-the-checkpoint), such as
+    ALFWorld's `valid_seen`; and else `test`."""
+    patience: int | None = Field(None, ge=1)
+    """Early stopping: end the run after this many evaluations in a row with no new best."""
     samples: int = Field(1, ge=1, le=1024)
     """Episodes on each task, k. `eval/success` is then avg@k, and `eval/pass_at_k` is logged too."""
     temperature: float = Field(0.4, ge=0)

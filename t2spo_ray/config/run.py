@@ -23,7 +23,7 @@ class RunConfig(Section):
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the task order, sampling, the warm start and the learner."""
     checkpoint_every: int = Field(25, ge=1)
-    """Rounds between checkpoints. The last round always gets one."""
+    """Rounds between checkpoints. The last round gets one too, and so does each new best in an evaluation."""
     keep_checkpoints: int | None = Field(2, ge=1)
     """How many of the newest checkpoints to keep, beside the one with the best held-out result; `null` keeps all."""
     recoveries: int = Field(5, ge=0)
@@ -32,6 +32,10 @@ class RunConfig(Section):
     """Off, one process does everything, with one engine and one rank: for a debugger, or many small runs."""
     shared_gpu: bool = False
     """Put one rollout worker, the memory and the learner on one GPU. vLLM sleeps while the other two work."""
+    tensorboard: bool = False
+    """Also log the metrics to `tensorboard/` in the run folder. It needs the `tensorboard` extra."""
+    episode_chars: int = Field(2000, ge=0)
+    """The most characters of the episode that is printed at the start and at each evaluation. 0 prints none."""
 
     @model_validator(mode="after")
     def _resume_has_a_folder(self) -> Self:

@@ -123,4 +123,6 @@ class Config(Section):
             raise ValueError("env.reply=tools and env.reward need free text; set rollout.constrained=false")
         if self.eval.every and self.held_out_split == self.env.split:
             raise ValueError(f"eval.split and env.split are both {self.env.split!r}; evaluate on a held-out split")
+        if self.eval.patience and not self.eval.every:
+            raise ValueError("eval.patience counts evaluations, and eval.every=0 turns them off. Remove one of them")
         return self

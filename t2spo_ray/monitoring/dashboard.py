@@ -17,6 +17,7 @@ LAYOUT: dict[str, dict[str, list[str] | str]] = {
         "Held-out success by task type": "^eval/success_",
         "Training success by task type": "^train/success_",
         "Held-out score by task type": "^eval/score_",
+        "Share of groups that tie": ["train/tied_groups"],
         "Steps in an episode": ["eval/episode_steps", "train/episode_steps"],
     },
     "Credit": {

@@ -4,16 +4,20 @@ from collections import Counter
 
 import numpy as np
 
+from t2spo_ray.config import AlgorithmConfig
+from t2spo_ray.method.outcome import differ, episode_returns, groups
 from t2spo_ray.monitoring.notes import NOTES
 from t2spo_ray.types import Episode, Estimates, Metrics, steps_of
 
 MAX_INADMISSIBLE = 0.5
+MAX_MALFORMED = 0.5
+MAX_TIED = 0.5
 MAX_REPLY_CUT = 0.25
 MIN_SKILL_LABELS = 100
 MAX_INDISTINCT = 0.95
 
 
-def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
+def outcome_metrics(phase: str, episodes: list[Episode], algorithm: AlgorithmConfig | None = None) -> Metrics:
     """Success, score, lengths and bad replies, under `train/` or `eval/`.
 
     In an evaluation, an episode that could not be played counts as a failure. In training it is no sample at all.
@@ -47,6 +51,8 @@ def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
     if phase == "eval" and has_success and any(episode.assignment.member for episode in counted):
         solved = {episode.assignment.task for episode in counted if episode.success}
         means["pass_at_k"] = [task in solved for task in {episode.assignment.task for episode in counted}]
+    if any(episode.assignment.member for episode in episodes):
+        means["tied_groups"] = [*ties(played, algorithm or AlgorithmConfig()).values()]
     for name in sorted({name for episode in played for name in episode.info}):
         means[f"info_{name}"] = [episode.info[name] for episode in played if name in episode.info]
     counts = {
@@ -54,8 +60,16 @@ def outcome_metrics(phase: str, episodes: list[Episode]) -> Metrics:
         "set_aside": len(episodes) - len(played),
         "errors": sum(bool(episode.error) for episode in played),
     }
-    found = counts | {key: float(np.mean(each)) for key, each in means.items()}
+    found = counts | {key: float(np.mean(each)) for key, each in means.items() if each}
     return {f"{phase}/{key}": value for key, value in found.items()}
+
+
+def ties(episodes: list[Episode], algorithm: AlgorithmConfig) -> dict[int, bool]:
+    """For each group that could be played, whether its returns are all equal."""
+    played = [episode for episode in episodes if not episode.fault]
+    returns = episode_returns(played, algorithm)
+    group = groups(played)
+    return {int(number): not differ(returns[group == number]) for number in np.unique(group)}
 
 
 def are_wins_unrewarded(episodes: list[Episode]) -> bool:
@@ -71,6 +85,12 @@ def headline(metrics: Metrics, phase: str) -> str:
     """A phase's main result in words: its success, or its mean score if the task states no success."""
     success = metrics.get(f"{phase}/success")
     return f"score {metrics[f'{phase}/score']:.3f}" if success is None else f"{success:.1%}"
+
+
+def outcome(metrics: Metrics, phase: str) -> str:
+    """A phase's score in words, and its success if the task states any."""
+    success = f", success {metrics[key]:.1%}" if (key := f"{phase}/success") in metrics else ""
+    return f"score {metrics[f'{phase}/score']:.3f}{success}"
 
 
 def credit_metrics(scores: Estimates) -> Metrics:
@@ -106,6 +126,19 @@ def warnings(metrics: Metrics) -> dict[str, str]:
                 "rollout.constrained=true or a warm start"
             )
     for phase in ("train", "eval"):
+        if (share := metrics.get(key := f"{phase}/malformed", 0)) > MAX_MALFORMED:
+            found[key] = (
+                f"{share:.0%} of replies were malformed ({key}). Read some in `t2spo report`. If they are cut off, "
+                "raise rollout.max_reply_tokens. If the model does not know the format, teach that by SFT with "
+                "warmstart.data, or set env.reply=text, or for listed actions rollout.constrained=true"
+            )
+        if (share := metrics.get(key := f"{phase}/reply_cut", 0)) > MAX_REPLY_CUT:
+            found[key] = f"{share:.0%} of replies were cut off ({key}). Raise rollout.max_reply_tokens"
+        if (share := metrics.get(key := f"{phase}/tied_groups", 0)) > MAX_TIED:
+            found[key] = (
+                f"in {share:.0%} of groups all episodes have the same return ({key}), so their outcomes teach nothing. "
+                f"{_cure_for_ties(metrics.get(f'{phase}/success'))}. rollout.refills=4 replaces such groups"
+            )
         if share := metrics.get(key := f"{phase}/overflowed"):
             found[key] = (
                 f"{share:.0%} of episodes were cut off as a prompt outgrew rollout.max_prompt_tokens ({key}). "
@@ -119,11 +152,6 @@ def warnings(metrics: Metrics) -> dict[str, str]:
                 f"{count:.0f} episodes ended in an error after a reply, and count as failures ({key}). The report has "
                 "the tracebacks. Raise envs.TransientError for a fault that is not the policy's"
             )
-    if metrics.get("train/reply_cut", 0) > MAX_REPLY_CUT:
-        found["train/reply_cut"] = (
-            f"{metrics['train/reply_cut']:.0%} of replies were cut off (train/reply_cut). "
-            "Raise rollout.max_reply_tokens"
-        )
     if share := metrics.get("train/uneven_starts"):
         found["train/uneven_starts"] = (
             f"in {share:.0%} of groups the episodes start differently (train/uneven_starts), so luck counts as skill. "
@@ -152,3 +180,11 @@ def warnings(metrics: Metrics) -> dict[str, str]:
             "have the environment's Prompter describe the state"
         )
     return found
+
+
+def _cure_for_ties(success: float | None) -> str:
+    if success is None:
+        return "Check that the reward can tell replies apart, or raise rollout.temperature or rollout.group_size"
+    if success < 0.5:
+        return "Most fail: begin with SFT (warmstart.data), give partial rewards, or add easier tasks"
+    return "Most succeed: add harder tasks, or set rollout.task_choice=unsolved"

@@ -8,19 +8,23 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from t2spo_ray.config import Config
 from t2spo_ray.method.registry import algorithm_needs, resolved
-from t2spo_ray.monitoring.metrics import headline
+from t2spo_ray.monitoring.metrics import outcome
 from t2spo_ray.text import loggable
 from t2spo_ray.types import Metrics
 
 COLUMNS = {
-    "train/success": "success {:4.0%}",
-    "credit/mean_abs": "|credit| {:.2f}",
-    "estimator/history_rows": "history {:5d}",
-    "estimator/correlation": "correlation {:.2f}",
-    "teacher/kl": "teacher KL {:.3f}",
-    "policy/sampler_gap": "gap {:.0e}",
-    "time/round": "{:5.1f} s",
+    "round": ("round", "d"),
+    "train/score": ("score", ".3f"),
+    "train/success": ("success", ".0%"),
+    "train/tied_groups": ("tied groups", ".0%"),
+    "train/malformed": ("malformed", ".0%"),
+    "train/reply_cut": ("cut off", ".0%"),
+    "teacher/kl": ("teacher KL", ".3f"),
+    "time/round": ("seconds", ".1f"),
+    "left": ("time left", ""),
 }
+"""By metric: its heading and its format."""
+MIN_WIDTH = 7
 
 
 class Terminal:
@@ -31,6 +35,8 @@ class Terminal:
         columns = TextColumn("{task.description:14}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
         self._task = self._bar.add_task("starting", total=None)
+        self._headings = ""
+        """Those of the rounds' table, while its rows are the last thing printed."""
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -40,9 +46,11 @@ class Terminal:
         self._bar.stop()
 
     def say(self, text: str) -> None:
+        self._headings = ""
         self._console.print(loggable(text))
 
     def warn(self, text: str) -> None:
+        self._headings = ""
         self._console.print(f"warning: {loggable(text)}", style="yellow")
 
     def describe(self, config: Config, env: Mapping[str, object], tasks: int, held_out: int, wandb_mode: str) -> None:
@@ -92,17 +100,22 @@ class Terminal:
                 self.say(f"warm start {step}/{steps}  loss {sum(recent) / len(recent):.3f}")
                 recent = []
 
-    def round(self, round: int, metrics: Metrics) -> None:
-        """Print a round's line."""
-        cells = [form.format(metrics[key]) for key, form in COLUMNS.items() if key in metrics]
-        if "train/score" in metrics and "train/success" not in metrics:
-            cells.insert(0, headline(metrics, "train"))
+    def round(self, round: int, metrics: Metrics, left: str) -> None:
+        """Print a round's row, under headings unless it follows a row with the same; and a line for its evaluation."""
+        if "train/score" in metrics:
+            values = metrics | {"round": round, "left": left}
+            cells = {title: format(values[key], form) for key, (title, form) in COLUMNS.items() if key in values}
+            headings = "  ".join(title.rjust(MIN_WIDTH) for title in cells)
+            if headings != self._headings:
+                self.say(headings)
+            row = "  ".join(cell.rjust(max(MIN_WIDTH, len(title))) for title, cell in cells.items())
+            self.say(row + _faults(metrics, "train"))
+            self._headings = headings
         if "eval/score" in metrics:
-            cells.append(f"held-out {headline(metrics, 'eval')}")
-            if metrics.get("eval/success") not in (None, metrics["eval/score"]):
-                cells.append(f"score {metrics['eval/score']:.3f}")
-        for phase in ("train", "eval"):
-            counts = {name: int(metrics.get(f"{phase}/{name}", 0)) for name in ("errors", "set_aside")}
-            cells += [f"{phase}/{name} {count}" for name, count in counts.items() if count]
-        self.say("  ".join([f"round {round:3d}", *cells]))
+            self.say(f"round {round}, held-out: {outcome(metrics, 'eval')}{_faults(metrics, 'eval')}")
         self._bar.update(self._task, completed=round)
+
+
+def _faults(metrics: Metrics, phase: str) -> str:
+    keys = (f"{phase}/errors", f"{phase}/set_aside")
+    return "".join(f"  {key} {metrics[key]:.0f}" for key in keys if metrics.get(key))

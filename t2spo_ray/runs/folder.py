@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -28,8 +28,17 @@ SAVED = ".saved"
 """An empty file, which says that the run has had a checkpoint."""
 OUR_NAMES = {"episodes": r"(?:train|eval)-(\d{6,})\.parquet", "checkpoints": r"round-(\d{6,})"}
 """By folder, the names that a run writes, with their round. Any other file there is the user's."""
+EVALUATION_KEYS = {"eval.split", "eval.samples", "eval.temperature"}
+EVALUATION = "evaluation"
+"""The entry in the manifest of a folder that `t2spo eval` wrote."""
 
 Manifest = dict[str, Any]
+Result = tuple[float, float]
+
+
+def result(metrics: Metrics) -> Result:
+    """What evaluations are ranked by: their success, and then their score."""
+    return metrics.get("eval/success", 0), metrics["eval/score"]
 
 
 @dataclass(frozen=True)
@@ -151,18 +160,29 @@ class RunFolder:
         whole = filter(None, (self.progress(self.checkpoint(round)) for round in reversed(self.checkpoints())))
         return next(whole, Progress())
 
-    def best(self) -> int | None:
-        """The checkpoint with the highest held-out success, and then score; of equal ones, the latest."""
-        whole = {round for round in self.checkpoints() if self.progress(self.checkpoint(round))}
-        scored = [line for line in self.metrics() if line["round"] in whole and "eval/score" in line]
-        ranks = [(line.get("eval/success", 0), line["eval/score"], int(line["round"])) for line in scored]
-        return max(ranks)[-1] if ranks else None
+    def results(self) -> dict[int, Result]:
+        """By round, the results that can be compared: those since a resume last changed how the run evaluates."""
+        resumes = (self.manifest() or {}).get("resumes", ())
+        since = max((job["round"] for job in resumes if EVALUATION_KEYS & {*job["changes"]}), default=-1)
+        lines = [line for line in self.metrics() if line["round"] > since and "eval/score" in line]
+        return {int(line["round"]): result(line) for line in lines}
+
+    def best(self, saved: Collection[int] | None = None) -> int | None:
+        """The round with the best result, of round 0 and the `saved` or all checkpoints; of equal ones, the latest."""
+        saved = self.whole_checkpoints() if saved is None else saved
+        ranked = [(each, round) for round, each in self.results().items() if not round or round in saved]
+        return max(ranked)[1] if ranked else None
+
+    def is_out_of_patience(self, patience: int | None) -> bool:
+        """Whether the last `patience` evaluations had no new best."""
+        results = [*self.results().values()] if patience else []
+        return bool(patience and results and results.index(max(results)) < len(results) - patience)
 
     def prune(self, keep: int) -> None:
         """Remove all but the newest `keep` checkpoints, the best, and the newest that skipped no optimizer step."""
-        marked = {round: self.progress(self.checkpoint(round)) for round in self.checkpoints()}
-        sound = [round for round, each in marked.items() if each and not each.metrics.get("policy/skipped_steps")]
-        for round in sorted({*[*marked][:-keep]} - {*sound[-1:], self.best()}):
+        whole = self.whole_checkpoints()
+        sound = [round for round, progress in whole.items() if not progress.metrics.get("policy/skipped_steps")]
+        for round in sorted({*self.checkpoints()[:-keep]} - {*sound[-1:], self.best(whole)}):
             self.store.remove(f"{self.checkpoint(round)}/{MARKER}")
             self.store.remove(self.checkpoint(round))
 
@@ -207,6 +227,10 @@ class RunFolder:
         return sorted(
             int(name[6:]) for name in self.store.names("checkpoints") if re.fullmatch(OUR_NAMES["checkpoints"], name)
         )
+
+    def whole_checkpoints(self) -> dict[int, Progress]:
+        """By round, the checkpoints that were written to their end."""
+        return {round: found for round in self.checkpoints() if (found := self.progress(self.checkpoint(round)))}
 
     def _versioned(self, name: str, format: int) -> dict[str, Any] | None:
         content = self.store.read(name)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -50,23 +50,22 @@ class Sampler:
 
     def assignments(self, round: int) -> list[Assignment]:
         """A group on each task of a round that is yet to be trained on. Rounds count from 1."""
-        seed = self._config.run.seed
-        rollout = self._config.rollout
         while len(self.state.in_flight) < round - self._trained:
-            self.state.in_flight.append([self.draw() for _ in range(rollout.tasks)])
-        return [
-            Assignment(task, round, group, member, derive_seed(seed, round, group, task, member), rollout.temperature)
-            for group, task in enumerate(self.state.in_flight[round - self._trained - 1])
-            for member in range(rollout.group_size)
-        ]
+            self.state.in_flight.append([self.draw() for _ in range(self._config.rollout.tasks)])
+        return self._groups(round, dict(enumerate(self.state.in_flight[round - self._trained - 1])))
+
+    def refill(self, groups: Sequence[int], solved: Sequence[int], attempt: int) -> list[Assignment]:
+        """New tasks in place of these groups of the oldest round in flight. `solved` is as for `observe`."""
+        tasks = self.state.in_flight[0]
+        for group in groups:
+            self._note(tasks[group], is_solved=group in solved)
+            tasks[group] = self.draw()
+        return self._groups(self._trained + 1, {group: tasks[group] for group in groups}, attempt)
 
     def observe(self, solved: Sequence[int]) -> None:
         """End the oldest round in flight, given the groups in which every episode was a success."""
-        streaks = self.state.streaks
         for group, task in enumerate(self.state.in_flight.pop(0)):
-            streak = streaks.pop(task, 0)
-            if group in solved and self._config.rollout.task_choice == "unsolved":
-                streaks[task] = min(streak + 1, MAX_STREAK)
+            self._note(task, is_solved=group in solved)
         self._trained += 1
 
     def draw(self) -> str:
@@ -81,6 +80,20 @@ class Sampler:
                 state.drawn[name] = state.drawn.get(name, 0) + 1
                 return task
             state.skipped[name] = state.skipped.get(name, 0) + 1
+
+    def _groups(self, round: int, tasks: Mapping[int, str], *attempt: int) -> list[Assignment]:
+        rollout = self._config.rollout
+        seed = partial(derive_seed, self._config.run.seed, round, *attempt)
+        return [
+            Assignment(task, round, group, member, seed(group, task, member), rollout.temperature)
+            for group, task in tasks.items()
+            for member in range(rollout.group_size)
+        ]
+
+    def _note(self, task: str, *, is_solved: bool) -> None:
+        streak = self.state.streaks.pop(task, 0)
+        if is_solved and self._config.rollout.task_choice == "unsolved":
+            self.state.streaks[task] = min(streak + 1, MAX_STREAK)
 
 
 @dataclass

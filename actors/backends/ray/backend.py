@@ -20,7 +20,7 @@ from actors.workers import Job, LearnerActor, MemoryActor, RolloutActor, WeightU
 from actors.workers.base import Actor
 from actors.workers.faults import is_loss, root_cause, summarize
 from actors.workers.handles import A, Handle, R, Ref, by_reference, remote, remote_pair
-from actors.workers.memory import RoundSummary
+from actors.workers.memory import RoundSummary, Ties
 from t2spo_ray.errors import T2spoError
 from t2spo_ray.types import Assignment, Episode, Metrics, Readings, ScoredBatch
 
@@ -78,15 +78,23 @@ class RayBackend:
     def is_played(self, rollout: Rollout) -> bool:
         return not rollout.missing
 
-    def finish(self, rollout: Rollout) -> Ref[list[Episode]]:
+    def finish(self, rollout: Rollout, earlier: Ref[list[Episode]] | None = None) -> Ref[list[Episode]]:
         self._stop.raise_if_requested()
         while not rollout.is_done():
             self._stop.raise_if_requested()
             self._push()  # to any worker that has joined, since the learner is idle now
             self._dispatcher.advance(self._able_workers())
-        episodes, receipt = remote_pair(self._memory, MemoryActor.join)(*map(by_reference, rollout.parts()))
+        join = remote_pair(self._memory, MemoryActor.join)
+        episodes, receipt = join(by_reference(earlier) if earlier else None, *map(by_reference, rollout.parts()))
         self._get([receipt])
         return episodes
+
+    def ties(self, episodes: Ref[list[Episode]]) -> Ties:
+        return self._get([remote(self._memory, MemoryActor.ties)(by_reference(episodes))])[0]
+
+    def transcript(self, episodes: Ref[list[Episode]]) -> str:
+        (episode,) = self._get([remote(self._memory, MemoryActor.example)(by_reference(episodes))])
+        return self._get([remote(self._ranks[0], LearnerActor.transcript)(episode)])[0]
 
     def read(self, episodes: Ref[list[Episode]]) -> Ref[Readings]:
         if self._config.run.shared_gpu:  # the GPU is the learner's until the next broadcast
