@@ -190,6 +190,8 @@ class Episode:
     """Whether its environment says what a success is. If not, the episode has only a score."""
     files: tuple[str, ...] = ()
     """Files that the user's code has read since the worker's last episode. They are not stored with it."""
+    conversations: str = ""
+    """What a model was asked and what it answered, as lines of `warmstart.data`. `t2spo demos` reads them."""
 
     @property
     def success(self) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from actors.rollout.env_calls import EnvCalls, EnvCrash, EnvThread, blaming_the_prompter
+from actors.rollout.exchanges import Exchange, conversations
 from actors.rollout.limits import PromptTooLong
 from actors.rollout.moves import Move, begin, perform
 from envs import Env, Observation, Prompter, Turn
@@ -30,6 +31,7 @@ class Decision:
     reply: Reply = NO_REPLY
     version: int = 0
     reply_cut: bool = False
+    exchange: Exchange | None = None
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,7 @@ class EnvPlayer:
         first, tools = await self.calls.call(begin, env, assignment.task, self.config, thread=thread)
         situation = Situation(assignment, env, self.prompter, self.config, tools, first)
         steps: list[Step] = []
+        exchanges = []
         info = {**first.info}
         overflowed = False
         states_success = first.success is not None
@@ -145,6 +148,7 @@ class EnvPlayer:
             )
             states_success |= now.success is not None
             steps.append(step.after(steps[-1:]))
+            exchanges.append(decision.exchange)
             info |= now.info
             situation = situation.after(decision, now, results)
         if isinstance(env, CheckedEnv) and env.ends_episodes:
@@ -153,7 +157,7 @@ class EnvPlayer:
         now = situation.now
         score = sum(step.reward for step in steps)
         episode = Episode(assignment, steps, now.ending, now.text, score, goal=situation.goal(), info=info)
-        episode = replace(episode, states_success=states_success)
+        episode = replace(episode, states_success=states_success, conversations=conversations(exchanges, steps))
         return self._cut_off(episode, situation, overflowed) if now.ending == "truncated" else episode
 
     def _cut_off(self, episode: Episode, situation: Situation, overflowed: bool) -> Episode:

@@ -5,6 +5,7 @@ import asyncio
 from actors.rollout.engines import Engine, Request
 from actors.rollout.env_calls import blaming_the_prompter
 from actors.rollout.episode import Decision, Situation
+from actors.rollout.exchanges import Exchange
 from actors.rollout.limits import require_choices, require_prompt_fits, require_reply_fits
 from actors.rollout.moves import Move, write_command
 from actors.rollout.stopwatch import Stopwatch
@@ -13,7 +14,7 @@ from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.grammar import GrammarCompiler
 from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.modeling.replies import parse_reply
-from t2spo_ray.modeling.tool_calls import ToolCallParser, calling
+from t2spo_ray.modeling.tool_calls import ParsedReply, ToolCallParser, calling
 from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Reply, ToolCall
@@ -45,9 +46,12 @@ class ModelPolicy:
         reply, version = await self.generate(Request(prompt, assignment.temperature, seed, [*commands] or None))
         text = self.chat.decode(reply.ids)
         is_cut = reply.ids[-1] not in self.chat.stop_ids
-        move = Move(commands[tuple(reply.ids)]) if commands else self._read(text, situation, is_cut)
+        has_tools = situation.config.env.reply == "tools"
+        parsed = self.parser.parse(text, situation.tools, is_cut=is_cut) if has_tools else ParsedReply(text)
+        opened = self.chat.opens_reasoning
+        move = Move(commands[tuple(reply.ids)]) if commands else read_move(text, parsed, situation, opened=opened)
         message = {"role": "assistant", "content": text, "ids": reply.ids}
-        return Decision(move, message, prompt, reply, version, reply_cut=is_cut)
+        return Decision(move, message, prompt, reply, version, is_cut, Exchange(situation.messages, situation.tools, parsed))
 
     def prompt(self, situation: Situation) -> Prompt:
         """What the model reads in a situation."""
@@ -86,18 +90,18 @@ class ModelPolicy:
         require_reply_fits(max(map(len, commands)), self._config)
         return commands
 
-    def _read(self, text: str, situation: Situation, is_cut: bool) -> Move:
-        """The move in a reply of free text, by `env.reply`."""
-        if situation.config.env.reply == "text":
-            return Move(text, malformed=not text.strip())
-        if situation.config.env.reply == "tags":
-            written, malformed = parse_reply(text, think=situation.prompter.think, opened=self.chat.opens_reasoning)
-            with blaming_the_prompter():
-                return Move(situation.prompter.command(written), malformed)
-        parsed = self.parser.parse(text, situation.tools, is_cut=is_cut)
-        if parsed.calls:
-            return Move.calling(*parsed.calls)
-        return Move(parsed.content, bool(parsed.error) or not parsed.content, error=parsed.error)
+
+def read_move(text: str, parsed: ParsedReply, situation: Situation, *, opened: bool) -> Move:
+    """The move in a reply of free text, by `env.reply`. `opened` says that it begins inside its reasoning."""
+    if situation.config.env.reply == "text":
+        return Move(text, malformed=not text.strip())
+    if situation.config.env.reply == "tags":
+        written, malformed = parse_reply(text, think=situation.prompter.think, opened=opened)
+        with blaming_the_prompter():
+            return Move(situation.prompter.command(written), malformed)
+    if parsed.calls:
+        return Move.calling(*parsed.calls)
+    return Move(parsed.content, bool(parsed.error) or not parsed.content, error=parsed.error)
 
 
 def scripted(action: str | ToolCall, config: Config) -> Decision:

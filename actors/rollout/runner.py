@@ -25,6 +25,7 @@ from actors.rollout.episode import EnvPlayer, Policy
 from actors.rollout.isolation import Isolation
 from actors.rollout.limits import PromptTooLong
 from actors.rollout.policies import ModelPolicy
+from actors.rollout.remote import RemotePolicy
 from actors.rollout.rewards import with_costs_of_rejected_steps, with_outcome, with_threshold
 from envs import Env, EnvSpec, Outcome
 from envs.checked import Checked
@@ -61,7 +62,7 @@ class EnvRunner:
         self._closing: set[futures.Future[None]] = set()
         self._has_judge = False
         prompter = env_spec.prompter(think=config.thinks)
-        model = policy if isinstance(policy, ModelPolicy) else None
+        model = policy if isinstance(policy, (ModelPolicy, RemotePolicy)) else None
         self._is_model = model is not None
         self._player: EnvPlayer | AgentPlayer
         self._maker: Any = env_spec
@@ -70,7 +71,8 @@ class EnvRunner:
             self._maker = Hosts(env_spec, calls, config)
             self._player = AgentPlayer(model, self._maker, prompter, config, has_critic)
         else:
-            self._player = EnvPlayer(policy, prompter, calls, config, model.prompt if model and has_critic else None)
+            critic_prompt = model.prompt if isinstance(model, ModelPolicy) and has_critic else None
+            self._player = EnvPlayer(policy, prompter, calls, config, critic_prompt)
 
     async def play(self, assignment: Assignment, *, set_aside: bool) -> Episode:
         """The assignment's episode. It is played again after a fault that is not the policy's."""

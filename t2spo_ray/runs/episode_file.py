@@ -39,6 +39,7 @@ TOKEN_COLUMNS = (
     "allowed",
     "masks",
     "mask_index",
+    "conversations",
 )
 ESTIMATES = ("distance", "mask", "credit", "note")
 SCHEMA = pa.schema(
@@ -95,6 +96,7 @@ SCHEMA = pa.schema(
         "token_advantages": pa.list_(pa.float32()),
         "states_success": pa.bool_(),
         "token_texts": pa.list_(pa.string()),
+        "conversations": pa.large_string(),
     },
     metadata={FORMAT_KEY: FORMAT},
 )
@@ -169,6 +171,7 @@ def _played(episodes: list[Episode]) -> pa.Table:
         ]
         rows[-1]["overflowed"] = episode.overflowed
         rows[-1]["error"] = episode.error or None
+        rows[-1]["conversations"] = episode.conversations or None
         rows[-1]["info"] = [*episode.info.items()]
         if episode.ending == "truncated":
             rows[-1]["final"] = vars(episode.final)

@@ -2,13 +2,17 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from actors.rollout.agents.hosted import HostedAgent, Hosts
+from actors.rollout.agents.remote_session import RemoteSession
 from actors.rollout.agents.server import ChatServer
 from actors.rollout.agents.session import Call, Session
 from actors.rollout.env_calls import EnvCrash, EnvHang, EnvThread, NeedsOwnProcess
 from actors.rollout.episode import Situation
 from actors.rollout.policies import ModelPolicy
+from actors.rollout.remote import RemotePolicy
+from actors.rollout.exchanges import conversations
 from envs import Env, Observation, Outcome, Prompter
 from t2spo_ray.config import Config
 from t2spo_ray.types import Assignment, CutOff, Ending, Episode, Step
@@ -20,7 +24,7 @@ RECENT_STEPS = 8
 class AgentPlayer:
     """Plays episodes in which an agent calls the policy."""
 
-    def __init__(self, policy: ModelPolicy, hosts: Hosts, prompter: Prompter, config: Config, has_critic: bool) -> None:
+    def __init__(self, policy: ModelPolicy | RemotePolicy, hosts: Hosts, prompter: Prompter, config: Config, has_critic: bool) -> None:
         self._policy = policy
         self._prompter = prompter
         self._config = config
@@ -46,7 +50,8 @@ class AgentPlayer:
 
     async def _play(self, agent: Env, assignment: Assignment) -> Episode:
         assert isinstance(agent, HostedAgent)
-        session = Session(self._policy, self._config, assignment)
+        kind: Any = RemoteSession if isinstance(self._policy, RemotePolicy) else Session
+        session: Session = kind(self._policy, self._config, assignment)
         outcome = Outcome(0.0)
         crash = None
         try:
@@ -87,7 +92,8 @@ class AgentPlayer:
             steps.append(step.after(steps[-RECENT_STEPS:]))
             situation = situation.after(call.decision, Observation(following))
         episode = Episode(assignment, steps, ending, "", outcome.reward, goal=situation.goal(), info={**outcome.info})
-        episode = replace(episode, states_success=outcome.success is not None)
+        chats = conversations([call.decision.exchange for call in calls], steps)
+        episode = replace(episode, states_success=outcome.success is not None, conversations=chats)
         if ending != "truncated":
             return episode
         final = situation.view()

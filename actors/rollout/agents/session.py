@@ -10,8 +10,9 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from actors.rollout.agents.api import ApiError, ChatRequest, Completion, Stored
 from actors.rollout.agents.history import SampledReplies
 from actors.rollout.engines import Request
 from actors.rollout.episode import Decision
+from actors.rollout.exchanges import Exchange
 from actors.rollout.limits import PromptTooLong, require_prompt_fits
 from actors.rollout.moves import Move
 from actors.rollout.policies import ModelPolicy
@@ -143,12 +145,15 @@ class Session:
         self.overflow = fault
         return ApiError(status, OVERFLOW, f"prompt is too long for the maximum context length: {fault}", "messages")
 
-    def _accept(self, request: ChatRequest) -> asyncio.Task[Call]:
+    def _require_steps_left(self) -> None:
         limit = self._config.env.max_steps
         # Calls that the agent gave up are no steps, but it must not go on making them for ever.
         if len(+self._awaited) >= limit or len(self._tasks) >= limit + MAX_ABANDONED:
             self.out_of_steps = True
             raise ApiError(400, STEP_LIMIT, f"this episode has made its env.max_steps={limit} calls")
+
+    def _accept(self, request: ChatRequest) -> asyncio.Task[Call]:
+        self._require_steps_left()
         messages = for_template(request.messages)
         tools = request.tool_schemas
         try:
@@ -209,13 +214,19 @@ class Session:
             f"{request.seed:x}", self.model, parsed, reason, stop_string, len(request.prompt), len(reply.ids)
         )
         self._replies.add(messages, completion, self._ids_before_stop(reply.ids, text) if stopped else reply.ids)
+        return self._call(messages, tools, completion, whole, request.prompt, reply, version)
 
+    def _call(self, messages: list[Message], tools: list[ToolSchema], completion: Completion, text: str, *sampled: Any) -> Call:
+        """The record of an answered request. `sampled` are its `Decision`'s prompt, reply and version."""
+        parsed = completion.reply
         unknown = {call.name for call in parsed.calls} - {tool["function"]["name"] for tool in tools}
         action = Move.calling(*parsed.calls).action or parsed.content
         move = Move(action, malformed=bool(parsed.error or unknown or not action.strip()))
         latest = [*takewhile(lambda message: message["role"] in ("user", "tool"), reversed(messages))][::-1]
         self._active = time.monotonic()
-        decision = Decision(move, {"role": "assistant", "content": whole}, request.prompt, reply, version, is_cut)
+        decision = Decision(move, {"role": "assistant", "content": text}, *sampled)
+        is_cut = completion.finish_reason == "length"
+        decision = replace(decision, reply_cut=is_cut, exchange=Exchange(messages, tools, parsed))
         return Call("\n".join(message["content"] for message in latest), decision, completion)
 
     def _stopper(self, stop: list[str], tools: list[ToolSchema]) -> Callable[[list[int]], bool] | None:
