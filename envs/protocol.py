@@ -131,6 +131,11 @@ class MayBlock(Protocol):
     """Whether its methods wait on something, so that they must be called from a thread."""
 
 
+class HasOpponent(Protocol):
+    opponents_turn: bool
+    """Self-play: the last observation is the opponent's. The policy answers it too, and is not trained on that."""
+
+
 @runtime_checkable
 class HasPrompter(Protocol):
     prompter: type["Prompter"]

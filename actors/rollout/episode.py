@@ -6,12 +6,13 @@ The policy may be a model, a scripted teacher, a person at the keyboard or the l
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from actors.rollout.env_calls import EnvCalls, EnvCrash, EnvThread, blaming_the_prompter
 from actors.rollout.exchanges import Exchange, conversations
 from actors.rollout.limits import PromptTooLong
 from actors.rollout.moves import Move, begin, perform
+from actors.rollout.self_play import Opponent
 from envs import Env, Observation, Prompter, Turn
 from envs.checked import CheckedEnv
 from envs.prompter import view_state
@@ -120,6 +121,8 @@ class EnvPlayer:
         """The assignment's episode. If the environment raises on an action, that is a failure of the policy's."""
         first, tools = await self.calls.call(begin, env, assignment.task, self.config, thread=thread)
         situation = Situation(assignment, env, self.prompter, self.config, tools, first)
+        opponent = Opponent(self.policy, situation, partial(self.calls.call, perform, env, thread=thread))
+        situation = replace(situation, now=(first := await opponent.after(first)))
         steps: list[Step] = []
         exchanges = []
         info = {**first.info}
@@ -136,6 +139,7 @@ class EnvPlayer:
             step = situation.step(decision)
             try:
                 now, results = await self.calls.call(perform, env, decision.move, thread=thread)
+                now = await opponent.after(now)
             except EnvCrash as crash:
                 score = sum(step.reward for step in steps)
                 so_far = Episode(assignment, [*steps, step], "failure", "", score, goal=situation.goal(), info=info)
