@@ -17,6 +17,8 @@ ENVIRONMENTS = {
     "gym": "envs.bundled.gym:Gym",
     "twx": "envs.bundled.textworld_express:TextWorldExpress",
     "gem": "envs.bundled.gem:Gem",
+    "textarena": "envs.bundled.textarena:TextArena",
+    "verifiers": "envs.bundled.verifiers:Verifiers",
     "openenv": "envs.bundled.openenv:OpenEnv",
 }
 """By the NAME in `env.name=NAME[:ARGUMENT]`: an `EnvSpec`, or a class whose constructor takes the argument first."""
@@ -27,7 +29,7 @@ ENTRY_POINTS = "t2spo.envs"
 def named_spec(config: EnvConfig) -> EnvSpec:
     """The spec of the environment that has `config.name` in the table."""
     name, _, argument = config.name.partition(":")
-    kind = _find(name)
+    kind = find(name)
     if issubclass(kind, EnvSpec):
         return kind(config)
     first = next(iter(inspect.signature(kind).parameters.values()), None)
@@ -37,7 +39,8 @@ def named_spec(config: EnvConfig) -> EnvSpec:
     return ClassSpec(config, kind, {first.name: argument} if first and argument else {})
 
 
-def _find(name: str) -> type:
+def find(name: str) -> type:
+    """The class that has this name in the table."""
     if name in ENVIRONMENTS:
         return resolve_name(ENVIRONMENTS[name])
     added = entry_points(group=ENTRY_POINTS)

@@ -6,14 +6,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
-from peft import PeftConfig, PeftModel
+from peft import PeftConfig
 from transformers import PreTrainedModel
 
 from learner.precision import cast_parameters
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.modeling.adapters import load_adapted
 from t2spo_ray.modeling.chat import Chat
-from t2spo_ray.modeling.hub import fetch_policy, loading
+from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.modeling.policy import is_multimodal, load_policy
 from t2spo_ray.runs.folder import MARKER, WARMSTART, RunFolder
 
@@ -52,10 +53,9 @@ def policy_folders(run: RunFolder, round: int) -> Iterator[tuple[Path, Path | No
 
 def load_merged(base: Path, adapter: Path | None, dtype: torch.dtype, key: str, *, trust: bool) -> PreTrainedModel:
     """A model in `dtype` on the CPU. An adapter is merged into it first, in float32."""
-    model = load_policy(base, "cpu", torch.float32 if adapter else dtype, key, trust=trust)
-    if adapter:
-        with loading("run.dir", adapter):
-            model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    model = (
+        load_adapted(base, adapter, key, trust=trust) if adapter else load_policy(base, "cpu", dtype, key, trust=trust)
+    )
     cast_parameters(model, dtype)
     return model
 
@@ -74,6 +74,10 @@ def _export_adapter(run: RunFolder, round: int, out: Path, config: Config) -> No
     if config.warmstart.steps:
         if "://" in str(run):
             raise ConfigError(f"this adapter's base is {run}/{WARMSTART}, where peft cannot load it. Add --merge")
+    elif fetch_policy(config.model).parts:
+        raise ConfigError(
+            f"this adapter's base, {config.model.name}, is an adapter too, which peft cannot load. Add --merge"
+        )
     elif is_multimodal(fetch_policy(config.model).folder, trust=config.model.trust_remote_code):
         raise ConfigError(f"this adapter fits only the language model within {config.model.name}. Add --merge")
     with run.store.reading(run.checkpoint(round), without=TRAINING_STATE) as folder:

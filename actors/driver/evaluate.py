@@ -1,54 +1,95 @@
-"""Plays every task of a split with one policy, in this process."""
+"""Plays the tasks of a split with one policy, in this process, and keeps the episodes."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-import envs
-from actors.driver import capacity, preflight
-from actors.rollout.engines import make_engine
-from actors.rollout.engines.support import require_vllm
+from actors.rollout.episode import Policy
 from actors.rollout.limits import require_few_faults
 from actors.rollout.loop import RolloutLoop, run_to_end
 from actors.rollout.policies import ModelPolicy
+from actors.rollout.remote import RemotePolicy
 from actors.rollout.rewards import Feedback
 from actors.rollout.splits import Splits, held_out_tasks
+from envs import EnvSpec
 from t2spo_ray.config import Config, RunConfig
+from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.chat import Chat
-from t2spo_ray.runs.schedule import evaluation_round
-from t2spo_ray.types import Episode
+from t2spo_ray.monitoring.metrics import outcome_metrics
+from t2spo_ray.runs.episode_file import encode_steps, step_table
+from t2spo_ray.runs.folder import EVALUATION, Manifest, RunFolder
+from t2spo_ray.types import Assignment, Episode, Metrics
+
+REMOTE_PROMPT_TOKENS = 1 << 20
+"""A server has its own limit. Ours only bounds the bytes of an agent's request."""
 
 
-def evaluate(policy: Path, config: Config, round: int = 0, trained_with: Config | None = None) -> list[Episode]:
-    """`eval.samples` episodes on each held-out task. They depend on the weights and `run.seed`, not on `round`.
+def tasks_to_play(env_spec: EnvSpec, config: Config, trained_with: Config | None) -> Sequence[str]:
+    """The tasks of `eval.split`. `trained_with` is the config of the policy's run, if that is known."""
+    if config.held_out_split == config.env.split:  # as for demonstrations, which must have no held-out task
+        has_none = config.env.tasks.given and not (config.env.tasks.valid or config.env.tasks.test)
+        split = "valid" if config.env.has_validation else None
+        return Splits.of(env_spec, with_settings(config, {"eval.split": split, "eval.every": int(not has_none)})).train
+    tasks = held_out_tasks(env_spec, config)
+    if trained_with and trained_with.env == config.env:
+        train = Splits.of(env_spec, trained_with).train
+        if seen := {*tasks}.intersection(train) | env_spec.duplicates(train, tasks):
+            raise ConfigError(
+                f"{len(seen)} tasks of {config.held_out_split}, such as {min(seen)}, are among the run's training "
+                "tasks, so its score there would not be held out. Choose another eval.split"
+            )
+    return tasks
 
-    `trained_with` is the config of the policy's run, if that is known.
-    """
+
+def play_locally(policy: Path, env_spec: EnvSpec, config: Config, assignments: list[Assignment]) -> list[Episode]:
+    """The episodes of the model in a folder. They depend on its weights and `run.seed`, not on their round."""
+    from actors.driver import capacity, preflight  # these import torch, which a model behind a URL does not need
+    from actors.rollout.engines import make_engine
+    from actors.rollout.engines.support import require_vllm
+
     require_vllm(config)
     preflight.require_local_gpu(config, ["rollout"])
     preflight.require_compilers(config.model_copy(update={"run": RunConfig(ray=False)}), print, ["rollout"])
     preflight.require_policy_fits(policy, config)
     config = capacity.with_longest_prompts(policy, config)
-    env_spec = envs.load(config.env)
-    tasks = held_out_tasks(env_spec, config)
-    if trained_with and trained_with.env == config.env and config.held_out_split != config.env.split:
-        train = Splits.of(env_spec, trained_with).train
-        seen = {*tasks}.intersection(train) | env_spec.duplicates(train, tasks)
-        if seen:
-            raise ConfigError(
-                f"{len(seen)} tasks of {config.held_out_split}, such as {min(seen)}, are among the run's training "
-                "tasks, so its score there would not be held out. Choose another eval.split"
-            )
-    assignments = evaluation_round(tasks, round, config)
     chat = Chat.load(policy, config)
 
     async def play() -> list[Episode]:
         with closing(make_engine(policy, chat.stop_ids, config)) as engine:
             model = ModelPolicy(engine, chat, config)
-            model.resume(round)
-            with closing(RolloutLoop(model, env_spec, config)) as rollout:
-                return await rollout.collect(assignments, set_aside=True)
+            model.resume(assignments[0].round)
+            return await _collect(model, env_spec, config, assignments)
 
-    episodes = run_to_end(play())
+    return run_to_end(play())
+
+
+def play_remotely(url: str, env_spec: EnvSpec, config: Config, assignments: list[Assignment]) -> list[Episode]:
+    """The episodes of `model.name` behind OpenAI's chat API."""
+    config = with_settings(config, {"rollout.max_prompt_tokens": REMOTE_PROMPT_TOKENS})
+
+    async def play() -> list[Episode]:
+        model = RemotePolicy(url, config)
+        async with model.client:
+            return await _collect(model, env_spec, config, assignments)
+
+    return run_to_end(play())
+
+
+def keep(episodes: list[Episode], folder: RunFolder, config: Config, origin: Manifest) -> Metrics:
+    """Write an evaluation as a run folder, and return its metrics. One with too many faults is then refused."""
+    round = episodes[0].assignment.round
+    metrics = {"round": round, **outcome_metrics("eval", episodes, config.algorithm)}
+    if any(episode.steps for episode in episodes):
+        with folder.store.locked():
+            folder.require_unused()
+            folder.describe(config, {EVALUATION: origin})
+            folder.store.write(folder.episodes("eval", round), encode_steps(step_table(episodes)))
+            folder.append_metrics(metrics)
     require_few_faults(episodes, config)
-    return Feedback().completed(episodes, env_spec.members)
+    return metrics
+
+
+async def _collect(policy: Policy, env_spec: EnvSpec, config: Config, assignments: list[Assignment]) -> list[Episode]:
+    with closing(RolloutLoop(policy, env_spec, config)) as rollout:
+        return Feedback().completed(await rollout.collect(assignments, set_aside=True), env_spec.members)

@@ -182,7 +182,7 @@ def require_policy_fits(folder: Path, config: Config) -> None:
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise ModelError(
             f"model.name: {folder} lacks config.json or model.safetensors. Name a whole Hugging Face model with "
-            "safetensors weights; merge a LoRA adapter into its base first"
+            "safetensors weights, or a LoRA adapter. For a run's policy, name the folder that `t2spo export` writes"
         )
     require_supported(folder, config)
     positions = capacity.context_tokens(folder, config)

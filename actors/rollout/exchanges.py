@@ -47,7 +47,9 @@ def conversations(exchanges: Sequence[Exchange | None], steps: Sequence[Step]) -
         if not (last and exchange.goes_on_from(last)):
             rows.append({"messages": []} | ({"tools": [*exchange.tools]} if exchange.tools else {}))
         messages = rows[-1]["messages"]
-        messages += [each | {"weight": 0} if each["role"] == "assistant" else each for each in exchange.messages[len(messages) :]]
+        messages += [
+            each | {"weight": 0} if each["role"] == "assistant" else each for each in exchange.messages[len(messages) :]
+        ]
         messages.append(exchange.message | {"weight": int(not (step.malformed or step.reply_cut))})
         last = exchange
     return "".join(json.dumps(row) + "\n" for row in rows)

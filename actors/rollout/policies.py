@@ -51,7 +51,9 @@ class ModelPolicy:
         opened = self.chat.opens_reasoning
         move = Move(commands[tuple(reply.ids)]) if commands else read_move(text, parsed, situation, opened=opened)
         message = {"role": "assistant", "content": text, "ids": reply.ids}
-        return Decision(move, message, prompt, reply, version, is_cut, Exchange(situation.messages, situation.tools, parsed))
+        return Decision(
+            move, message, prompt, reply, version, is_cut, Exchange(situation.messages, situation.tools, parsed)
+        )
 
     def prompt(self, situation: Situation) -> Prompt:
         """What the model reads in a situation."""

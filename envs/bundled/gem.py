@@ -32,6 +32,11 @@ class _WithSuffix:
         text, reward, terminated, truncated, info = self.env.step(action)
         return text if terminated or truncated else _joined(text, info), reward, terminated, truncated, info
 
+    def close(self) -> None:
+        """GEM's base class has no `close`, but its environments with a container or a pool of processes do."""
+        if hasattr(self.env, "close"):
+            self.env.close()
+
 
 def _joined(text: str, info: dict[str, Any]) -> str:
     return "\n".join(part.strip("\n") for part in (info.get("prefix"), text, info.get("suffix")) if part)

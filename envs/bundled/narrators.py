@@ -74,6 +74,7 @@ class FrozenLake(Narrator):
             spec, options = self._remake
             tiles = np.array([[*row] for row in generate_random_map(self.env.get_wrapper_attr("nrow"), seed=seed)])
             desc = ["".join(row) for row in np.rot90(tiles, seed)]
+            self.env.close()
             self.env = gymnasium.make(spec, desc=desc, disable_env_checker=True, **options)
         return super().reset(seed)
 

@@ -8,9 +8,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from t2spo_ray.config import MAX_WORKERS, CatalogueName, Config, names_a_file
+from t2spo_ray.config import MAX_WORKERS, CatalogueName, Config, names_a_file, names_a_function
 from t2spo_ray.config.loading import bundled, load_config
 from t2spo_ray.errors import ConfigError, T2spoError
+from t2spo_ray.method.registry import load_algorithm
 from t2spo_ray.packages import import_ours
 from t2spo_ray.text import loggable
 
@@ -33,6 +34,7 @@ Arguments = Annotated[
 Run = Annotated[str, typer.Argument(help="A run folder: a path or an S3 URL.")]
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.")]
 Round = Annotated[int | None, typer.Option(min=0, help="A checkpoint's round; 0 is the start. Default: the last.")]
+Best = Annotated[bool, typer.Option("--best", help="Take the checkpoint with the best held-out result.")]
 
 study = typer.Typer(help="Screen algorithms, or compare regressors.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(study, name="study")
@@ -42,6 +44,7 @@ app.add_typer(study, name="study")
 def train(arguments: Arguments = None) -> None:
     """Train a policy, after a warm start if the config has one."""
     config = _config(arguments or [])
+    refuse_unknown_names(config)
     from actors.driver import launch
 
     launch.train(config)
@@ -51,6 +54,7 @@ def train(arguments: Arguments = None) -> None:
 def warmstart(arguments: Arguments = None) -> None:
     """Only warm-start a policy on scripted demonstrations, to train from later."""
     config = _config(arguments or [])
+    refuse_unknown_names(config)
     from actors.driver import launch
 
     launch.warmstart(config)
@@ -111,7 +115,7 @@ def play(
         list[str] | None,
         typer.Argument(
             metavar="[ENV | CONFIG] [KEY=VALUE]...",
-            help="alfworld, webshop, a .py file or a recipe (default: quickstart), then overrides.",
+            help="alfworld, webshop, NAME:ID, a .py file or a recipe (default: quickstart), then overrides.",
             show_default=False,
         ),
     ] = None,
@@ -122,7 +126,7 @@ def play(
 ) -> None:
     """Step through an episode by hand."""
     first, *overrides = arguments or [""]
-    named = first in ("alfworld", "webshop") or (names_a_file(first) and "=" not in first)
+    named = first in ("alfworld", "webshop") or ((names_a_file(first) or ":" in first) and "=" not in first)
     config = load_config(None, [f"env.name={first}", *overrides]) if named else _config(arguments or [])
     from t2spo_ray.cli.play import play
 
@@ -176,7 +180,7 @@ def export(
     out: Annotated[Path | None, typer.Argument(help="A new folder. Default: RUN's name and the round.")] = None,
     round: Round = None,
     merge: Annotated[bool, typer.Option("--merge", help="Merge LoRA adapters into their base model.")] = False,
-    best: Annotated[bool, typer.Option("--best", help="Take the checkpoint with the best held-out result.")] = False,
+    best: Best = False,
 ) -> None:
     """Write a run's policy as a Hugging Face folder."""
     from t2spo_ray.cli.export import export
@@ -186,21 +190,46 @@ def export(
 
 @app.command("eval")
 def evaluate(
-    policy: Annotated[str, typer.Argument(help="A run folder, a checkpoint in one, or a Hugging Face model.")],
+    policy: Annotated[
+        str, typer.Argument(help="A run folder, a checkpoint in one, a Hugging Face model, or a model's name at --url.")
+    ],
     arguments: Annotated[
         list[str] | None,
         typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="Default: the run's own. Such as eval.split=test."),
     ] = None,
     round: Round = None,
+    best: Best = False,
+    url: Annotated[
+        str | None,
+        typer.Option(help="A server of OpenAI's chat API, such as http://HOST:8000/v1. Key: OPENAI_API_KEY."),
+    ] = None,
+    tasks: Annotated[int | None, typer.Option(min=1, help="Play a seeded sample of this many tasks.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
-    """Score a policy on a split, by task type."""
+    """Score a policy on a split, by task type, and keep its episodes in run.dir or a new folder."""
     recipes, overrides = _apart(arguments or [])
     if len(recipes) > 1:
         raise ConfigError(f"{recipes[1]!r} is not of the form key=value, such as eval.split=test")
-    from t2spo_ray.cli import studies
+    from t2spo_ray.cli.evaluate import evaluate
 
-    typer.echo(studies.evaluate(policy, recipes[0] if recipes else None, overrides, round, as_json=as_json))
+    evaluate(
+        policy, next(iter(recipes), None), overrides, round=round, best=best, url=url, limit=tasks, as_json=as_json
+    )
+
+
+@app.command()
+def demos(
+    run: Annotated[str, typer.Argument(help="The folder of a run, or of an evaluation on the training split.")],
+    out: Annotated[Path, typer.Argument(help="A new .jsonl file.")],
+    per_task: Annotated[int, typer.Option(min=1, help="The most episodes of one task.")] = 1,
+    min_score: Annotated[
+        float | None, typer.Option(help="The lowest score to take. Default: successes, if the task states any.")
+    ] = None,
+) -> None:
+    """Write each task's best episodes as conversations for warmstart.data."""
+    from t2spo_ray.cli.demos import demos
+
+    typer.echo(demos(run, out.expanduser(), per_task, min_score))
 
 
 @app.command()
@@ -282,9 +311,19 @@ def main() -> None:
 
 
 def _config(arguments: list[str]) -> Config:
-    if arguments and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
-        return load_config(arguments[0], arguments[1:])
-    return load_config(overrides=arguments)
+    has_recipe = arguments and ("=" not in arguments[0] or Path(arguments[0]).is_file())
+    return load_config(arguments[0], arguments[1:]) if has_recipe else load_config(overrides=arguments)
+
+
+def refuse_unknown_names(config: Config) -> None:
+    """Refuse a mistyped algorithm or environment before torch is imported. It runs none of the user's files."""
+    from envs.registry import find
+
+    if not names_a_function(config.algorithm.name):
+        load_algorithm(config.algorithm)
+    for env in config.env.members().values():
+        if not env.is_users:
+            find(env.name.partition(":")[0])
 
 
 def _apart(arguments: list[str]) -> tuple[list[str], list[str]]:

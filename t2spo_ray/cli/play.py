@@ -1,6 +1,7 @@
 """`t2spo play`: one episode, with the keyboard as its policy."""
 
 import ast
+import json
 
 import envs
 from actors.rollout.episode import Decision, Situation
@@ -26,7 +27,7 @@ def play(config: Config, task: str | None, *, prompts: bool) -> None:
         nonlocal steps
         steps = len(situation.past)
         numbered = {f"#{number}": action for number, action in enumerate(situation.choices(), 1)}
-        _say(f"\n{situation.messages[-1]['content'] if prompts else situation.now.text}\n")
+        _say(f"\n{_prompt(situation) if prompts else situation.now.text}\n")
         for number, action in numbered.items():
             _say(f"{number:>5} {action}")
         for tool in (schema["function"] for schema in situation.tools):
@@ -46,6 +47,17 @@ def play(config: Config, task: str | None, *, prompts: bool) -> None:
             raise UserCodeError(f"the environment raised an error:\n{episode.error}")
         _say(f"\n{episode.final_observation}\n")
         _say(f"{episode.shown_ending} after {len(episode.steps)} steps, with a score of {episode.score:g}")
+
+
+def _prompt(situation: Situation) -> str:
+    """The messages that are new in this step, under their roles; and at first, the tools' schemas."""
+    messages = situation.messages
+    if len(messages) == 1 and not situation.tools:
+        return messages[0]["content"]
+    replies = [at for at, each in enumerate(messages) if each["role"] == "assistant" and situation.past]
+    parts = [f"[tool schema]\n{json.dumps(tool)}" for tool in situation.tools if not situation.past]
+    parts += [f"[{each['role']}]\n{each['content']}" for each in messages[max(replies, default=-1) + 1 :]]
+    return "\n\n".join(parts)
 
 
 def _tool_call(typed: str) -> ToolCall | None:

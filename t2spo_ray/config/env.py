@@ -197,7 +197,9 @@ class EnvConfig(Section):
         if self.name == "prompts" and not (self.reward and self.tasks.given):
             raise ValueError("env.reward and env.tasks go together: the function scores replies to the rows' prompts")
         if self.reward_weights and len(self.reward_weights) != len(self.rewards):
-            raise ValueError(f"env.reward_weights needs a number for each of env.reward's {len(self.rewards)} functions")
+            raise ValueError(
+                f"env.reward_weights needs a number for each of env.reward's {len(self.rewards)} functions"
+            )
         if self.name == "mix" and not self.mix:
             raise ValueError("env.name=mix needs env.mix")
         self.members()

@@ -22,9 +22,13 @@ class Fetched:
     folder: Path
     revision: str | None
     """The hub's commit; None for a folder of the user's."""
+    parts: tuple["Fetched", ...] = ()
+    """If it was merged here: its base and its LoRA adapter."""
 
     def hashes(self) -> dict[str, str]:
-        """The SHA-256 of each file of weights, by name."""
+        """The SHA-256 of each file of weights, by name. For a merge they are its parts', since rounding can differ."""
+        if self.parts:
+            return {f"{at}/{name}": each for at, part in enumerate(self.parts) for name, each in part.hashes().items()}
         return {path.name: sha256(path) for path in sorted(self.folder.glob("*.safetensors"))}
 
 
@@ -41,7 +45,7 @@ def fetch_policy(config: ModelConfig) -> Fetched:
 
 def fetch_encoder(config: EstimatorConfig) -> Fetched:
     """The folder of `estimator.encoder`, downloaded if need be."""
-    return fetch_folder("estimator.encoder", config.encoder, config.encoder_revision)
+    return _as_stored("estimator.encoder", config.encoder, config.encoder_revision)
 
 
 def fetch_file(key: str, repo: str, file: str, revision: str) -> Path:
@@ -68,7 +72,16 @@ def loading(key: str, path: Path | str) -> Iterator[None]:
 
 
 def fetch_folder(key: str, name: str, revision: str | None, *, code: bool = False) -> Fetched:
-    """The folder of a model, downloaded if need be. `key` is the setting that an error names."""
+    """The folder of a whole model, downloaded if need be. `key` is the setting that an error names."""
+    found = _as_stored(key, name, revision, code=code)
+    if (found.folder / "config.json").is_file() or not (found.folder / "adapter_config.json").is_file():
+        return found
+    from t2spo_ray.modeling.adapters import as_whole_model
+
+    return as_whole_model(key, found, trust=code)
+
+
+def _as_stored(key: str, name: str, revision: str | None, *, code: bool = False) -> Fetched:
     folder = Path(name).expanduser()
     if folder.is_dir():
         return Fetched(folder, None)

@@ -21,7 +21,8 @@ def describe_best(run: RunFolder, round: int) -> str:
     config = run.required_config()
     split = config.held_out_split
     (line,) = (line for line in run.metrics() if line["round"] == round)
-    found = f"the best is round {round}, with {outcome(line, 'eval')} on {split}. That split chose it, so this is no test score"
+    found = f"the best is round {round}, with {outcome(line, 'eval')} on {split}"
+    found += ". That split chose it, so this is no test score"
     test = "valid_unseen" if config.env.name == "alfworld" else "test"
     if split == test:
         return f"{found}, and is likely too high. To choose on other tasks, set env.tasks.valid or eval.split"

@@ -139,7 +139,7 @@ def warnings(metrics: Metrics) -> dict[str, str]:
                 f"in {share:.0%} of groups all episodes have the same return ({key}), so their outcomes teach nothing. "
                 f"{_cure_for_ties(metrics.get(f'{phase}/success'))}. rollout.refills=4 replaces such groups"
             )
-        if share := metrics.get(key := f"{phase}/overflowed"):
+        if share := metrics.get(key := f"{phase}/overflowed", 0):
             found[key] = (
                 f"{share:.0%} of episodes were cut off as a prompt outgrew rollout.max_prompt_tokens ({key}). "
                 "Raise that, or lower env.window"
@@ -152,7 +152,7 @@ def warnings(metrics: Metrics) -> dict[str, str]:
                 f"{count:.0f} episodes ended in an error after a reply, and count as failures ({key}). The report has "
                 "the tracebacks. Raise envs.TransientError for a fault that is not the policy's"
             )
-    if share := metrics.get("train/uneven_starts"):
+    if share := metrics.get("train/uneven_starts", 0):
         found["train/uneven_starts"] = (
             f"in {share:.0%} of groups the episodes start differently (train/uneven_starts), so luck counts as skill. "
             "The environment's reset must depend on the task alone"

@@ -21,6 +21,8 @@ def transcript(episode: Episode, decode: Callable[[list[int]], str], limit: int)
     shown = "\n".join(lines)
     if len(shown) > limit:
         half = (limit + 1) // 2
-        shown = f"{shown[:half]}\n  ... {len(shown) - 2 * half:,} more characters (run.episode_chars) ... {shown[-half:]}"
+        shown = (
+            f"{shown[:half]}\n  ... {len(shown) - 2 * half:,} more characters (run.episode_chars) ... {shown[-half:]}"
+        )
     result = f"{episode.shown_ending}, with a score of {episode.score:g}"
     return f"an episode of {episode.assignment.task}, as the model read (|) and wrote (>) it: {result}\n{shown}"

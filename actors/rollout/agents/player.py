@@ -10,9 +10,9 @@ from actors.rollout.agents.server import ChatServer
 from actors.rollout.agents.session import Call, Session
 from actors.rollout.env_calls import EnvCrash, EnvHang, EnvThread, NeedsOwnProcess
 from actors.rollout.episode import Situation
+from actors.rollout.exchanges import conversations
 from actors.rollout.policies import ModelPolicy
 from actors.rollout.remote import RemotePolicy
-from actors.rollout.exchanges import conversations
 from envs import Env, Observation, Outcome, Prompter
 from t2spo_ray.config import Config
 from t2spo_ray.types import Assignment, CutOff, Ending, Episode, Step
@@ -24,7 +24,9 @@ RECENT_STEPS = 8
 class AgentPlayer:
     """Plays episodes in which an agent calls the policy."""
 
-    def __init__(self, policy: ModelPolicy | RemotePolicy, hosts: Hosts, prompter: Prompter, config: Config, has_critic: bool) -> None:
+    def __init__(
+        self, policy: ModelPolicy | RemotePolicy, hosts: Hosts, prompter: Prompter, config: Config, has_critic: bool
+    ) -> None:
         self._policy = policy
         self._prompter = prompter
         self._config = config

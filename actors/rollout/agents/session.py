@@ -216,7 +216,9 @@ class Session:
         self._replies.add(messages, completion, self._ids_before_stop(reply.ids, text) if stopped else reply.ids)
         return self._call(messages, tools, completion, whole, request.prompt, reply, version)
 
-    def _call(self, messages: list[Message], tools: list[ToolSchema], completion: Completion, text: str, *sampled: Any) -> Call:
+    def _call(
+        self, messages: list[Message], tools: list[ToolSchema], completion: Completion, text: str, *sampled: Any
+    ) -> Call:
         """The record of an answered request. `sampled` are its `Decision`'s prompt, reply and version."""
         parsed = completion.reply
         unknown = {call.name for call in parsed.calls} - {tool["function"]["name"] for tool in tools}
