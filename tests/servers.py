@@ -1,13 +1,16 @@
 """Servers that the tests start for themselves, on loopback."""
 
+import json
 import os
 import secrets
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.request import urlopen
 
 import pytest
@@ -54,3 +57,39 @@ def minio(folder):
             }
         finally:
             server.kill()
+
+
+@contextmanager
+def chat_server(answer):
+    """The URL of a scripted model, and the requests to it. `answer(request)` gives a message, or a status and a text."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            requests.append(request | {"key": self.headers["Authorization"]})
+            status, found = given if isinstance(given := answer(request), tuple) else (200, given)
+            choice = status == 200 and {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", **found}}
+            body = json.dumps({"choices": [choice]} if choice else {"error": {"message": found}}).encode()
+            self.send_response(status)
+            for header in {"Content-Type": "application/json", "Content-Length": len(body), "Retry-After-Ms": 1}.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket.listen(256)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1", requests
+        finally:
+            server.shutdown()
+
+
+def calls(name, **arguments):
+    """An assistant's message with one call, as OpenAI's API gives it."""
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    return {"content": None, "tool_calls": [{"id": "theirs", "type": "function", "function": function}]}

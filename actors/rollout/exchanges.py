@@ -47,12 +47,16 @@ def conversations(exchanges: Sequence[Exchange | None], steps: Sequence[Step]) -
         if not (last and exchange.goes_on_from(last)):
             rows.append({"messages": []} | ({"tools": [*exchange.tools]} if exchange.tools else {}))
         messages = rows[-1]["messages"]
-        messages += [
-            each | {"weight": 0} if each["role"] == "assistant" else each for each in exchange.messages[len(messages) :]
-        ]
+        messages += map(_as_context, exchange.messages[len(messages) :])
         messages.append(exchange.message | {"weight": int(not (step.malformed or step.reply_cut))})
         last = exchange
     return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def _as_context(message: Message) -> Message:
+    """A message that is not to be learned. A result loses the id of its call, which differs in every episode."""
+    kept = {key: value for key, value in message.items() if key != "tool_call_id"}
+    return kept | {"weight": 0} if message["role"] == "assistant" else kept
 
 
 def _words(message: Message) -> list[object]:

@@ -94,13 +94,14 @@ def test_agents_that_keep_their_key_in_a_global_get_their_own_calls(agent, place
     assert all(episode.score == sum(int(step.text) for step in episode.steps) for episode in episodes)
 
 
-def test_an_isolated_agent_has_the_main_thread_of_its_own_process(agent, tmp_path):
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_an_isolated_agent_has_the_main_thread_of_its_own_process(agent, tmp_path, kind):
     body = """
     import signal
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
     return bool(ask(url, key))
     """
-    episodes, _ = play(agent(body), ["hi"], "rollout.isolate_agents=true", count=2)
+    episodes, _ = play(agent(body, kind), ["hi"], "rollout.isolate_agents=true", count=2)
     assert all(episode.success for episode in episodes)
     assert len(pids(tmp_path)) == len([*tmp_path.glob("closed-*")]) == 2 and are_gone(pids(tmp_path))
 

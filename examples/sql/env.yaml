@@ -1,0 +1,2 @@
+extends: agent.yaml
+env: {name: examples/sql/env.py, context: conversation, reply: tools}
