@@ -314,6 +314,11 @@ class Advantages:
     """A word for why `credit` is 0 where it is. The share of such steps is logged as `credit/WORD`."""
     per_token: Sequence[ArrayLike] | None = None
     """For each step, an advantage for each token of its reply. It is added to the step's."""
+    terms: dict[str, Floats] = field(default_factory=dict)
+    """The parts that add up to `per_step`, by the names under which the report shows them."""
+    gae: Floats | None = None
+    """`gae_t = own_t + gae_decay_t * gae_{t+1}`. The report splits the term `gae` among the steps in that proportion."""
+    gae_decay: Floats | None = None
 
 
 @dataclass(frozen=True)

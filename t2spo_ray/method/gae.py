@@ -59,6 +59,9 @@ class T2SPOGAE(OnScaledRewards):
             no_credit="tied",
             state_values=values,
             action_values=steps.rewards + steps.gamma * next_values(values, batch.episodes),
+            terms={"the outcome": outcome, "gae": credit},
+            gae=gae,
+            gae_decay=steps.gamma * self.options.lam,
         )
 
     def history_labels(self, batch: Batch) -> Floats:

@@ -22,7 +22,9 @@ class GiGPO(Algorithm):
 
     def advantages(self, batch: Batch) -> Advantages:
         step_advantage = self.config.gigpo.weight * anchor_advantage(batch.episodes, self.config)
-        return Advantages(outcome_advantage(batch.episodes, self.config) + step_advantage)
+        outcome = outcome_advantage(batch.episodes, self.config)
+        terms = {"the outcome": outcome, "its return among steps with this observation": step_advantage}
+        return Advantages(outcome + step_advantage, terms=terms)
 
 
 def anchor_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Floats:

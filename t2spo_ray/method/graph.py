@@ -14,6 +14,9 @@ from t2spo_ray.method.transitions import END, Transitions, mean_among
 from t2spo_ray.types import Advantages, Batch, Floats
 
 ROUNDING = 1e-9
+OBSERVED = "the action's value in the group"
+PREDICTED = "the action's predicted value"
+Credit = tuple[dict[str, Floats], Floats, Floats]
 
 
 class Graph(Algorithm):
@@ -32,32 +35,34 @@ class Graph(Algorithm):
     def advantages(self, batch: Batch) -> Advantages:
         graph = Transitions.of(batch.episodes)
         steps = self._steps(batch)
-        credit, values, actions = self._credit(batch, graph, steps)
-        credit = self.options.weight * credit
+        parts, values, actions = self._credit(batch, graph, steps)
+        credit = self.options.weight * np.sum([*parts.values()], axis=0)
+        outcome = outcome_advantage(batch.episodes, self.config)
         actions_tried = np.bincount(graph.source, 1 / np.bincount(graph.edge)[graph.edge])[graph.source]
         return Advantages(
-            outcome_advantage(batch.episodes, self.config) + credit,
+            outcome + credit,
             {"compared_share": float(np.mean(actions_tried > 1.5)), "gamma": steps.gamma.min()},
             credit=credit,
             state_values=values,
             action_values=actions,
+            terms={"the outcome": outcome} | {name: self.options.weight * part for name, part in parts.items()},
         )
 
     def _steps(self, batch: Batch) -> Discounted:
         return Discounted.of(batch.episodes, step_rewards(batch.episodes, self.config), self.options.gamma)
 
-    def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> tuple[Floats, Floats, Floats]:
-        """For each step: its credit before the weight, its state's value, and its action's."""
+    def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> Credit:
+        """For each step: the parts of its credit before the weight, its state's value, and its action's."""
         actions = action_values(graph, steps)
         values = mean_among(actions, graph.source)
         every = np.concatenate([steps.returns, actions])
         if not differ(every):
-            return np.zeros(len(values)), values, actions
+            return {OBSERVED: np.zeros(len(values))}, values, actions
         spread = np.ptp(every)
         gain = np.where(np.abs(actions - values) < ROUNDING * spread, 0.0, actions - values)
         deviation = np.sqrt(mean_among(gain**2, graph.source))
         least = max(self.options.floor * spread, MIN_DEVIATION * small_unit(steps.returns))
-        return gain / deviation.clip(min=least), values, actions
+        return {OBSERVED: gain / deviation.clip(min=least)}, values, actions
 
 
 class T2SPOGraph(OnScaledRewards, Graph):
@@ -90,14 +95,15 @@ class T2SPOGraph(OnScaledRewards, Graph):
     def _steps(self, batch: Batch) -> Discounted:
         return self.scaled(batch.episodes, self.options.gamma)
 
-    def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> tuple[Floats, Floats, Floats]:
+    def _credit(self, batch: Batch, graph: Transitions, steps: Discounted) -> Credit:
         plain = super()._credit(batch, graph, Graph._steps(self, batch))
         prior = batch.estimates.prior
         if not (prior and prior.trust):
             return plain
         predicted = mean_among(prior.before, graph.source)
         actions = action_values(graph, steps, predicted, self.options.strength)
-        return (1 - prior.trust) * plain[0] + prior.trust * normalized(actions - predicted, steps), predicted, actions
+        gain = normalized(actions - predicted, steps)
+        return {OBSERVED: (1 - prior.trust) * plain[0][OBSERVED], PREDICTED: prior.trust * gain}, predicted, actions
 
 
 def action_values(graph: Transitions, steps: Discounted, prior: Floats | float = 0.0, strength: float = 0.0) -> Floats:

@@ -18,7 +18,7 @@ from t2spo_ray.method.scaling import OnScaledRewards
 from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.types import Advantages, Batch, Episode, Estimates, Metrics, Readings
 
-BY_STEP = ("per_step", "value_targets", "credit", "state_values", "action_values")
+BY_STEP = ("per_step", "value_targets", "credit", "state_values", "action_values", "gae", "gae_decay")
 """The fields of `Advantages` that have a number for each step."""
 OWN_STATE = "algorithm-state"
 """The subfolder for `Algorithm.save`."""
@@ -132,6 +132,7 @@ def _checked(algorithm: Algorithm, batch: Batch) -> Advantages:
     arrays: dict[str, Any] = {
         field: one_for_each_step(getattr(result, field), batch, f"{name}'s {field}") for field in given
     }
+    arrays["terms"] = {key: one_for_each_step(each, batch, f"{name}'s {key}") for key, each in result.terms.items()}
     if result.per_token is not None:
         arrays["per_token"] = [np.asarray(each, np.float32) for each in result.per_token]
         if [each.shape for each in arrays["per_token"]] != [step.reply.ids.shape for step in batch.steps]:

@@ -37,7 +37,9 @@ class T2SPO(Algorithm):
     needs = Needs(estimator=True)
 
     def advantages(self, batch: Batch) -> Advantages:
-        return Advantages(outcome_advantage(batch.episodes, self.config) + batch.estimates.credit)
+        outcome = outcome_advantage(batch.episodes, self.config)
+        credit = batch.estimates.credit
+        return Advantages(outcome + credit, terms={"the outcome": outcome, "the predicted distance": credit})
 
 
 class T2SPOPPO(PPO):

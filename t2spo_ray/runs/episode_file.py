@@ -95,6 +95,9 @@ SCHEMA = pa.schema(
         "token_advantages": pa.list_(pa.float32()),
         "states_success": pa.bool_(),
         "token_texts": pa.list_(pa.string()),
+        "terms": pa.map_(pa.string(), pa.float64()),
+        "gae": pa.float64(),
+        "gae_decay": pa.float64(),
     },
     metadata={FORMAT_KEY: FORMAT},
 )
@@ -118,7 +121,12 @@ def step_table(
         "advantage": advantages and advantages.per_step,
         "state_value": advantages and advantages.state_values,
         "action_value": advantages and advantages.action_values,
+        "gae": advantages and advantages.gae,
+        "gae_decay": advantages and advantages.gae_decay,
     }
+    if advantages and advantages.terms:
+        by_step = np.column_stack([*advantages.terms.values()]).tolist()
+        numbers["terms"] = [[*zip(advantages.terms, row, strict=True)] for row in by_step]
     faults = [asdict(episode.assignment) | {"fault": episode.fault} for episode in episodes if episode.fault]
     table = _played([episode for episode in episodes if not episode.fault])
     for name, values in numbers.items():
