@@ -1,5 +1,7 @@
 """Run folders for the report's tests: made-up or scripted episodes, stored by the trainer's own memory actor."""
 
+import base64
+import gzip
 import json
 import re
 from dataclasses import replace
@@ -12,9 +14,11 @@ from actors.workers.memory import MemoryActor
 from t2spo_ray.config.base import Resources
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.registry import load_algorithm
+from t2spo_ray.monitoring.metrics import outcome_metrics
 from t2spo_ray.monitoring.report import write_report
+from t2spo_ray.runs.episode_file import encode_steps, step_table
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.types import Batch, CutOff, StateView, steps_of
+from t2spo_ray.types import Assignment, Batch, CutOff, StateView, steps_of
 from tests.helpers import episode
 
 WORDS = ["red", "green", "blue", "amber", "violet"]
@@ -87,7 +91,23 @@ def record(location, config, rounds, task="task {round}-{group}".format, **given
     return found
 
 
+def evaluate(location, round, groups):
+    """Store groups of episodes as an evaluation does."""
+    episodes = [
+        replace(each, assignment=Assignment(f"test {group}", round, group, member, 0, 1.0, held_out=True))
+        for group, members in enumerate(groups)
+        for member, each in enumerate(members)
+    ]
+    run = RunFolder(location)
+    run.store.write(run.episodes("eval", round), encode_steps(step_table(episodes)))
+    run.append_metrics({"round": round} | outcome_metrics("eval", episodes))
+
+
+def data_in(page):
+    """The JSON text in a report's file."""
+    return gzip.decompress(base64.b64decode(re.search(r'id="data">(.*?)</script>', Path(page).read_text())[1])).decode()
+
+
 def page_data(*runs, **options):
     """The runs of a report, as its page gets them."""
-    text = Path(write_report([str(run) for run in runs], **options)).read_text()
-    return json.loads(re.search(r'id="data">(.*?)</script>', text, re.S)[1])["runs"]
+    return json.loads(data_in(write_report([str(run) for run in runs], **options)))["runs"]

@@ -21,6 +21,7 @@ from t2spo_ray.text import without_secrets
 from tests.chats import chat, play_function
 from tests.commands import command
 from tests.own_code import game, train
+from tests.reports import data_in
 
 SECRET = "madeup7Qp2Lr9Zt4x"
 STEP = """
@@ -43,7 +44,7 @@ def test_a_key_that_an_environment_prints_is_in_no_file_and_no_token(policy, tmp
     )
     output = train(policy, tmp_path, *settings, *[f"teacher.name={policy}"] * (algorithm == "distill"))
     command("report", tmp_path / "run")
-    texts = {"output": output}
+    texts = {"output": output, "report": data_in(tmp_path / "run/report.html")}
     for file in filter(os.path.isfile, (tmp_path / "run").rglob("*")):
         texts[file] = str(pq.read_table(file).to_pylist()) if file.suffix == ".parquet" else file.read_text("latin-1")
     episodes, _ = read_episodes(tmp_path / "run/episodes/train-000001.parquet")

@@ -16,6 +16,7 @@ from t2spo_ray.config.loading import load_config
 from t2spo_ray.runs.episode_file import read_episodes
 from t2spo_ray.runs.folder import RunFolder
 from tests.commands import ROOT, command, metrics
+from tests.reports import data_in
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def test_a_run_is_read_exported_resumed_and_reported(unpack, release):
         assert (new["credit/mean_abs"] > 0, new["estimator/gate"]) == (True, 1)  # the gate that it began with
         assert new["estimator/skill_labels"] > before[-1]["estimator/skill_labels"]
     command("report", "run")
-    assert episodes[0].assignment.task in Path("run/report.html").read_text()
+    assert episodes[0].assignment.task in data_in("run/report.html")
 
 
 def test_a_critic_and_its_optimizer_are_restored(unpack):

@@ -152,7 +152,7 @@ def report(
     out: Annotated[Path | None, typer.Option(help="Default: report.html in the first run folder.")] = None,
     rounds: Annotated[
         list[int] | None,
-        typer.Option("--round", min=1, help="Show all of this round's episodes, in place of a sample. Repeatable."),
+        typer.Option("--round", min=0, help="Show all of this round's episodes, in place of a sample. Repeatable."),
     ] = None,
 ) -> None:
     """Write a page of learning curves and episodes with their credit, which needs no network."""

@@ -6,13 +6,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from t2spo_ray.monitoring.notes import NOTES
-from t2spo_ray.monitoring.report.advantages import split_advantages
 from t2spo_ray.monitoring.report.encoding import rounded
-from t2spo_ray.monitoring.report.expectations import sentences
-from t2spo_ray.monitoring.report.stored import COLUMNS as STORED_COLUMNS
-from t2spo_ray.monitoring.report.stored import StoredGroup, StoredRound
+from t2spo_ray.monitoring.report.terms import explanations
+from t2spo_ray.runs.episode_file import SCHEMA, TOKEN_COLUMNS, decode_steps
 
 COLUMNS = ["task", "member", "ending", "step", "observation", "reply", "action", "why", "distance", "credit", "note"]
+STORED_COLUMNS = [name for name in SCHEMA.names if name not in TOKEN_COLUMNS]
 
 Rows = list[list[object]]
 
@@ -23,10 +22,10 @@ def sample_groups(steps: pa.Table, count: int) -> pa.Table:
     return steps.select(STORED_COLUMNS).filter(pc.is_in(steps["group"], pa.array(groups, pa.int32())))
 
 
-def sample_rows(round: StoredRound, count: int) -> Rows:
+def sample_rows(steps: pa.Table, count: int) -> Rows:
     """The steps of `count` episodes, as rows under `COLUMNS`."""
-    chosen = _chosen(round.steps, count)
-    by_group = {number: _episodes(round.group(number), round) for number in {group for group, _ in chosen}}
+    chosen = _chosen(steps, count)
+    by_group = {group: _episodes(steps.filter(pc.equal(steps["group"], group))) for group in dict(chosen)}
     return [row for group, member in chosen for row in by_group[group][member]]
 
 
@@ -42,19 +41,18 @@ def _chosen(steps: pa.Table, count: int) -> list[tuple[int, int]]:
     return [episode for pair in in_turn for episode in pair if episode][:count]
 
 
-def _episodes(group: StoredGroup, round: StoredRound) -> dict[int, Rows]:
+def _episodes(group: pa.Table) -> dict[int, Rows]:
     """The rows of each of a group's episodes, by member."""
-    algorithm = round.config.algorithm
-    estimates = group.estimates
+    episodes, estimates = decode_steps(group)
     explained = zip(
-        sentences(group, split_advantages(group, algorithm), algorithm),
-        rounded(estimates.distance),
+        (each.sentence for each in explanations(group)),
+        map(rounded, estimates.distance),
         estimates.credit.tolist(),
         (NOTES.get(note, note) for note in estimates.note.tolist()),  # wandb refuses a column of mixed types
         strict=True,
     )
     found = {}
-    for episode in group.episodes:
+    for episode in episodes:
         which = [episode.assignment.task, episode.assignment.member, episode.shown_ending]
         steps = enumerate(episode.steps)
         found[episode.assignment.member] = [

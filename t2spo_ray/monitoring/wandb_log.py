@@ -16,7 +16,6 @@ import wandb
 from t2spo_ray.config import Config, WandbConfig
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.monitoring.episode_table import COLUMNS, sample_rows
-from t2spo_ray.monitoring.report.stored import StoredRound
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Metrics
 
@@ -150,9 +149,7 @@ class WandbLog:
         """The round's table of episodes, by its name in wandb, if there are any."""
         if not steps or self._mode == "disabled":
             return {}
-        table = wandb.Table(
-            COLUMNS, sample_rows(StoredRound(round, steps, self._config, {}), self._config.wandb.episodes)
-        )
+        table = wandb.Table(COLUMNS, sample_rows(steps, self._config.wandb.episodes))
         if run.offline:
             # An unbound table also becomes an artifact, which `wandb sync` looks for at a path on this machine.
             table.bind_to_run(run, "episodes", round)

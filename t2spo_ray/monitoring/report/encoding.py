@@ -1,22 +1,27 @@
 """Numbers and texts in the form that the page's data has them."""
 
+import base64
+import gzip
 import json
 import math
-from collections.abc import Iterable
 from typing import Any
 
 Json = dict[str, Any]
-QUOTE_CHARS = 60
 
 
 def to_json(data: Json) -> str:
-    """Compact JSON with no `<` in it, so that no text can end the script element that holds it."""
-    return json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
+    """Compact JSON."""
+    return json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
-def rounded(numbers: Iterable[float]) -> list[float | None]:
-    """The numbers to six significant digits, with None for those that are not finite."""
-    return [float(f"{number:.6g}") if math.isfinite(number) else None for number in numbers]
+def packed(data: Json) -> str:
+    """The data as gzipped JSON in base64, in which no text can end the element that holds it."""
+    return base64.b64encode(gzip.compress(to_json(data).encode(errors="replace"), 6, mtime=0)).decode()
+
+
+def rounded(number: float | None) -> float | None:
+    """A number to six significant digits, or None unless it is finite."""
+    return float(f"{number:.6g}") if number is not None and math.isfinite(number) else None
 
 
 def shortened(text: str, limit: int | None) -> str:
@@ -25,14 +30,3 @@ def shortened(text: str, limit: int | None) -> str:
         return text
     kept = limit // 2
     return f"{text[:kept]}\n[… {len(text) - 2 * kept:,} characters left out of this report …]\n{text[-kept:]}"
-
-
-def in_words(number: float, *, sign: bool = False) -> str:
-    """A number to three significant digits, with no exponent unless it is tiny."""
-    return f"{float(f'{number + 0.0:.3g}'):{'+' if sign else ''}.10g}"
-
-
-def quoted(action: str) -> str:
-    """An action on one line and in quotes, cut if it is long."""
-    line = " ".join(action.split())
-    return f"“{line[:QUOTE_CHARS]}{'…' * (len(line) > QUOTE_CHARS)}”" if line else "an empty reply"

@@ -2,45 +2,68 @@
 
 from collections.abc import Iterator, Sequence
 
-from t2spo_ray.monitoring.report.encoding import Json, to_json
+import pyarrow as pa
+import pyarrow.compute as pc
+from tokenizers import Tokenizer
+
+from t2spo_ray.monitoring.report.encoding import Json, shortened, to_json
 from t2spo_ray.monitoring.report.groups import describe_group
-from t2spo_ray.monitoring.report.stored import TEXTS, StoredGroup, StoredRound, StoredRun
+from t2spo_ray.runs.episode_file import decode_faults, read_steps
+from t2spo_ray.runs.folder import RunFolder
 
 MIN_TEXT = 100
-MAX_TEXT = 6000
+MAX_TEXT = 20_000
 """The bounds on the characters that a sample keeps of a text."""
-STEP_OVERHEAD = 100
-"""About how many characters a step takes besides its texts."""
-
-Rounds = Iterator[tuple[StoredRound, list[Json]]]
-"""Rounds, each with the data of those of its groups that the page has, which may be none."""
+TEXTS_PER_STEP = 6
 
 
-def whole_rounds(run: StoredRun, numbers: Sequence[int]) -> Rounds:
-    """Those of these rounds that the run has played, with every group and no text shortened."""
-    for round in map(run.round, sorted({*numbers} & {*run.played})):
-        yield round, [describe_group(group, round, None) for group in round.groups()]
+class Sample:
+    """A run's rounds, with about `budget` characters of their groups, or else with all those of the rounds `whole`."""
 
+    def __init__(self, run: RunFolder, tokenizer: Tokenizer | None, budget: int, whole: Sequence[int]) -> None:
+        self._run = run
+        self._tokenizer = tokenizer
+        self._budget = budget
+        self._whole = whole
+        self._used = 0
 
-def sampled_rounds(run: StoredRun, budget: int) -> Rounds:
-    """A sample of about `budget` characters: the first groups of every round, or one each of as many rounds as fit.
+    def rounds(self, phase: str) -> Iterator[tuple[pa.Table, Json]]:
+        """Each round of `eval`, and then of `train`: all its steps, and the page's data with the groups that fit.
 
-    Tasks come in a random order, so the first groups are a fair sample, and runs of one seed have the same.
-    """
-    left = budget
-    order = spread(run.played)
-    for done, round in enumerate(map(run.round, order)):
-        groups: list[Json] = []
-        share = left // (len(order) - done)
-        used = len(to_json({"tasks": round.tasks()}))
-        for group in round.groups() if left > 0 else ():
-            described, size = _within(budget, group, round)
-            if used + size > (share if groups else left) and (groups or done):  # a run always has one group
-                break
-            groups.append(described)
-            used += size
-        left = left - used if groups else 0
-        yield round, groups
+        Evaluations are taken whole, the last and the first before others, and leave a third of the budget to training.
+        Training rounds share the rest. Their tasks come in a random order, so their first groups are a fair sample.
+        """
+        limit = self._budget * 2 // 3 if phase == "eval" and self._run.played("train") else self._budget
+        order = spread(self._run.played(phase))
+        is_full = False
+        for done, number in enumerate(order):
+            steps = read_steps(*self._run.episode_file(phase, number))
+            faults = decode_faults(steps)
+            tasks = {each["group"]: each["task"] for each in [*steps.select(["group", "task"]).to_pylist(), *faults]}
+            sharing = len(order) - done if phase == "train" else 2 if done == 0 and order[1:] else 1
+            share = self._used + (limit - self._used) // sharing
+            groups: list[Json] = []
+            is_wanted = number in self._whole if self._whole else not is_full
+            for group in sorted(tasks) if is_wanted else ():
+                own = [each for each in faults if each["group"] == group]
+                described, size = self._group(steps.filter(pc.equal(steps["group"], group)), own)
+                # A phase always has one group, and a round has one while any fits.
+                if not self._whole and (groups or done) and self._used + size > (share if groups else limit):
+                    break
+                groups.append(described | {"number": group, "task": tasks[group]})
+                self._used += size
+            is_full = not groups
+            yield steps, {"phase": phase, "number": number, "total": len(tasks), "groups": groups}
+
+    def _group(self, rows: pa.Table, faults: list[Json]) -> tuple[Json, int]:
+        """A group's data and its size. If it would take a third of the budget, its texts are shortened further."""
+        limit = None if self._whole else MAX_TEXT
+        described = describe_group(rows, self._tokenizer, limit)
+        if limit and len(to_json(described)) > self._budget // 3:
+            limit = min(max(self._budget // 3 // TEXTS_PER_STEP // max(len(rows), 1), MIN_TEXT), MAX_TEXT)
+            described = describe_group(rows, self._tokenizer, limit)
+        described["faults"] = [{"member": each["member"], "fault": shortened(each["fault"], limit)} for each in faults]
+        return described, len(to_json(described))
 
 
 def spread(rounds: Sequence[int]) -> list[int]:
@@ -53,14 +76,3 @@ def spread(rounds: Sequence[int]) -> list[int]:
             places.append(middle)
             gaps += [(middle, high), (low, middle)]
     return [rounds[place] for place in places]
-
-
-def _within(budget: int, group: StoredGroup, round: StoredRound) -> tuple[Json, int]:
-    """A group's data and its size. If the group alone is over the budget, its texts are shortened further."""
-    described = describe_group(group, round, MAX_TEXT)
-    size = len(to_json(described))
-    if size <= budget:
-        return described, size
-    limit = (budget // len(group.steps) - STEP_OVERHEAD) // len(TEXTS)
-    described = describe_group(group, round, min(max(limit, MIN_TEXT), MAX_TEXT))
-    return described, len(to_json(described))

@@ -161,7 +161,7 @@ def test_a_run_with_no_success_leads_with_its_score(policy, tmp_path):
     scores = json.loads(command("eval", run, "--json"))["all"]
     assert (scores["success"], scores["score"]["value"]) == (None, -3.5)
     assert "-3.500" in command("eval", run)
-    shown = describe(RunFolder(run), "run", 10**6)["rounds"][0]["groups"][0]
+    shown = describe(RunFolder(run), 10**6)["rounds"][0]["groups"][0]
     assert not shown["hasSuccess"] and {each["ending"] for each in shown["episodes"]} == {"done"}
 
 

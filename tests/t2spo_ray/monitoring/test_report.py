@@ -14,16 +14,15 @@ from transformers import AutoConfig
 from typer.testing import CliRunner
 
 from t2spo_ray.cli.commands import app
-from t2spo_ray.method.outcome import outcome_advantage
+from t2spo_ray.config.loading import dump_config
 from t2spo_ray.monitoring import report
-from t2spo_ray.monitoring.episode_table import COLUMNS, sample_rows
-from t2spo_ray.monitoring.report.stored import StoredRun
-from t2spo_ray.runs.episode_file import read_episodes
+from t2spo_ray.prompt import NO_PROMPT
+from t2spo_ray.runs.episode_file import read_steps
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.types import Reply
+from t2spo_ray.types import NO_REPLY, Reply
 from tests import chats
 from tests.commands import ROOT
-from tests.reports import WORDS, acting, configured, record, walks
+from tests.reports import acting, configured, evaluate, record, walks
 from tests.shops import item, shop_files, write
 
 pytestmark = pytest.mark.slow
@@ -73,9 +72,15 @@ def page(browser):
 @pytest.fixture
 def opened(page):
     def open(*runs, at=""):
+        page.goto("about:blank")
         page.goto(f"{Path(report.write_report([str(run) for run in runs])).as_uri()}#{at}")
+        loaded(page)
 
     return open
+
+
+def loaded(page):
+    expect(page.locator("body")).to_have_attribute("aria-busy", "false")
 
 
 def play(*arguments, **options):
@@ -96,18 +101,14 @@ def chosen(page):
 
 
 def why(page, step):
-    """Open the explanation of a step, given as MEMBER.STEP, and return all that the step then says."""
-    (found := page.locator(f'[data-step="{step}"]')).get_by_role("button", name="why?").click()
+    """Open the explanation of a step, given as ROUND.MEMBER.STEP, and return all that the step then says."""
+    (found := page.locator(f'[data-step="{step}"]')).locator(".heading button").click()
     return found.inner_text()
 
 
 def numbers(texts, name):
     """The number after `name` in each text."""
     return [float(re.search(rf"{name} ([-+.\de]*\d)", text.replace("\u2212", "-"))[1]) for text in texts]
-
-
-def shown(page, name):
-    return numbers(page.locator(".numbers").all_inner_texts(), name)
 
 
 def to_three_digits(values):
@@ -128,9 +129,10 @@ def test_text_stays_text_and_bad_replies_are_marked(page, opened, tmp_path):
     record(folder := tmp_path / "<i>&amp;", configured("graph"), [[[bad, WON]]], lambda **_: HOSTILE)
     RunFolder(folder).store.append("metrics.jsonl", b'{"round": ')  # the run is in progress
     opened(folder)
+    page.locator("#graph summary").click()
     page.locator(".state").first.hover()
     expect(page.locator("#tip .text")).to_have_text(HOSTILE)
-    assert "took 0.1 from this step's reward" in why(page, "0.0")
+    assert "All steps from this state" not in why(page, "1.0.0")
     assert page.title() == "<i>&amp; · t2spo"
     assert (page.locator("script").count(), page.locator("img, i").count()) == (3, 0)
     assert page.locator(".observation").first.text_content() == HOSTILE
@@ -150,18 +152,20 @@ def test_the_address_keeps_the_view_through_reload_and_back(page, opened, tmp_pa
     choose(page, run="b", round="2", type="heat", outcome="failure")
     earlier = chosen(page)
     choose(page, group="2.2")
-    why(page, "0.1")
+    why(page, "2.0.1")
     page.get_by_label("a", exact=True).uncheck()
     view, address = chosen(page), page.url
-    assert view[0] == ["b", "2", "heat", "failure", "2.2"]
-    assert "Round 2, group 2" in view[1] and "Member 1" not in view[1] and "Outcome part" in view[1]
+    assert view[0] == ["b", "train", "2", "heat", "failure", "2.2"]
+    assert "Round 2, group 2" in view[1] and "member 1" not in view[1] and "This episode scored" in view[1]
 
     page.reload()
+    loaded(page)
     assert chosen(page) == view
     expect(page.get_by_label("a", exact=True)).not_to_be_checked()
     (other := tmp_path / "other.html").write_text("Another page.")
     page.goto(other.as_uri())
     page.go_back()
+    loaded(page)
     assert chosen(page) == view
     for _ in range(3):
         page.go_back()
@@ -220,11 +224,13 @@ def test_mixed_puts_a_success_beside_a_failure_and_a_cut_off_counts_as_one(page,
     record(tmp_path, configured("grpo"), [[[WON] * 4, [CUT, CUT, CUT, WON], [CUT] * 4]])
     opened(tmp_path)
     choose(page, outcome="mixed")
-    expect(page.locator("[name=group] option")).to_have_text(["round 1, group 1, won 1 of 4: task 1-1"])
+    expect(page.locator("[name=group] option")).to_have_text(
+        ["round 1, group 1, won 1 of 4, mean score 0.25: task 1-1"]
+    )
     won, cut, *_ = titles = page.locator("h4").all()
     assert (won.inner_text(), cut.inner_text()) == (
-        "Member 3: success after 2 steps, score 1",
-        "Member 0: cut off after 2 steps, score 0",
+        "Round 1, member 3: success after 2 steps, score 1",
+        "Round 1, member 0: cut off after 2 steps, score 0",
     )
     assert len(titles) == 4 and won.bounding_box()["y"] == cut.bounding_box()["y"]
     choose(page, outcome="failure")
@@ -258,127 +264,15 @@ def test_150_rounds_are_sampled_and_the_page_tells_how_to_get_a_whole_one(page, 
     page.locator("figure svg").first.press("ArrowLeft")
     expect(page.locator("#tip caption")).to_have_text("round 96")
     note = page.locator("#sampling")
-    expect(note).to_contain_text(re.compile("a sample: .* 150 rounds. Of round 150 it has the first 1 of 3 groups"))
+    expect(note).to_contain_text(re.compile("of the run's 450 training groups. Of round 150 it has 1 of 3."))
     choose(page, round="2")
-    expect(note).to_contain_text("It has nothing of round 2")
+    expect(note).to_contain_text("Of round 2 it has 0 of 3.")
 
     _, *command = shlex.split(note.locator("code").inner_text())
     page.goto((tmp_path / CliRunner().invoke(app, command, catch_exceptions=False).stdout.strip()).as_uri())
     expect(page.locator("[name=group] option")).to_have_count(3)
     expect(note.locator("code")).to_have_count(0)
     assert page.locator("article").count() * 3 == len(batch.episodes)
-
-
-def test_a_step_without_t2spos_credit_gives_the_cause_with_its_numbers(page, opened, tmp_path):
-    same = acting(["on", "on"], "success", ["red", "red green", "end"])
-    record(tmp_path / "a", configured("t2spo"), [[[same, CUT]] * 2] * 2 + [[[CUT]], [[same, CUT, LOST]]])
-    record(tmp_path / "b", configured("t2spo", "credit.weight=0"), walks(2))
-    opened(tmp_path / "a", tmp_path / "b", at="round=2")
-    reasons = page.locator(".reason")
-    expect(reasons.first).to_have_text("no credit: too little history, with 4 of the 8 rows of estimator.min_support")
-    choose(page, round="4")
-    gated, _, unchanged, cut_off, failed = reasons.all_inner_texts()
-    assert gated == "no credit: the gate is 0, as the estimator's skill over the step index is 0 on 2 labels"
-    assert [unchanged, cut_off, failed] == [
-        "no credit: the observation did not change",
-        "no credit: the step limit ended the episode here",
-        "no credit: the episode failed here",
-    ]
-    choose(page, run="b", round="2")
-    assert "no credit: credit.weight is 0" in reasons.all_inner_texts()
-
-
-def test_a_grpo_run_shows_its_advantages_and_nothing_of_an_estimator(page, opened, tmp_path):
-    ((_, trained),) = record(tmp_path, configured("grpo"), [[[WON, CUT, LOST]]])
-    opened(tmp_path)
-    assert shown(page, "advantage") == to_three_digits(trained.per_step)
-    assert page.locator(".step.gain").count() == 2 and page.locator(".step.loss").count() == 3
-    expect(page.locator("#key")).to_contain_text("Colour is a step's advantage: blue above 0")
-    assert page.locator("figcaption").all_text_contents() == [
-        "Training success",
-        "GRPO's outcome advantage, mean size",
-        "Episode length, in steps",
-    ]
-    assert "the group's mean was 0.333" in (said := why(page, "0.0")) and "grpo runs without one" in said
-
-
-@pytest.mark.parametrize(("gamma", "key"), [(1, "distance to success fell"), (0.5, "above 0.5 (credit.gamma) times")])
-def test_the_key_is_true_of_the_colours(page, opened, tmp_path, gamma, key):
-    config = configured("t2spo", "credit.gate_by=constant", f"credit.gamma={gamma}")
-    seen = [f"You see {' '.join(WORDS[:room])}." for room in (0, 1, 2, 3, 2, 1, 2, 3, 4, 5)]
-    record(tmp_path, config, [*walks(2), [[acting(["go"] * 9, "success", seen)]]])
-    opened(tmp_path)
-    expect(page.locator("#key")).to_contain_text(key)
-    said = page.locator(".sentence").all_inner_texts()
-    here, there = np.array(numbers(said, "expected")), np.array(numbers(said, "this step, and"))
-    blue = ["gain" in step.get_attribute("class") for step in page.locator(".step").all()]
-    assert blue == (here > gamma * there).tolist()
-    assert (there > here).any() and (blue & (there > here)).any() == (gamma < 1)
-
-
-def test_the_graph_has_trainings_values_and_leads_to_the_step(page, opened, tmp_path):
-    config = configured("t2spo-graph")
-    batch, trained = record(tmp_path, config, walks(6, groups=3) + walks(1, groups=1, seed=1))[-1]
-    outcome, prior = outcome_advantage(batch.episodes, config.algorithm), batch.estimates.prior
-    assert prior.trust == 1
-    opened(tmp_path)
-    assert shown(page, "outcome") == to_three_digits(outcome)
-    assert shown(page, "step") == to_three_digits(trained.credit)
-    assert numbers([why(page, "0.0")], "prior for this state was")[0] == pytest.approx(prior.before[0], abs=6e-3)
-    assert float(page.locator(".state").first.text_content()) == pytest.approx(trained.state_values[0], abs=6e-4)
-
-    choose(page, outcome="failure")
-    page.locator(".ending.success").first.click()
-    expect(page.locator("article", has=page.locator(".chosen")).locator("h4")).to_contain_text("success")
-    expect(page.locator(".step.chosen")).to_be_in_viewport()
-    expect(page.locator("#explanation")).to_contain_text("before this action, and 1 with it")
-    page.get_by_role("button", name="Show in the graph").click()
-    expect(page.locator(".state.chosen")).to_be_in_viewport()
-    page.locator(".state").nth(2).click()
-    expect(page.locator(".step.chosen .observation")).to_have_text("You see red green.")
-    page.locator(".edge").first.dispatch_event("click")
-    expect(page.locator(".step.chosen")).to_have_attribute("data-step", "0.0")
-
-
-def test_the_default_algorithm_says_what_it_expected(page, opened, tmp_path):
-    _, trained = record(tmp_path, configured("t2spo-gae"), walks(6, groups=3) + walks(1, groups=1, seed=1))[-1]
-    opened(tmp_path)
-    said = page.locator(".sentence").all_inner_texts()
-    assert numbers(said, "The estimator gave a value of") == pytest.approx(trained.state_values, abs=6e-3)
-    assert numbers(said, "this step, and of") == pytest.approx(trained.action_values, abs=6e-3)
-    assert shown(page, "step") == to_three_digits(trained.credit)
-    assert "plus a fading share of the later steps" in why(page, "0.0")
-    opened(tmp_path, at="group=1.0")
-    expect(page.locator(".reason").first).to_contain_text("the estimator predicts once it has seen 8 states")
-
-
-def test_a_step_without_graph_credit_gives_the_cause(page, opened, tmp_path):
-    played = [[[WON, WON, acting(["on", "back"], "failure", "abd")], [LOST, CUT]], [[WON, LOST]]]
-    record(tmp_path, configured("t2spo-graph", "estimator.min_support=3"), played)
-    opened(tmp_path, at="group=1.0")
-    reasons, young = page.locator(".reason"), "the estimator predicts once it has seen 3 states"
-    expect(reasons.first).to_contain_text(f"no credit: all 3 steps from this state took this action; {young}")
-    choose(page, group="1.1")
-    expect(reasons.first).to_contain_text("no credit: the group earned no reward")
-
-
-def test_an_untrusted_prior_is_shown_and_is_said_to_be_unused(page, opened, tmp_path):
-    record(tmp_path, configured("t2spo-graph"), [*walks(1), [[LOST, CUT]]])
-    opened(tmp_path)
-    expect(page.locator(".reason").first).to_contain_text(
-        "the group earned no reward; the estimator has not yet predicted"
-    )
-    assert "prior for this state" in why(page, "0.0")
-
-
-@pytest.mark.parametrize("name", ["ppo", "t2spo-ppo"])
-def test_ppo_shows_whole_advantages(page, opened, tmp_path, name):
-    _, trained = record(tmp_path, configured(name, "credit.gate_by=constant"), walks(2) + walks(1, groups=1))[-1]
-    opened(tmp_path)
-    assert shown(page, "advantage") == to_three_digits(trained.per_step)
-    expect(page.locator("#key")).to_contain_text("GAE over the critic's values")
-    assert "The critic gave a value of 0 before" in why(page, "0.0")
-    assert "outcome" not in page.locator("#episodes").inner_text()
 
 
 def test_webshop(page, opened, tmp_path):
@@ -398,67 +292,7 @@ def test_webshop(page, opened, tmp_path):
     expect(page.locator(".observation").nth(2)).to_contain_text("Red Mug")
     # The product's page is a state for each choice of options.
     expect(page.locator("#graph summary")).to_have_text("Graph of 5 states")
-    expect(page.locator(".turn")).to_have_count(0)
-    assert "the group's mean was" in why(page, "0.2")
-
-
-@pytest.mark.parametrize(
-    ("example", "settings"),
-    [
-        ("calculator_agent.py", []),
-        ("calculator.py", ["env.context=conversation", "env.reply=tools", "env.system=Be brief."]),
-    ],
-)
-def test_an_agents_run_and_a_conversation_are_turns_with_their_tool_calls(page, opened, tmp_path, example, settings):
-    name, settings = ROOT / "examples" / example, [*settings, "rollout.max_reply_tokens=200"]
-    calls = chats.call("add", '{"a": 1, "b": 2}') + chats.call("add", '{"a": 3, "b": 4}')
-    episodes = [play(name, [calls, f"It is {answer}."], *settings, task="1 + 2") for answer in (3, 7)]
-    record(tmp_path, configured("t2spo-graph", f"env.name={name}", *settings), [[episodes]])
-    opened(tmp_path)
-    won = page.locator("article").first
-    roles = ["system"] * (example == "calculator.py") + ["user", "assistant", "tool", "assistant"]
-    expect(won.locator(".role")).to_have_text(roles)
-    expect(won.locator(".call")).to_have_text(["add(a=1, b=2)", "add(a=3, b=4)"])
-    expect(won.locator(".tool .observation")).to_have_text("3\n7")
-    expect(won.locator(".sentence").last).to_contain_text("Also tried here: “It is 7.” (0)")
-
-
-def test_a_run_on_s3(page, s3, tmp_path):
-    _, trained = record(location := f"{s3}/reported", configured("graph"), walks(2, groups=1))[-1]
-    assert report.write_report([location]) == f"{location}/report.html"
-    (file := tmp_path / "report.html").write_bytes(RunFolder(location).store.read("report.html"))
-    page.goto(file.as_uri())
-    assert shown(page, "advantage") == to_three_digits(trained.per_step)
-    expect(page.locator("#sampling")).to_have_text("This page has the whole run: 2 training groups.")
-
-
-def test_a_run_that_fa69023_wrote(page, opened, tmp_path):
-    shutil.unpack_archive(ROOT / "tests/stored/fa69023/run.tar.xz", tmp_path)
-    _, estimates = read_episodes(tmp_path / "run/episodes/train-000002.parquet")
-    opened(tmp_path / "run")
-    expect(page.locator(".caveat")).to_have_text("This round's file has no advantages, and they cannot be recomputed.")
-    credit = estimates.credit[: page.locator(".step").count()]
-    texts = page.locator(".numbers", has_text="credit").all_inner_texts()
-    assert numbers(texts, "credit") == to_three_digits(credit[credit != 0]) and texts
-    expect(page.locator("#graph > p")).to_contain_text("no state identities")
-    choose(page, round="1")
-    expect(page.locator(".reason").first).to_contain_text("too little history, with 0 of the 8 rows")
-    page.get_by_text("More curves").click()
-    expect(point_at(page, "Estimator error, in steps", 1)).to_contain_text("1.68; 1.94 from the step index alone")
-
-
-@pytest.mark.parametrize("name", ["graph", "t2spo-graph"])
-def test_each_sentence_agrees_with_the_stored_numbers_and_wandb_gets_the_same(page, opened, tmp_path, name):
-    config = configured(name)
-    _, trained = record(tmp_path, config, walks(6) + walks(1, groups=1, seed=1))[-1]
-    opened(tmp_path)
-    said = page.locator(".sentence").all_inner_texts()
-    assert numbers(said, "a value of") == to_three_digits(trained.state_values)
-    assert numbers(said, "and of") == to_three_digits(trained.action_values)
-    credited = [text for text in said if "own credit is" in text]
-    assert credited and numbers(credited, "credit is") == to_three_digits(trained.credit[trained.credit != 0])
-    rows = sample_rows(StoredRun(RunFolder(tmp_path)).round(7), 4)
-    assert sorted(row[COLUMNS.index("why")] for row in rows) == sorted(said)
+    assert "All steps from this state" in why(page, "1.0.2")
 
 
 def test_faults_errors_and_cut_off_replies_are_shown_with_their_text(page, opened, tmp_path):
@@ -468,34 +302,16 @@ def test_faults_errors_and_cut_off_replies_are_shown_with_their_text(page, opene
     opened(tmp_path)
     expect(page.locator("h4")).to_have_text(
         [
-            "Member 0: success after 2 steps, score 1",
-            "Member 1: failure after 1 step, score 0",
-            "Member 3: cut off after 2 steps, as its next prompt was too long, score 0",
-            "Member 2: could not be played",
+            "Round 1, member 0: success after 2 steps, score 1",
+            "Round 1, member 1: failure after 1 step, score 0",
+            "Round 1, member 3: cut off after 2 steps, as its next prompt was too long, score 0",
+            "Round 1, member 2: could not be played",
         ]
     )
     assert page.locator(".fault").all_text_contents() == [crashed.error, missing.fault]
-    expect(page.locator('[data-step="1.0"] .heading')).to_contain_text("step 0, reward 0reply cut off")
-    expect(page.locator(".caveat")).to_have_text(
-        "Group 1 of this round, task 1-1, could not be played: the sandbox is down"
-    )
-
-
-def test_the_worst_habit_is_the_one_that_loses_and_its_example_opens(page, opened, tmp_path):
-    slips = [replace(acting([f"jump {at}"], "failure", "ae"), task_type="heat") for at in (1, 22)]
-    heat = [replace(WON, task_type="heat"), *slips]
-    record(tmp_path / "a", configured("graph"), [[heat, [WON, acting(["wait"], "failure", "ae")]]] * 3)
-    record(tmp_path / "b", configured("grpo"), [[heat]])
-    opened(tmp_path / "a", tmp_path / "b")
-    page.get_by_text("Worst habits").click()
-    expect(page.locator(".habit > .reply")).to_have_text(["jump #", "wait"])
-    choose(page, type="heat")
-    expect(page.locator(".habit > p")).to_have_text("Lost in 6 of 6 tries, with a mean change of \u22120.333.")
-    page.get_by_text("Examples").click()
-    page.locator(".habit button").first.click()
-    expect(page.locator(".step.chosen .reply")).to_contain_text("jump 1")
-    choose(page, run="b")
-    expect(page.locator("#habit-list")).to_contain_text("has a predicted value")
+    expect(page.locator('[data-step="1.1.0"] .heading')).to_contain_text("step 0, reward 0reply cut off")
+    choose(page, group="1.1")
+    expect(page.locator(".fault")).to_have_text(missing.fault)
 
 
 def test_each_token_is_shaded_by_its_advantage_and_stays_text(tmp_path, page, opened):
@@ -518,3 +334,76 @@ def test_each_token_is_shaded_by_its_advantage_and_stays_text(tmp_path, page, op
     colours = page.locator(".reply .token").evaluate_all("all => all.map(each => getComputedStyle(each).background)")
     assert len({*colours[:3]}) == 3 and len({*colours[2:]}) == 1
     assert "KL to the teacher" in page.locator("#charts").inner_text()
+
+
+def test_a_step_without_credit_gives_the_cause(page, opened, tmp_path):
+    record(tmp_path / "a", configured("t2spo", "credit.gate_by=constant"), [*walks(2), [[WON, CUT, LOST]]])
+    record(tmp_path / "b", configured("grpo"), [[[WON, CUT]]])
+    opened(tmp_path / "a", tmp_path / "b")
+    assert "No credit: the observation did not change." in why(page, "3.1.0")
+    assert "No credit: the episode failed here." in why(page, "3.2.0")
+    choose(page, run="b")
+    assert "credit" not in why(page, "1.0.0")
+
+
+def test_a_tool_call_is_shown_and_so_is_the_conversation_that_the_model_saw(page, opened, tmp_path):
+    name, settings = ROOT / "examples/calculator_agent.py", ["rollout.max_reply_tokens=200"]
+    episode = play(name, [chats.call("add", '{"a": 1, "b": 2}'), "It is 3."], *settings, task="1 + 2")
+    record(tmp_path, configured("grpo", f"env.name={name}", f"model.name={tmp_path}/model", *settings), [[[episode]]])
+    opened(tmp_path)
+    expect(page.locator(".action")).to_have_text("add(a=1, b=2)")
+    assert f"where the tokenizer of {tmp_path}/model is" in why(page, "1.0.1")
+    (tokenizer := chats.chat().tokenizer).save_pretrained(tmp_path / "model")
+    opened(tmp_path, at="group=1.0&step=1.0.1")
+    prompt = tokenizer.decode(episode.steps[1].prompt)
+    assert "<|im_start|>" in prompt and page.locator("#prompt").text_content() == f"{prompt}It is 3.<|end|>"
+    assert page.locator("#prompt .sampled").all_text_contents() == [*"It is 3.", "<|end|>"]
+
+
+def test_a_held_out_task_stands_beside_itself_at_the_start(page, opened, tmp_path):
+    missing = replace(LOST, steps=[], ending="truncated", fault="the sandbox is down")
+    record(tmp_path, configured("grpo"), [[[WON]]])
+    evaluate(tmp_path, 0, [[WON, WON], [LOST, CUT], [WON, LOST]])
+    evaluate(tmp_path, 5, [[WON, WON], [WON, LOST], [missing, missing]])
+    opened(tmp_path)
+    page.locator("figure", has_text="Held-out success").get_by_role("link", name="episodes").click()
+    expect(page.locator("#sampling")).to_contain_text("Round 5 had 50% success and a mean score of 0.5, over 6 held")
+    choose(page, outcome="better")
+    expect(page.locator("[name=group] option")).to_have_text(
+        "won 0 of 2, mean score 0 → won 1 of 2, mean score 0.5: test 1"
+    )
+    titles = ["0, member 0: failure", "5, member 0: success", "0, member 1: cut off", "5, member 1: failure"]
+    expect(page.locator("h4")).to_contain_text(titles)
+    choose(page, outcome="", group="5.2")
+    expect(page.locator("#key")).to_have_text("Round 0: won 1 of 2, mean score 0.5. Round 5: not played.")
+    choose(page, outcome="worse")
+    expect(page.locator("[name=group] option")).to_contain_text(["test 2"])
+
+
+def test_the_folder_of_an_evaluation_behind_an_api(page, opened, tmp_path):
+    (folder := tmp_path / "gpt").mkdir()
+    (folder / "config.yaml").write_bytes(dump_config(configured("grpo", "model.name=a/model:behind an API")))
+    steps = [step.changed(prompt=NO_PROMPT, reply=NO_REPLY) for step in WON.steps]
+    evaluate(folder, 0, [[replace(WON, steps=steps)]])
+    opened(folder)
+    expect(page.locator("#arms")).not_to_contain_text(re.compile("grpo|at round"))
+    expect(page.locator("#habits")).to_be_hidden()
+    assert "no token ids" in why(page, "0.0.1")
+
+
+@pytest.mark.parametrize(
+    ("release", "lack"),
+    [("fa69023", "has no advantages"), ("16cc6ea", "the advantages' terms"), ("ea8e45b", "the advantages' terms")],
+)
+def test_an_earlier_releases_run_shows_what_it_stored_and_says_what_it_lacks(page, opened, tmp_path, release, lack):
+    shutil.unpack_archive(ROOT / f"tests/stored/{release}/run.tar.xz", tmp_path)
+    run = RunFolder(tmp_path / "run")
+    rows = read_steps(*run.episode_file("train", last := run.played("train")[-1])).to_pylist()
+    first = next(row for row in rows if row["credit"])
+    rows = [row for row in rows if row["group"] == first["group"]]
+    opened(run, at=f"group={last}.{first['group']}&step={last}.{first['member']}.{first['step']}")
+    expect(page.locator("#key")).to_contain_text(lack)
+    credit = numbers(page.locator(".heading", has_text="credit").all_inner_texts(), "credit")
+    assert credit == to_three_digits(row["credit"] for row in rows if row["credit"])
+    assert page.locator(".step.gain").count() == sum((row["advantage"] or 0) > 0 for row in rows)
+    expect(page.locator("#prompt .sampled").first).to_be_visible()

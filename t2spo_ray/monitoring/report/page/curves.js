@@ -69,7 +69,16 @@ function valuesTip(heading, shownArms, valueOf, format, more = () => "") {
   return make("table", {}, make("caption", {}, heading), rows);
 }
 
-const figure = (title, chart) => make("figure", {}, make("figcaption", {}, title), chart);
+/** The link from a curve to the held-out episodes behind it: those of the open run, if the curve has it. */
+function heldOutLink(shownArms) {
+  const having = shownArms.flatMap((arm) => arm.runs).filter((run) => roundsOf(run, "eval").length);
+  const follow = () => {
+    const { run, hide } = readAddress();
+    go({ run: (having.find((each) => each.name === run) ?? having[0]).name, phase: "eval", hide });
+    byId("filters").scrollIntoView();
+  };
+  return having.length > 0 && link({ run: having[0].name, phase: "eval" }, "episodes", follow);
+}
 
 /** The arms, each with those of its runs that pass a test. An arm with none is left out. */
 function armsWith(passes) {
@@ -91,29 +100,13 @@ function metricChart(curve, visible) {
     return valuesTip(`round ${round}`, shown, (run) => metric(run, key, round), format, more);
   };
   const xLabel = baseline ? `round; dashed: ${baseline.name}` : "round";
-  return figure(title, plot(lines, { name: title, xLabel, format, describe }));
-}
-
-/** The predicted distance in successes, against the steps that they really had left. */
-function distanceChart(visible) {
-  const shown = armsWith((run) => visible(run) && run.distances.length);
-  if (!shown.length) return null;
-  const quantile = (run, which) => new Map(run.distances.map(([left, ...quantiles]) => [left, quantiles[which]]));
-  const lines = shown.map((arm) => {
-    const [low, median, high] = [0, 1, 2].map((which) => armLine(arm, (run) => quantile(run, which)).points);
-    return { colour: arm.colour, points: median, band: low.map(([left, value], at) => [left, value, high[at][1]]) };
-  });
-  const most = highest(lines.map((line) => line.points.at(-1)[0]));
-  lines.push({ colour: "var(--quiet)", points: [1, most].map((left) => [left, left]), dashed: true });
-  const describe = (left) =>
-    valuesTip(`median with ${counted(left, "step")} left`, shown, (run) => quantile(run, 1).get(left), number);
-  const name = "Predicted distance in steps, 80% band";
-  return figure(name, plot(lines, { name, xLabel: "steps that successes really had left", describe }));
+  const caption = make("figcaption", {}, title, key.startsWith("eval/") && [" ", heldOutLink(shown)]);
+  return make("figure", {}, caption, plot(lines, { name: title, xLabel, format, describe }));
 }
 
 function showCurves(hidden) {
   const visible = (run) => !hidden.includes(run.name);
-  const charts = [...CURVES.map((curve) => metricChart(curve, visible)), distanceChart(visible)].filter(Boolean);
+  const charts = CURVES.map((curve) => metricChart(curve, visible)).filter(Boolean);
   const nothing = runs.some(visible) ? "No round is logged yet." : "Every run is hidden.";
   fill(byId("charts"), charts.length ? charts.slice(0, FIRST_CHARTS) : make("p", { class: "quiet" }, nothing));
   fill(byId("more-charts"), charts.slice(FIRST_CHARTS));

@@ -25,8 +25,9 @@ function showTip({ clientX, clientY }, ...children) {
   const tip = fill(byId("tip"), ...children);
   tip.hidden = false;
   tip.style.left = "0"; // near the right edge it would be measured too narrow
-  const fitsRight = clientX + 16 + tip.offsetWidth < innerWidth;
-  tip.style.left = `${Math.max(0, fitsRight ? clientX + 16 : clientX - 16 - tip.offsetWidth)}px`;
+  const room = document.documentElement.clientWidth - tip.offsetWidth - 4;
+  const beside = [clientX + 16, clientX - 16 - tip.offsetWidth].find((left) => left >= 0 && left <= room);
+  tip.style.left = `${beside ?? Math.max(0, room / 2)}px`;
   tip.style.top = `${Math.max(0, Math.min(clientY + 12, innerHeight - tip.offsetHeight - 4))}px`;
 }
 
@@ -49,11 +50,12 @@ const row = (label, ...values) => make("tr", {}, make("th", {}, label), values.m
 
 const known = (value) => value !== null && value !== undefined;
 const number = (value, digits = 3) => (known(value) ? `${+value.toPrecision(digits)}`.replace(/^-/, "−") : "?");
-const signed = (value) => (value > 0 ? "+" : "") + number(value);
+const signed = (value, digits) => (value > 0 ? "+" : "") + number(value, digits);
 const percent = (share) => `${number(100 * share)}%`;
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const highest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const lowest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
-const mean = (values) => values.reduce((a, b) => a + b, 0) / values.length;
-const excerpt = (text) => (text.length > 300 ? `${text.slice(0, 300)}…` : text);
+const sum = (values) => values.reduce((a, b) => a + b, 0);
+const mean = (values) => sum(values) / values.length;
+const excerpt = (text, most = 300) => (text.length > most ? `${text.slice(0, most)}…` : text);
 const distinct = (values) => [...new Set(values)];

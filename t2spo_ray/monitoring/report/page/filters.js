@@ -3,46 +3,65 @@
 const form = byId("filters").elements;
 
 /** The successes and the other episodes in turn, so that each success stands beside one that was none. */
-function alternating(episodes) {
+function alternating({ episodes }) {
   const [won, lost] = [episodes.filter(succeeded), episodes.filter((episode) => !succeeded(episode))];
   return won.length && lost.length ? episodes.flatMap((_, at) => [won[at], lost[at]]).filter(Boolean) : [];
 }
 
+/** The filter of held-out tasks whose result moved one way between two evaluations: in successes, or else in score. */
+const changed = (sign) => (group) => {
+  const [first, last = first] = withPartner(group).map(resultOf);
+  return Math.sign(last.won - first.won || last.score - first.score) === sign ? group.episodes : [];
+};
+
+const ended = (passes) => (group) => group.episodes.filter(passes);
+
 /** The outcome filters. `pick` gives the episodes of a group to show, and a group with none does not fit. */
 const OUTCOMES = new Map([
-  ["", { label: "any", pick: (episodes) => episodes }],
-  ["mixed", { label: "mixed: success beside failure", pick: alternating }],
-  ["success", { label: "success", pick: (episodes) => episodes.filter(succeeded) }],
-  ["failure", { label: "failure, or cut off", pick: (episodes) => episodes.filter((each) => !succeeded(each)) }],
-  ["truncated", { label: "cut off", pick: (episodes) => episodes.filter((each) => each.ending === "truncated") }],
+  ["", { label: "any", pick: (group) => group.episodes }],
+  ["better", { label: "better than at the start", pick: changed(1), phase: "eval" }],
+  ["worse", { label: "worse than at the start", pick: changed(-1), phase: "eval" }],
+  ["mixed", { label: "success beside failure", pick: alternating }],
+  ["success", { label: "success", pick: ended(succeeded) }],
+  ["failure", { label: "no success", pick: ended((each) => !succeeded(each)) }],
+  ["truncated", { label: "cut off", pick: ended((each) => each.ending === "truncated") }],
 ]);
+const outcomesOf = (phase) => new Map([...OUTCOMES].filter(([, each]) => (each.phase ?? phase) === phase));
 
 const FILTERS = {
   round: (group, round) => `${group.round.number}` === round,
   type: (group, type) => group.type === type,
-  outcome: (group, outcome) => OUTCOMES.get(outcome).pick(group.episodes).length > 0,
+  outcome: (group, outcome) => OUTCOMES.get(outcome).pick(group).length > 0,
 };
+
+const phasesOf = (run) => Object.keys(PHASES).filter((phase) => roundsOf(run, phase).length);
+const typesOf = (run) => distinct([...run.rounds.flatMap((round) => round.groups.map((group) => group.type)), ...new Map(run.habits).keys()]);
 
 /** What an address shows: its run, the groups that fit, and one of them. A filter that the run lacks is dropped. */
 function viewOf(address) {
   const run = runs.find((each) => each.name === address.run) ?? runs[0];
+  const phase = phasesOf(run).includes(address.phase) ? address.phase : (phasesOf(run)[0] ?? "train");
   const state = {
     ...address,
     run: run.name,
-    round: run.played.includes(+address.round) ? `${+address.round}` : "",
-    type: run.groups.some((group) => group.type === address.type) ? address.type : "",
-    outcome: OUTCOMES.has(address.outcome) ? address.outcome : "",
+    phase,
+    round: roundsOf(run, phase).some((round) => `${round.number}` === address.round) ? address.round : "",
+    type: typesOf(run).includes(address.type) ? address.type : "",
+    outcome: outcomesOf(phase).has(address.outcome) ? address.outcome : "",
   };
+  // A held-out task is listed once, so an evaluation is always chosen.
+  const named = groupsOf(run, phase).find((group) => group.id === address.group);
+  if (phase === "eval") state.round ||= `${(named ?? groupsOf(run, phase)[0])?.round.number ?? ""}`;
   const fits = (group) => Object.entries(FILTERS).every(([key, passes]) => !state[key] || passes(group, state[key]));
-  const groups = run.groups.filter(fits);
-  return { state, run, groups, group: groups.find((group) => group.id === address.group) ?? groups[0] };
+  const groups = groupsOf(run, phase).filter(fits);
+  return { state, run, groups, group: groups.includes(named) ? named : groups[0] };
 }
 
 /** The state after a switch of run: the same task in the nearest round, with the filters that let it through. */
 function inOtherRun({ state, group }, name) {
   const task = state.task || group?.task || "";
   const apart = (other) => Math.abs(other.round.number - (group?.round.number ?? 0));
-  const alike = runs.find((run) => run.name === name).groups.filter((other) => other.task === task);
+  const alike = groupsOf(runs.find((run) => run.name === name), state.phase).filter((other) => other.task === task);
   const [same] = alike.sort((a, b) => apart(a) - apart(b));
   if (!same) return { ...state, run: name, group: "", task };
   const blocking = Object.keys(FILTERS).filter((key) => state[key] && !FILTERS[key](same, state[key]));
@@ -51,9 +70,8 @@ function inOtherRun({ state, group }, name) {
 
 function changeFilter({ target: { name, value } }) {
   const before = viewOf(readAddress());
-  const { state, group } = viewOf(
-    name === "run" ? inOtherRun(before, value) : { ...before.state, group: before.group?.id, [name]: value, task: "" },
-  );
+  const kept = name === "phase" ? { round: "", group: "" } : { group: before.group?.id };
+  const { state, group } = viewOf(name === "run" ? inOtherRun(before, value) : { ...before.state, ...kept, [name]: value, task: "" });
   go({ ...state, group: group?.id ?? "", step: "" });
 }
 
@@ -62,58 +80,51 @@ function offer(select, options, chosen) {
 }
 
 function showFilters({ state, run, groups, group }) {
-  const roundLabel = (number) => {
-    const round = run.rounds.find((each) => each.number === number);
-    if (!round) return `${number} (not here)`;
-    return round.groups.length < round.tasks.length ? `${number} (sample)` : `${number}`;
-  };
-  const result = (each) =>
-    each.hasSuccess
-      ? `won ${successes(each)} of ${each.episodes.length}`
-      : `mean score ${number(mean(each.episodes.map((episode) => episode.score)))}`;
-  const groupLabel = (each) => `round ${each.round.number}, group ${each.number}, ${result(each)}: ${each.task}`;
-  const types = distinct(run.groups.map((each) => each.type)).filter(Boolean).sort();
+  const extent = ({ groups, total }) => (groups.length === total ? "" : groups.length ? " (sample)" : " (not here)");
+  const rounds = roundsOf(run, state.phase).map((round) => [round.number, round.number + extent(round)]).reverse();
+  const results = (each) => withPartner(each).map((one) => resultOf(one).words).join(" → ");
+  const groupLabel = (each) => `${isHeldOut(each) ? "" : `round ${each.round.number}, group ${each.number}, `}${results(each)}: ${excerpt(each.task, 80)}`;
+  const types = typesOf(run).filter(Boolean).sort();
   offer(form.run, runs.map(({ name }) => [name, name]), run.name);
-  offer(form.round, [["", "any"], ...run.played.map((number) => [number, roundLabel(number)])], state.round);
+  offer(form.phase, phasesOf(run).map((phase) => [phase, PHASES[phase]]), state.phase);
+  offer(form.round, state.phase === "eval" ? rounds : [["", "any"], ...rounds], state.round);
   offer(form.type, [["", "any"], ...types.map((type) => [type, type])], state.type);
-  offer(form.outcome, [...OUTCOMES].map(([value, { label }]) => [value, label]), state.outcome);
+  offer(form.outcome, [...outcomesOf(state.phase)].map(([value, { label }]) => [value, label]), state.outcome);
   offer(form.group, groups.map((each) => [each.id, groupLabel(each)]), group?.id);
   form.type.parentElement.hidden = !types.length;
-  form.outcome.parentElement.hidden = !state.outcome && !run.groups.some((each) => each.hasSuccess);
 }
 
-const wholeRoundCommand = (run, round) => make("code", {}, `${run.command} --round ${round} --out round-${round}.html`);
+/** The command for a page with every episode of a round, and of the evaluation that it is compared with. */
+function wholeRoundCommand(run, round) {
+  const options = [otherEvaluation(run, round), round].map((each) => (each ? ` --round ${each.number}` : "")).join("");
+  return [" For the whole round: ", make("code", {}, `${run.command}${options} --out round-${round.number}.html`)];
+}
 
-/** Words on how much of the run, and of the open round, the page has. */
-function samplingNote({ state, run, group }) {
-  if (!run.played.length) return "";
-  const number = +state.round || group?.round.number;
-  const round = run.rounds.find((each) => each.number === number);
-  const whole = (each) => each.groups.length === each.tasks.length;
-  const groups = counted(run.groups.length, "training group");
-  const extent =
-    run.rounds.length === run.played.length && run.rounds.every(whole)
-      ? `This page has the whole run: ${groups}.`
-      : `This page is a sample: ${groups}, from ${run.rounds.length} of the run's ${run.played.length} rounds.`;
-  if (!number || (round && whole(round) && !group?.shortened)) return extent;
-  let part = "Long texts are shortened";
-  if (!round) part = `It has nothing of round ${number}`;
-  else if (!whole(round)) {
-    part = `Of round ${number} it has the first ${round.groups.length} of ${round.tasks.length} groups`;
-  }
-  return [`${extent} ${part}. For the whole round: `, wholeRoundCommand(run, number)];
+/** Words on the open round's result, which is that of all its episodes, and on how many of them the page has. */
+function samplingNote({ state: { phase, round: chosen }, run, group }) {
+  const rounds = roundsOf(run, phase);
+  if (!rounds.length) return "";
+  const [here, total] = [groupsOf(run, phase).length, sum(rounds.map((each) => each.total))];
+  const extent = `This page has ${here === total ? "all" : `${here} of`} the run's ${counted(total, `${PHASES[phase]} group`)}.`;
+  const round = group?.round ?? rounds.find((each) => `${each.number}` === chosen);
+  if (!round) return extent;
+  const [episodes, success, score] = ["episodes", "success", "score"].map((key) => metric(run, `${phase}/${key}`, round.number));
+  const result = `${known(success) ? `${percent(success)} success and ` : ""}a mean score of ${number(score)}`;
+  const isSample = round.groups.length < round.total;
+  return [
+    known(episodes) && known(score) && `Round ${round.number} had ${result}, over ${counted(episodes, `${PHASES[phase]} episode`)}. `,
+    extent,
+    isSample && ` Of round ${round.number} it has ${round.groups.length} of ${round.total}.`,
+    group?.shortened && " Long texts are shortened.",
+    (isSample || group?.shortened) && wholeRoundCommand(run, round),
+  ];
 }
 
 /** Words on a run, task or group that was asked for and is not in the page. */
 function missingNote(address, { run, group }) {
   if (address.run && address.run !== run.name) return `This page has no run ${address.run}.`;
-  if (address.task) {
-    const round = run.rounds.find((each) => each.tasks.includes(address.task));
-    const where = round && [` The run played it in round ${round.number}: `, wholeRoundCommand(run, round.number)];
-    return [`This page has no group of the task ${address.task} from ${run.name}.`, where];
-  }
+  if (address.task) return `This page has no group of the task ${address.task} from ${run.name}.`;
   if (!address.group || address.group === group?.id) return "";
   const [round, number] = address.group.split(".");
-  const command = run.played.includes(+round) && [" For the whole round: ", wholeRoundCommand(run, +round)];
-  return [`The address names group ${number} of round ${round}, which is not among the groups here.`, command];
+  return `The address names group ${number} of round ${round}, which is not among the groups here.`;
 }

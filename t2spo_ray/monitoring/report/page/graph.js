@@ -1,16 +1,21 @@
 // A group's graph of states. Its episodes are merged wherever they pass through one state.
 
 const LABEL_CHARS = 18;
-const OPEN_NODES = 120; // a larger graph takes long enough to lay out that it starts folded
+const ZOOM_STEP = 1.6;
 
-/** The attributes that make a part of the graph lead to a step, and tell of itself under the pointer or the focus. */
-function leadingTo(step, label, describe) {
-  const open = () => goToStep(step.group, step);
+/** The attributes that make a part of the graph lead to its step, or to a choice among its steps. */
+function leadingTo(steps, label, describe) {
+  const open = () => {
+    if (steps.length === 1) return goToStep(steps[0]);
+    hideTip();
+    fill(byId("choices"), stepTable(label, steps));
+    byId("choice").showModal();
+  };
   return {
     role: "button",
     tabindex: 0,
     "aria-label": label,
-    "data-opens": step.id,
+    "data-opens": steps.map((step) => step.id).join(" "),
     click: open,
     keydown: (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), open()),
     pointermove: (event) => showTip(event, describe()),
@@ -18,16 +23,6 @@ function leadingTo(step, label, describe) {
     pointerleave: hideTip,
     blur: hideTip,
   };
-}
-
-/** A table of the actions that were tried in a state. `tries` gives the last cell from an action's steps. */
-function actionTable(group, state, heading, tries) {
-  const expected = (steps) => (group.steps.after ? [number(meanOf(steps, "after"))] : []);
-  const rows = [...Map.groupBy(stepsFrom(group, state), (step) => step.action)].map(([action, steps]) =>
-    row(excerpt(action) || "(no action)", ...expected(steps), tries(steps)),
-  );
-  const head = row("tried in this state", ...(group.steps.after ? ["after"] : []), heading);
-  return rows.length > 0 && make("table", { class: "actions" }, head, rows);
 }
 
 function box({ x, y, width, height }, attributes = {}) {
@@ -42,21 +37,18 @@ function label({ x, y }, first, second) {
   ];
 }
 
-function stateNode(node, shadeOf) {
+function stateNode(node, prediction) {
   const { group, episode } = node.step;
-  const steps = stepsFrom(group, node.state).toSorted((a, b) => a.index - b.index);
-  const step = steps[0] ?? node.step;
-  const value = group.steps.before ? meanOf(steps, "before") : steps.length;
-  const said = `${group.steps.before ? MEASURES[group.measure] : "steps from here"} ${number(value)}`;
-  const describe = () => [
-    make("b", {}, said),
-    make("p", { class: "text" }, excerpt(steps[0]?.observation ?? group.texts[episode.end])),
-    actionTable(group, node.state, "tries", (tries) => tries.length),
-  ];
+  const steps = stepsFrom(group, node.state);
+  const value = prediction ? meanOf(steps, prediction.before) : steps.length;
+  const said = `${counted(steps.length, "step")} from this state${prediction && known(value) ? `, mean ${prediction.name} ${number(value)}` : ""}`;
+  const describe = () => [make("b", {}, said), make("p", { class: "text" }, excerpt(steps[0]?.observation ?? group.texts[episode.end]))];
+  // No step leaves a state in which episodes were only cut off.
+  const opened = steps.length ? steps : stepsOf(group).filter((step) => step.target === node.state);
   return make(
     "g",
-    { class: "state", "data-state": node.state, ...leadingTo(step, `${said}: ${stepName(step)}`, describe) },
-    box(node, { style: `--strength: ${shadeOf(value)}%` }),
+    { class: "state", "data-state": node.state, ...leadingTo(opened, said, describe) },
+    box(node),
     label(node, known(value) && Math.abs(value) < 1 ? number(+value.toFixed(3)) : number(value)),
   );
 }
@@ -66,21 +58,19 @@ function endingNode(node) {
   const describe = () => node.steps.map((step) => make("div", {}, episodeTitle(step.episode)));
   return make(
     "g",
-    { class: `ending ${ending}`, ...leadingTo(node.step, episodeTitle(node.step.episode), describe) },
+    { class: `ending ${ending}`, ...leadingTo(node.steps, `Last steps: ${ENDINGS[ending]}`, describe) },
     box(node),
     label(node, ENDINGS[ending], node.steps[1] ? `${node.steps.length} members` : `member ${member}`),
   );
 }
 
 /** An action's label, with its line from the state before it and its arrow to the one after. */
-function actionArrow(node, [into, onward], column, largest) {
+function actionArrow(node, [into, onward], largest) {
   const { step, steps } = node;
-  const size = meanOf(steps, column);
+  const size = meanOf(steps, "advantage");
   const width = 1.5 + (2 * Math.abs(size)) / (largest || 1);
-  const describe = () => [
-    make("p", { class: "text reply" }, excerpt(step.action)),
-    make("table", {}, steps.map((each) => row(stepName(each), stepNumbers(each)))),
-  ];
+  const said = `${counted(steps.length, "step")}${known(size) ? `, mean advantage ${signed(size)}` : ""}`;
+  const describe = () => [make("b", {}, said), make("p", { class: "text reply" }, excerpt(step.action))];
   const members = steps.map((each) => each.episode.member).join(" ");
   const words = step.action.trim().replace(/\s+/g, " ") || "(no action)";
   const fitting = [...words.slice(0, 4 * LABEL_CHARS)];
@@ -90,7 +80,7 @@ function actionArrow(node, [into, onward], column, largest) {
   const second = rest.slice(0, perLine).join("").trim() + (rest.length > perLine ? "…" : "");
   return make(
     "g",
-    { class: `edge ${signClass(size)}`, "data-members": members, ...leadingTo(step, `${excerpt(words)}: ${stepName(step)}`, describe) },
+    { class: `edge ${signClass(size)}`, "data-members": members, ...leadingTo(steps, `${excerpt(words, 60)}: ${said}`, describe) },
     make("path", { d: into.path, "stroke-width": width }),
     make("path", { d: onward.path, "stroke-width": width, "marker-end": `url(#${signClass(size)})` }),
     box(node),
@@ -105,53 +95,64 @@ function arrowhead(sign) {
   return make("marker", attributes, make("path", { d: "M0,0 8,4 0,8z" }));
 }
 
-function graphKey({ steps, measure, hasIdentities }) {
-  const content = steps.before ? `its mean ${MEASURES[measure]}` : "the number of steps that left it";
-  return [
-    `A box is a state, with ${content}. An arrow is an action, in its steps' colour. Click either to go to the step.`,
-    !hasIdentities && " The file has no state identities, so each state is its whole history.",
-  ];
-}
-
 function drawGraph(group, graph) {
   const { width, height } = layOut(graph);
-  const column = colouredBy(group);
-  const largestStep = highest(stepsOf(group).map((step) => Math.abs(step[column])));
-  const largestValue = group.measure === "reward" ? highest(group.steps.before) : 0;
-  const shadeOf = (value) => (largestValue > 0 ? (55 * Math.max(0, value)) / largestValue : 0);
+  const largest = highest(stepsOf(group).map((step) => Math.abs(step.advantage ?? 0)));
+  const prediction = predictionOf(group);
   const linksOf = Map.groupBy(graph.links, (link) => link.action);
   const draw = {
-    state: (node) => stateNode(node, shadeOf),
-    action: (node) => actionArrow(node, linksOf.get(node), column, largestStep),
+    state: (node) => stateNode(node, prediction),
+    action: (node) => actionArrow(node, linksOf.get(node), largest),
     ending: endingNode,
   };
   return make(
     "svg",
-    { width, height },
+    { viewBox: `0 0 ${width} ${height}` },
     make("defs", {}, ["gain", "loss", "level"].map(arrowhead)),
     linksOf.get(undefined)?.map((link) => make("path", { class: "cut", d: link.path })),
     graph.nodes.map((node) => draw[node.kind](node)),
   );
 }
 
+/** Multiply the graph's scale, from where it fits up to twice its own size. The point `at` of the canvas stays put. */
+function zoom(canvas, factor, at = { x: canvas.clientWidth / 2, y: canvas.clientHeight / 2 }) {
+  const svg = canvas.firstChild;
+  const { width, height } = svg.viewBox.baseVal;
+  const fitting = Math.min(1, (canvas.offsetWidth - 2) / width, (0.7 * innerHeight - 2) / height);
+  const before = svg.getBoundingClientRect().width / width;
+  const scale = Math.max(fitting, Math.min(2, before * factor));
+  const [left, top] = [canvas.scrollLeft + at.x, canvas.scrollTop + at.y].map((place) => (place * scale) / before);
+  Object.assign(svg.style, { width: `${scale * width}px`, height: `${scale * height}px` });
+  canvas.scrollTo(left - at.x, top - at.y);
+}
+
 /** The graph of a group, with its key. It is laid out when it is first opened, and stays open from group to group. */
 function graphSection(group) {
   const graph = graphOf(group);
-  const canvas = make("div", { class: "scroll" });
+  const wheel = (event) => {
+    if (!event.ctrlKey) return; // which a pinch on a touchpad also sets
+    event.preventDefault();
+    const { left, top } = canvas.getBoundingClientRect();
+    zoom(canvas, 1.01 ** -Math.max(-30, Math.min(30, event.deltaY)), { x: event.clientX - left, y: event.clientY - top });
+  };
+  const canvas = make("div", { class: "scroll", wheel });
+  const factors = { "Zoom in": ZOOM_STEP, "Zoom out": 1 / ZOOM_STEP, Fit: 0 };
+  const buttons = Object.entries(factors).map(([name, factor]) => make("button", { type: "button", click: () => zoom(canvas, factor) }, name));
+  const content = predictionOf(group) ? `its mean ${predictionOf(group).name}` : "the number of steps that left it";
   const section = make(
     "details",
     { id: "graph", toggle: () => section.open && section.draw() },
     make("summary", {}, `Graph of ${counted(graph.nodes.filter((node) => node.kind === "state").length, "state")}`),
+    make("p", { class: "zoom" }, buttons),
     canvas,
-    make("p", { class: "quiet" }, graphKey(group)),
+    make("p", { class: "quiet" }, `A box is a state, with ${content}. An arrow is an action, in the colour of its steps' mean advantage. Click either for its steps.`),
   );
   section.draw = () => {
-    if (canvas.firstChild) return;
-    fill(canvas, drawGraph(group, graph));
-    canvas.scrollTop = graph.nodes[0].y - canvas.clientHeight / 2;
+    if (canvas.firstChild || !section.isConnected) return;
+    zoom(fill(canvas, drawGraph(group, graph)), 0);
     markInGraph(stepsOf(group).find((step) => step.id === readAddress().step));
   };
-  section.open = byId("graph")?.open ?? (group.round.rule === "graph" && graph.nodes.length <= OPEN_NODES);
+  section.open = byId("graph")?.open ?? false;
   return section;
 }
 
@@ -169,5 +170,7 @@ function markInGraph(step) {
 function scrollToGraph() {
   byId("graph").open = true;
   byId("graph").draw();
+  const canvas = document.querySelector("#graph .scroll");
+  zoom(canvas, canvas.firstChild.viewBox.baseVal.width / canvas.firstChild.getBoundingClientRect().width);
   document.querySelector("#graph .chosen").scrollIntoView({ block: "center", inline: "center" });
 }

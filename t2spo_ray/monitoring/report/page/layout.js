@@ -23,7 +23,7 @@ function graphOf(group) {
     const to = target ? stateFor(target, step) : ending(choice);
     const action = nodeFor(`${choice} ${to.key}`, { kind: "action", step });
     if (action.steps.push(step) === 1) links.push({ from, to: action, action }, { from: action, to, action });
-    if (step.index + 1 < episode.length) continue;
+    if (step.index + 1 < episode.steps.length) continue;
     const end = target ? ending(target) : to;
     if (end.steps.push(step) === 1 && target) links.push({ from: to, to: end });
   }

@@ -14,7 +14,8 @@ function ticks(low, high, count, least = 0) {
 function frameFor(xs, heights, { width, height }, xLabel, format = number) {
   const right = highest([1, ...xs]);
   const ys = ticks(lowest([0, ...heights]), highest([0, ...heights]), height / 36);
-  const x = (value) => 42 + ((width - 54) * value) / right;
+  const left = Math.max(42, 6 + 7 * highest(ys.map((at) => format(at).length)));
+  const x = (value) => left + ((width - left - 12) * value) / right;
   const y = (value) => height - 32 - ((height - 40) * (value - ys[0])) / (ys.at(-1) - ys[0]);
   const axes = [
     ys.map((at) => [
@@ -31,13 +32,14 @@ function frameFor(xs, heights, { width, height }, xLabel, format = number) {
 
 /**
  * An SVG chart. A line has a `colour` and `points` of [x, y], and may be `dashed` or have a `band` of [x, low, high].
- * `describe(x)` gives the tooltip. The x axis also reaches the values in `xCovers`.
+ * `describe(x)` gives the tooltip.
  */
-function plot(lines, { name, xLabel, format, describe, height = 150, xCovers = [] }) {
+function plot(lines, { name, xLabel, format, describe }) {
+  const height = 150;
   const all = lines.flatMap((line) => [...line.points, ...(line.band ?? [])]);
   const stops = distinct(all.map(([at]) => at)).sort((a, b) => a - b);
   const heights = all.flatMap((point) => point.slice(1));
-  const { x, y, axes } = frameFor([...xCovers, ...stops], heights, { width: 300, height }, xLabel, format);
+  const { x, y, axes } = frameFor(stops, heights, { width: 300, height }, xLabel, format);
   const path = (points) => points.map(([a, b]) => `${x(a).toFixed(1)},${y(b).toFixed(1)}`).join(" ");
   const bands = lines
     .filter((line) => line.band)

@@ -1,6 +1,4 @@
-// What was expected along each episode of a group, in one chart. A step is a stroke from before it to after it.
-
-const VALUE_CHART = { width: 720, height: 190 };
+// What was predicted along each episode of a group, in one chart. A step is a stroke from before it to after it.
 
 /** The distance from a point to the line between two others. */
 function distanceToStroke(point, from, to) {
@@ -9,15 +7,17 @@ function distanceToStroke(point, from, to) {
   return Math.hypot(from.x + share * dx - point.x, from.y + share * dy - point.y);
 }
 
-/** The chart of a group's expectations, or nothing if it has none. */
+/** The chart of a group's predictions, or nothing if it has none. */
 function valueChart(group) {
-  const steps = stepsOf(group).filter((step) => known(step.before));
-  if (!steps.length) return null;
-  const ends = (step) => [step.before, step.after ?? step.before];
-  const { x, y, axes } = frameFor(group.episodes.map((each) => each.length), steps.flatMap(ends), VALUE_CHART, "step");
+  const { name, before, after } = predictionOf(group) ?? {};
+  if (!name) return null;
+  const steps = stepsOf(group).filter((step) => known(step[before]));
+  const ends = (step) => [step[before], after(step) ?? step[before]];
+  const size = { width: Math.min(byId("group").clientWidth, 800), height: 190 }; // in pixels, so that text keeps its size
+  const { x, y, axes } = frameFor(group.episodes.map((each) => each.steps.length), steps.flatMap(ends), size, "step");
   const strokes = steps.map((step) => {
     const [from, to] = ends(step).map((value, after) => ({ x: x(step.index + after), y: y(value) }));
-    const next = step.episode.steps[step.index + 1]?.before;
+    const next = step.episode.steps[step.index + 1]?.[before];
     const attributes = { "data-stroke": step.id, class: succeeded(step.episode) ? "won" : "lost" };
     const d = `M${from.x},${from.y} L${to.x},${to.y}${known(next) ? ` V${y(next)}` : ""}`;
     return { step, from, to, node: make("path", { ...attributes, d }) };
@@ -30,7 +30,9 @@ function valueChart(group) {
       node.classList.toggle("followed", step.episode === stroke.step.episode);
       node.classList.toggle("pointed", step === stroke.step);
     }
-    showTip(beside, make("b", {}, stepName(stroke.step)), make("p", {}, stroke.step.sentence));
+    const { step } = stroke;
+    const change = `${name}: ${[step[before], after(step)].filter(known).map((value) => number(value)).join(" → ")}`;
+    showTip(beside, make("b", {}, stepName(step)), [excerpt(step.action), change, step.sentence].map((text) => make("p", {}, text)));
   };
   const nearest = (event) => {
     const point = pointIn(svg, event);
@@ -41,22 +43,22 @@ function valueChart(group) {
     const move = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -1, ArrowDown: 1, Enter: 0 }[event.key];
     if (!known(move)) return;
     event.preventDefault();
-    if (!move) return goToStep(group, current.step);
+    if (!move) return goToStep(current.step);
     const along = ["ArrowLeft", "ArrowRight"].includes(event.key);
     const line = strokes.filter(({ step }) => along || step.index === current.step.index);
     pointTo(line[line.indexOf(current) + move] ?? current, cornerOf(svg));
   };
-  const title = `The ${MEASURES[group.measure]} along each episode`;
+  const title = `The ${name} along each episode`;
   const svg = make(
     "svg",
     {
       class: "plot",
-      viewBox: `0 0 ${VALUE_CHART.width} ${VALUE_CHART.height}`,
+      viewBox: `0 0 ${size.width} ${size.height}`,
       role: "application",
       "aria-label": `${title}. The arrow keys choose a step, and Enter opens it.`,
       tabindex: 0,
       pointermove: (event) => pointTo(nearest(event), event),
-      click: (event) => goToStep(group, nearest(event).step),
+      click: (event) => goToStep(nearest(event).step),
       focus: () => svg.matches(":focus-visible") && pointTo(current, cornerOf(svg)),
       keydown,
       pointerleave: hideTip,
