@@ -317,7 +317,7 @@ class Advantages:
     terms: dict[str, Floats] = field(default_factory=dict)
     """The parts that add up to `per_step`, by the names under which the report shows them."""
     gae: Floats | None = None
-    """`gae_t = own_t + gae_decay_t * gae_{t+1}`. The report splits the term `gae` among the steps in that proportion."""
+    """`gae_t = own_t + gae_decay_t * gae_{t+1}`. The report splits the term `gae` by step with it."""
     gae_decay: Floats | None = None
 
 

@@ -228,6 +228,7 @@ def read_steps(file: Path | bytes, origin: str = "", columns: list[str] | None =
             table = parquet.read(columns)
             if "prompt_ids" in table.column_names:  # formats 1 and 2 have each prompt whole
                 table = table.rename_columns({"prompt_ids": "prompt_added"})
+                table = table.replace_schema_metadata(parquet.schema_arrow.metadata)  # which renaming drops
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"cannot read the episode file {origin or file!s}: {error}") from error
     for name in columns or SCHEMA.names:

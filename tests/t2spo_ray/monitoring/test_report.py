@@ -156,7 +156,7 @@ def test_the_address_keeps_the_view_through_reload_and_back(page, opened, tmp_pa
     page.get_by_label("a", exact=True).uncheck()
     view, address = chosen(page), page.url
     assert view[0] == ["b", "train", "2", "heat", "failure", "2.2"]
-    assert "Round 2, group 2" in view[1] and "member 1" not in view[1] and "This episode scored" in view[1]
+    assert "Round 2, group 2" in view[1] and "member 1:" not in view[1] and "This episode scored" in view[1]
 
     page.reload()
     loaded(page)

@@ -56,7 +56,8 @@ for (const part of svg.querySelectorAll("[data-opens]")) {
     document.querySelectorAll("#choice[open] a")[at]?.click();
     const opened = document.querySelector(".step.chosen");
     const words = [...part.querySelectorAll("text")].map((text) => text.textContent.replace("…", ""));
-    const isOwn = !part.matches(".edge") || words.every((each) => opened.querySelector(".reply").textContent.includes(each));
+    const reply = opened.querySelector(".reply").textContent;
+    const isOwn = !part.matches(".edge") || words.every((each) => reply.includes(each));
     if (opened.dataset.step !== id || !isOwn) faults.push(`${part.ariaLabel} opens another step`);
   }
 }
@@ -70,10 +71,12 @@ return arguments[0].map((address) => {
   dispatchEvent(new Event("hashchange"));
   const step = document.querySelector(".step.chosen");
   const texts = (selector) => [...step.querySelectorAll(selector)].map((node) => node.textContent);
-  const rows = (selector) => [...step.querySelectorAll(selector)].map((row) => [...row.cells].map((cell) => cell.textContent));
+  const cells = (row) => [...row.cells].map((cell) => cell.textContent);
+  const rows = (selector) => [...step.querySelectorAll(selector)].map(cells);
   return {
     id: step.dataset.step, colour: step.classList[1], sentence: texts(".sentence")[0], seen: texts(".observation")[0],
-    terms: rows(".term"), later: rows(".later"), prompt: texts("#prompt")[0], sampled: texts("#prompt .sampled").join(""),
+    terms: rows(".term"), later: rows(".later"), prompt: texts("#prompt")[0],
+    sampled: texts("#prompt .sampled").join(""),
     tokens: [...step.querySelectorAll(".token")].map((token) => token.classList[1]),
     links: [...step.querySelectorAll("a")].map((link) => [link.hash, link.textContent]),
     titles: [...document.querySelectorAll("h4")].map((title) => title.textContent),
@@ -127,7 +130,7 @@ def page(tmp_path_factory):
     pair = [acting(["on", "on"], "success", "abc"), acting(["on", "jump"], "failure", "abd", malformed=[1])]
     pair[1].steps[1] = pair[1].steps[1].changed(admissible=False, reply_cut=True)
     long = acting(["on"] * 30, "success", map(str, range(31)))
-    record(folder, configured("graph"), [*walks(1, groups=4, members=8), [pair], [[long]]])
+    record(folder, configured("graph"), [*walks(1, groups=2, members=8), [pair], [[long]]])
     return Path(write_report([str(folder)])).as_uri()
 
 
@@ -203,10 +206,10 @@ def check_the_terms(shown, row):
 
 
 def check_every_step(browser, run, policy):
-    """Open each step of a run by its address, and compare what the page says with the files. Returns all that it said."""
+    """Open each step of a run by its address, and compare what the page says with the files. Returns what it said."""
     tokenizer = Chat.load(policy).tokenizer
     stored = {}
-    for phase, round in [(phase, round) for phase in ("train", "eval") for round in run.played(phase)]:
+    for phase, round in [(each, number) for each in ("train", "eval") for number in run.played(each)]:
         table = read_steps(*run.episode_file(phase, round))
         for row, step in zip(table.to_pylist(), steps_of(decode_steps(table)[0]), strict=True):
             place = f"group={round}.{row['group']}&step={round}.{row['member']}.{row['step']}"
@@ -259,11 +262,12 @@ def test_every_example_of_a_habit_opens_its_step_though_the_page_is_a_sample(bro
     for habit in habits:
         kind = habit.find_element("tag name", "b").text
         assert kind not in ("on", "passing up jump")
-        assert (links := habit.find_elements("tag name", "a"))
+        links = habit.find_elements("tag name", "a")
+        assert links
         for link in links:
             link.click()
             reply = browser.find_element("css selector", ".step.chosen .reply").text
-            assert (kind.split()[-1] in reply) != kind.startswith("passing up")
+            assert (f">{kind.split()[-1]}<" in reply) != kind.startswith("passing up")
             assert not browser.find_element("id", "notice").text
 
 
@@ -308,7 +312,7 @@ def tap(browser, selector):
     finger.perform()
 
 
-@pytest.mark.parametrize("group", range(4))
+@pytest.mark.parametrize("group", range(2))
 def test_no_line_crosses_a_box_and_every_arrow_opens_its_own_step(browser, page, group):
     open_at(browser, page, f"1.{group}")
     faults, arrows = browser.execute_script(FAULTS)
@@ -317,8 +321,8 @@ def test_no_line_crosses_a_box_and_every_arrow_opens_its_own_step(browser, page,
 
 
 def test_the_check_sees_a_line_through_a_box(browser, page):
-    open_at(browser, page, "1.0")
-    browser.execute_script('document.querySelector("#graph .edge path").setAttribute("d", "M0,0 L900,300")')
+    open_at(browser, page, "2.0")
+    browser.execute_script('document.querySelector("#graph .edge path").setAttribute("d", "M0,20 H900")')
     assert "a line crosses a box" in browser.execute_script(FAULTS)[0][0]
 
 

@@ -140,7 +140,7 @@ def test_huge_endings_and_replies_keep_to_the_budget(tmp_path, monkeypatch):
     assert len(json.dumps([run["rounds"] for run in runs])) < 110_000
     (group,) = runs[0]["rounds"][0]["groups"]
     assert group["shortened"] and "characters left out" in group["texts"][group["episodes"][0]["end"]]
-    (group,) = page_data(tmp_path / "a", rounds=[2])[0]["rounds"][0]["groups"]
+    (group,) = page_data(tmp_path / "a", rounds=[2])[0]["rounds"][1]["groups"]
     assert group["texts"][group["episodes"][0]["end"]] == huge[0].final_observation
 
 

@@ -11,16 +11,17 @@ function alternating({ episodes }) {
 /** The filter of held-out tasks whose result moved one way between two evaluations: in successes, or else in score. */
 const changed = (sign) => (group) => {
   const [first, last = first] = withPartner(group).map(resultOf);
-  return Math.sign(last.won - first.won || last.score - first.score) === sign ? group.episodes : [];
+  return Math.sign(last.won - first.won || last.score - first.score) === sign;
 };
 
+const all = (group) => group.episodes;
 const ended = (passes) => (group) => group.episodes.filter(passes);
 
-/** The outcome filters. `pick` gives the episodes of a group to show, and a group with none does not fit. */
+/** The outcome filters. `pick` gives the episodes of a group to show, and by default one with none does not fit. */
 const OUTCOMES = new Map([
-  ["", { label: "any", pick: (group) => group.episodes }],
-  ["better", { label: "better than at the start", pick: changed(1), phase: "eval" }],
-  ["worse", { label: "worse than at the start", pick: changed(-1), phase: "eval" }],
+  ["", { label: "any", pick: all }],
+  ["better", { label: "better than at the start", pick: all, fits: changed(1), phase: "eval" }],
+  ["worse", { label: "worse than at the start", pick: all, fits: changed(-1), phase: "eval" }],
   ["mixed", { label: "success beside failure", pick: alternating }],
   ["success", { label: "success", pick: ended(succeeded) }],
   ["failure", { label: "no success", pick: ended((each) => !succeeded(each)) }],
@@ -31,7 +32,7 @@ const outcomesOf = (phase) => new Map([...OUTCOMES].filter(([, each]) => (each.p
 const FILTERS = {
   round: (group, round) => `${group.round.number}` === round,
   type: (group, type) => group.type === type,
-  outcome: (group, outcome) => OUTCOMES.get(outcome).pick(group).length > 0,
+  outcome: (group, outcome) => OUTCOMES.get(outcome).fits?.(group) ?? OUTCOMES.get(outcome).pick(group).length > 0,
 };
 
 const phasesOf = (run) => Object.keys(PHASES).filter((phase) => roundsOf(run, phase).length);
