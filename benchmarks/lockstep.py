@@ -97,7 +97,12 @@ class Lockstep:
         tokens = torch.tensor(np.concatenate(rows), dtype=torch.long, device=device)
         paths = (filled.ravel().cumsum(0) - 1).view_as(filled)
         pack = Pack(
-            tokens[None], position[None], paths, filled.ravel().nonzero()[:, 0], torch.arange(len(rows), device=device)
+            [],
+            tokens[None],
+            position[None],
+            paths,
+            filled.ravel().nonzero()[:, 0],
+            torch.arange(len(rows), device=device),
         )
         with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
             distribution = model(**pack.arguments, use_cache=False).logits[0].float().log_softmax(dim=-1)

@@ -11,6 +11,7 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
+from PIL.Image import Image
 from pydantic import ValidationError
 from pydantic_core import to_json
 
@@ -30,10 +31,12 @@ from envs.protocol import (
     Outcome,
 )
 from envs.random_state import RandomState
+from envs.row_images import with_images
 from envs.rows import Row
 from envs.task_files import TaskFiles
 from envs.tools import Tool, ToolError
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.pictures import Picture, pictures_in
 from t2spo_ray.types import Episode, Message, ToolCall, ToolSchema
 
 MAX_REWARD = 10**9
@@ -143,7 +146,7 @@ class CheckedEnv(Checked):
         except ToolError as error:
             result = Observation(f"Error: {error}", rejected=True)
         if not isinstance(result, Observation):
-            result = Observation(result if isinstance(result, str) else to_json(result, fallback=str).decode())
+            result = _as_observation(result)
         return self._checked(call.name, result)
 
     @property
@@ -176,12 +179,22 @@ class CheckedEnv(Checked):
         outcome = as_outcome(Outcome(seen.reward, seen.success, seen.info), self._name(method))
         if seen.success and not seen.done:
             raise self._broken(method, "gave success without done. A success ends the episode")
+        if not isinstance(seen.images, (list, tuple)):
+            raise self._broken(method, f"gave images that are no list: {seen.images!r:.80}")
+        try:
+            images = tuple(map(Picture.of, seen.images))
+            messages = [self._with_text(method, each) for each in seen.messages and with_images(seen.messages, images)]
+        except ValueError as error:
+            raise (
+                error if isinstance(error, ConfigError) else self._broken(method, f"gave images, but {error}")
+            ) from None
         return Observation(
             plain(seen.text),
             [*map(plain, seen.actions)],
             done=bool(seen.done),
             truncated=bool(seen.truncated),
-            messages=[self._with_text(method, message) for message in seen.messages],
+            messages=messages,
+            images=pictures_in(messages) or images,
             goal=plain(seen.goal),
             rejected=bool(seen.rejected),
             **vars(outcome),
@@ -194,7 +207,7 @@ class CheckedEnv(Checked):
         try:
             return ChatMessage.model_validate(message).for_template()
         except ValidationError:
-            fault = f"gave a message that lacks a role, or whose content is not text or parts of text: {message!r:.80}"
+            fault = f"gave a message that lacks a role, or whose content is not text or images: {message!r:.80}"
             raise self._broken(method, fault) from None
 
 
@@ -216,6 +229,21 @@ class CheckedAgent(Checked):
         )
 
     step = reset
+
+
+def _as_observation(result: object) -> Observation:
+    """A tool's result as text. PIL images in it are shown as pictures, and named by their number in any JSON."""
+    if isinstance(result, (str, Image)):
+        return Observation(result) if isinstance(result, str) else Observation("", images=[result])
+    images: list[Image] = []
+
+    def named(value: object) -> str:
+        if not isinstance(value, Image):
+            return str(value)
+        images.append(value)
+        return f"image {len(images)}"
+
+    return Observation(to_json(result, fallback=named).decode(), images=images)
 
 
 def as_outcome(result: object, origin: str) -> Outcome:

@@ -1,19 +1,45 @@
 """Conversations as users store them: in OpenAI's `messages` format, or as chat templates take them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import groupby
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BaseModel, Field, Json, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, Field, InstanceOf, Json, model_validator
 
+from t2spo_ray.pictures import Picture, pictures_in
 from t2spo_ray.text import without_secrets
 from t2spo_ray.types import Message, ToolSchema
+
+IMAGE_PARTS = ("image", "image_url", "input_image")
 
 
 class _TextPart(BaseModel):
     type: Literal["text", "input_text", "output_text", "refusal"]
     text: str = Field(validation_alias=AliasChoices("text", "refusal"))
+
+
+class _ImagePart(BaseModel):
+    """An image that is in the message itself. Nothing is fetched or opened, since a request may be anyone's."""
+
+    type: Literal["image", "image_url", "input_image"]
+    picture: InstanceOf[Picture]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inline(cls, given: dict[str, Any]) -> dict[str, Any]:
+        source = image_source(given)
+        if not (isinstance(source, Picture) or (isinstance(source, str) and source.startswith("data:"))):
+            raise ValueError("an image must be inline, as base64. No URL is fetched, and no path or file id is opened")
+        return given | {"picture": source if isinstance(source, Picture) else Picture.of(source)}
+
+
+def image_source(part: dict[str, Any]) -> Any:
+    """What a part of a message or a dataset's cell names as its image, in any of the usual forms. None if nothing."""
+    if "data" in part:  # Anthropic's form, and MCP's
+        return f"data:;base64,{part['data']}"
+    names = ("bytes", "image", "image_url", "source", "path", "url")
+    source = next((part[name] for name in names if part.get(name) is not None), None)
+    return image_source(source) if isinstance(source, dict) else source
 
 
 class _Function(BaseModel):
@@ -28,10 +54,10 @@ class _Call(BaseModel):
 
 
 class ChatMessage(BaseModel):
-    """A message, of text only."""
+    """A message, of text and images."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_TextPart] | None = None
+    content: str | list[Annotated[_TextPart | _ImagePart, Field(discriminator="type")]] | None = None
     reasoning_content: str | None = Field(
         None, validation_alias=AliasChoices("reasoning_content", "reasoning", "thinking")
     )
@@ -54,10 +80,21 @@ class ChatMessage(BaseModel):
         return given | {"role": "tool"} if given.get("role") == "function" else given
 
     def for_template(self) -> Message:
-        text = _joined([part.text for part in self.content]) if isinstance(self.content, list) else self.content or ""
-        given = {key: value for key, value in self.model_dump(exclude_none=True).items() if value}
+        given_parts = (
+            self.content if isinstance(self.content, list) else [_TextPart(type="text", text=self.content or "")]
+        )
+        parts: list[Any] = ["Error: "] * bool(self.is_error)
+        for part in given_parts:
+            if isinstance(part, _ImagePart):
+                parts.append(part.picture)
+            elif parts and isinstance(parts[-1], str):
+                parts[-1] = _joined([parts[-1], part.text])
+            else:
+                parts.append(part.text)
+        given = {key: value for key, value in self.model_dump(exclude={"content"}, exclude_none=True).items() if value}
         role = "system" if self.role == "developer" else self.role
-        return given | {"role": role, "content": f"Error: {text}" if self.is_error else text}
+        words = [part for part in parts if isinstance(part, str)]
+        return given | {"role": role, "content": _joined(words)} | ({"parts": parts} if len(words) < len(parts) else {})
 
 
 class _Stored(ChatMessage):
@@ -100,12 +137,10 @@ def for_template(messages: Sequence[ChatMessage]) -> list[Message]:
     return without_secrets(found)
 
 
-def prompt_key(prompt: object) -> str:
-    """The words of a text or of a list of messages, whatever its spacing. It is empty for anything else."""
-    if isinstance(prompt, list):
-        with suppress(ValidationError):
-            prompt = " ".join(ChatMessage.model_validate(message).for_template()["content"] for message in prompt)
-    return " ".join(prompt.split()) if isinstance(prompt, str) else ""
+def prompt_key(messages: Sequence[Message]) -> str:
+    """The words and the pictures of some messages, whatever their spacing."""
+    words = " ".join(message["content"] for message in messages).split()
+    return " ".join([*words, *(picture.key for picture in pictures_in(messages))])
 
 
 def _joined(parts: list[str]) -> str:

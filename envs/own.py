@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
-from envs.bundled.prompts import Prompts, prompt_messages
+from envs.bundled.prompts import Prompts
 from envs.checked import CheckedAgent, CheckedEnv
 from envs.contract import require_contract, takes_row_and_reply
 from envs.event_loop import is_async, run_on_loop
@@ -41,7 +41,7 @@ class ClassSpec(EnvSpec):
         )
         self._blocking = self.is_agent or is_async(kind) or (isinstance(kind, MayBlock) and kind.blocking is True)
         if config.tasks.given:
-            self.task_files = TaskFiles(config.tasks, prompt_messages if config.reward else None)
+            self.task_files = TaskFiles(config.tasks, needs_prompts=bool(config.reward))
         elif _lacks(kind, ["tasks"]):
             raise ConfigError(f"{kind.__name__} in {config.name} has no method `tasks`. Add it, or set env.tasks.train")
         self.prompter_type = kind.prompter if isinstance(kind, HasPrompter) else Prompter

@@ -39,6 +39,8 @@ class Observation:
     """From `reset`: the task in words, which every prompt repeats. Unset: the whole first observation."""
     rejected: bool = False
     """The action could not be run. The step is malformed, and pays the highest cost of a step in its group."""
+    images: Sequence[Any] = ()
+    """Pictures that the policy sees before the text: PIL images, arrays, paths, or the bytes of files."""
 
     @property
     def ending(self) -> Ending:

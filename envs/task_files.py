@@ -1,15 +1,20 @@
 """Tasks that are the rows of `env.tasks.train` and `env.tasks.test`."""
 
 import hashlib
-from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import cached_property
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
 
 from pydantic_core import from_json, to_json
 
-from envs.conversations import prompt_key
+from envs.conversations import Conversation, prompt_key
+from envs.row_images import COLUMN, Load, RowImages, unread, with_images
 from envs.rows import Row, read_rows
 from t2spo_ray.config.env import TasksConfig
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.pictures import Picture
+from t2spo_ray.types import Message
 
 MIN_DISTINCT = 0.98
 
@@ -22,12 +27,25 @@ def tell_tasks_apart(prompts: Collection[Hashable]) -> bool:
     return len({*prompts}) >= max(2, MIN_DISTINCT * len(prompts))
 
 
-class TaskFiles:
-    """The rows of each split, under ids such as `train:17`. `check` raises a `ValueError` for a bad row."""
+def prompt_messages(row: Row, load: Load = Picture.of) -> list[Message]:
+    """The messages of a row's `prompt`, with its images. A prompt that is no text or chat raises a `ValueError`."""
+    prompt = row.get("prompt")
+    if isinstance(prompt, str) and prompt.strip():
+        prompt = [{"role": "user", "content": prompt}]
+        if not row.get(COLUMN):
+            return prompt
+    if not isinstance(prompt, list):
+        raise ValueError(f"`prompt` must be a text or a list of messages, and is {prompt!r:.40}. The row has {[*row]}")
+    return Conversation(messages=with_images(prompt, row.get(COLUMN, ()), load)).for_template()
 
-    def __init__(self, config: TasksConfig, check: Callable[[Row], object] | None = None) -> None:
+
+class TaskFiles:
+    """The rows of each split, under ids such as `train:17`. With `needs_prompts`, each must have a `prompt`."""
+
+    def __init__(self, config: TasksConfig, *, needs_prompts: bool = False) -> None:
         self._sources = config.model_dump(exclude_none=True)
-        self._check = check
+        self._needs_prompts = needs_prompts
+        self._images = RowImages()
 
     def ids(self, split: str) -> list[str]:
         """A split's ids. A training row that equals a held-out one gets that one's id, so it is not trained on."""
@@ -41,6 +59,9 @@ class TaskFiles:
 
     def row(self, task: str) -> Row:
         """A new copy of a task's row."""
+        return self._images.given(self._stored(task))
+
+    def _stored(self, task: str) -> Row:
         split, _, number = task.partition(":")
         rows = self._rows.get(split, [])
         if not (number.isdecimal() and 1 <= int(number) <= len(rows)):
@@ -49,7 +70,9 @@ class TaskFiles:
 
     def prompt(self, task: str) -> str:
         """The `prompt_key` of a task's `prompt`, which is empty if it has none."""
-        return prompt_key(self.row(task).get("prompt"))
+        with suppress(ValueError):
+            return prompt_key(prompt_messages(self._stored(task), unread))
+        return ""
 
     def with_same_prompts(self, train: Sequence[str], held_out: Sequence[str]) -> set[str]:
         """The training tasks that have a held-out one's `prompt`.
@@ -58,7 +81,9 @@ class TaskFiles:
         """
         barred = {*map(self.prompt, held_out)} - {""}
         prompts = {task: self.prompt(task) for task in train} if barred else {}
-        if not (self._check or tell_tasks_apart(prompts.values()) or tell_tasks_apart([*map(self.prompt, held_out)])):
+        if not (
+            self._needs_prompts or tell_tasks_apart(prompts.values()) or tell_tasks_apart([*map(self.prompt, held_out)])
+        ):
             return set()
         return {task for task, prompt in prompts.items() if prompt in barred}
 
@@ -75,11 +100,14 @@ class TaskFiles:
     def _rows(self) -> dict[str, list[bytes]]:
         """As JSON, which takes a fraction of the memory of a `dict`."""
         return {
-            split: read_rows(f"env.tasks.{split}", source, self._encode, split)
+            split: read_rows(
+                f"env.tasks.{split}", source, partial(self._encode, Path(source).expanduser().parent), split
+            )
             for split, source in self._sources.items()
         }
 
-    def _encode(self, row: Row) -> bytes:
-        if self._check:
-            self._check(row)
+    def _encode(self, folder: Path, row: Row) -> bytes:
+        row = self._images.taken(row, folder)
+        if self._needs_prompts and prompt_messages(row, unread)[-1]["role"] not in ("user", "tool"):
+            raise ValueError("the last message of `prompt` must be one that the policy can answer")
         return to_json(dict(sorted(row.items())))

@@ -17,6 +17,7 @@ from learner.shards import own_files
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.modeling.policy import Weights, load_policy
+from t2spo_ray.modeling.vision import VisionTower
 from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.store import Store
 from t2spo_ray.types import Floats, Metrics, Needs
@@ -25,7 +26,7 @@ from t2spo_ray.types import Floats, Metrics, Needs
 class Critic:
     """The value model and its optimizer."""
 
-    def __init__(self, folder: Path, config: Config, ranks: Ranks, needs: Needs) -> None:
+    def __init__(self, folder: Path, config: Config, ranks: Ranks, needs: Needs, tower: VisionTower | None) -> None:
         model = load_policy(folder, "cpu", trust=config.model.trust_remote_code)
         head = nn.Linear(model.get_output_embeddings().in_features, 1)
         for parameter in head.parameters():
@@ -34,7 +35,7 @@ class Critic:
         model.set_output_embeddings(head)
         self._clip = config.algorithm.ppo.value_clip
         self._ranks = ranks
-        self.value_model = TrainableModel(model, config, ranks, needs, new_head=head)
+        self.value_model = TrainableModel(model, config, ranks, needs, tower, new_head=head)
         settings = config.learner.model_copy(update={"lr": config.algorithm.ppo.critic_lr})
         self.optimizer = Optimizer(self.value_model, settings, ranks)
 

@@ -15,6 +15,7 @@ from t2spo_ray.errors import ConfigError
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy, loading
 from t2spo_ray.modeling.policy import is_multimodal, load_policy
+from t2spo_ray.modeling.vision import load_tower, save_whole
 from t2spo_ray.runs.folder import MARKER, WARMSTART, RunFolder
 
 TRAINING_STATE = ("optimizer", "memory", "critic")
@@ -32,7 +33,8 @@ def export(run: RunFolder, round: int, out: Path, *, merge: bool) -> None:
     dtype = getattr(torch, config.model.dtype)  # the precision that the engines sampled in
     with policy_folders(run, round) as (base, adapter):
         key = "run.dir" if config.warmstart.steps or (round and not adapter) else "model.name"
-        load_merged(base, adapter, dtype, key, trust=config.model.trust_remote_code).save_pretrained(out)
+        model = load_merged(base, adapter, dtype, key, trust=config.model.trust_remote_code)
+        save_whole(model, load_tower(base, config.model), out)
         Chat.load(base, config).tokenizer.save_pretrained(out)
 
 

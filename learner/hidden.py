@@ -33,7 +33,7 @@ class HiddenStates:
     @contextmanager
     def of_pass(self, model: Any, group: list[int], is_real: bool) -> Iterator[None]:
         """A context for one pass of the model over these rows."""
-        paths, path_of, _ = self._policy.forward.layout([self._rows[index].inputs for index in group])
+        paths, path_of, *_ = self._policy.forward.layout([self._rows[index].inputs for index in group])
 
         def keep(_: object, __: object, output: Tensor | tuple[Tensor]) -> None:
             states = output[0] if isinstance(output, tuple) else output

@@ -13,9 +13,11 @@ from torch.nn.utils.rnn import pad_sequence
 from learner.batching import Row
 from learner.head import FORBIDDEN as FORBIDDEN
 from learner.head import FusedHead, logprob_and_entropy, masked
+from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, covering
 from t2spo_ray.modeling.policy import logits_at
-from t2spo_ray.prompt import Prompt
+from t2spo_ray.modeling.vision import VisionTower
+from t2spo_ray.prompt import Piece, Prompt
 
 POSITIONS_AT_ONCE = 512
 LOGITS_AT_ONCE = 1 << 26
@@ -43,6 +45,7 @@ class ForwardPass:
     dtype: torch.dtype
     packed: bool
     head: FusedHead = FusedHead()  # noqa: RUF009
+    tower: VisionTower | None = None
 
     def replies(self, model: Any, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
         """The log-probability and the entropy at every reply token, after the temperature and the token mask."""
@@ -70,27 +73,28 @@ class ForwardPass:
         logprob, entropy = found.new_zeros((starts[-1], 2)).index_copy(0, at, found).unbind(1)
         return logprob, entropy
 
-    def outputs(self, model: nn.Module, inputs: Sequence[Prompt], places: Sequence[tuple[int, int]]) -> Tensor:
+    def outputs(self, model: Any, inputs: Sequence[Prompt], places: Sequence[tuple[int, int]]) -> Tensor:
         """What the model's head gives at each place: a sequence's number and a position in it."""
         sequence, position = torch.tensor(places, dtype=torch.long, device=self.device).reshape(-1, 2).unbind(1)
-        paths, path_of, arguments = self.layout(inputs)
-        return self.run(model, paths[path_of[sequence], position], arguments)
+        paths, path_of, arguments, pieces = self.layout(inputs)
+        if self.tower:
+            arguments = self.tower.with_images(arguments, pieces, model.config)
+        elif any(prompt.images for prompt in inputs):
+            raise ModelError("a prompt has an image, and teacher.name takes none. Choose a teacher that does")
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            return logits_at(model, paths[path_of[sequence], position], **arguments)
 
-    def layout(self, inputs: Sequence[Prompt]) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    def layout(self, inputs: Sequence[Prompt]) -> tuple[Tensor, Tensor, dict[str, Any], list[Piece]]:
         """Sequences as one batch: paths of places in its flattened tokens, each one's path, and the model's inputs."""
         if self.packed:
             pack = Pack.of(inputs, self.device)
-            return pack.paths, pack.path_of, pack.arguments
+            return pack.paths, pack.path_of, pack.arguments, pack.pieces
         kept, path_of = np.unique(covering(inputs), return_inverse=True)
         # Padding on the right needs no mask: neither causal attention nor a recurrent layer looks ahead.
         ids = pad_sequence([torch.tensor(inputs[number].ids, dtype=torch.long) for number in kept], batch_first=True)
         paths = torch.arange(ids.numel(), device=self.device).view_as(ids)
-        return paths, torch.tensor(path_of, device=self.device), {"input_ids": ids.to(self.device)}
-
-    def run(self, model: nn.Module, places: Tensor, arguments: dict[str, Any]) -> Tensor:
-        """The head's output at these places of a `layout`."""
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            return logits_at(model, places, **arguments)
+        pieces = [Piece(inputs[at], 0, len(inputs[at]), row * ids.shape[1]) for row, at in enumerate(kept)]
+        return paths, torch.tensor(path_of, device=self.device), {"input_ids": ids.to(self.device)}, pieces
 
 
 @contextmanager

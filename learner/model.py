@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from t2spo_ray.config import Config
 from t2spo_ray.modeling.hub import loading
 from t2spo_ray.modeling.packing import enable_packing
 from t2spo_ray.modeling.policy import Weights, as_in_checkpoint, load_policy, model_tensors
+from t2spo_ray.modeling.vision import VisionTower, save_whole
 from t2spo_ray.runs.store import Store, open_store
 from t2spo_ray.types import Needs
 
@@ -44,6 +45,7 @@ class TrainableModel:
         settings: Config,
         ranks: Ranks,
         needs: Needs,
+        tower: VisionTower | None = None,
         *,
         new_head: nn.Module | None = None,
     ) -> None:
@@ -52,10 +54,11 @@ class TrainableModel:
         self.device = ranks.device
         self._settings = settings
         self._ranks = ranks
+        self.tower = tower
         self._lora = config.lora.rank > 0
         head = FusedHead.compiled() if config.compile else FusedHead()
-        self.forward = ForwardPass(ranks.device, dtype, settings.model.packing and enable_packing(model), head)
-        recompute, self._reshards = ranks.broadcast(_savings_needed(model, settings, ranks.device, needs))
+        self.forward = ForwardPass(ranks.device, dtype, settings.model.packing and enable_packing(model), head, tower)
+        recompute, self._reshards = ranks.broadcast(_savings_needed(model, tower, settings, ranks.device, needs))
         self._frozen = None
         self._masters = None
         if reads_reference(needs) and not (self._lora or new_head):
@@ -182,7 +185,7 @@ class TrainableModel:
     def save_merged(self, folder: Path) -> None:
         """Write a whole Hugging Face model, from one rank. With LoRA, training cannot go on afterwards."""
         if self._lora:
-            self.model.merge_and_unload().save_pretrained(folder)
+            save_whole(self.model.merge_and_unload(), self.tower, folder)
         else:
             folder.mkdir(parents=True, exist_ok=True)
             self._save_whole(open_store(folder), ".")
@@ -191,9 +194,9 @@ class TrainableModel:
         """Write the float32 weights, of which each rank writes some files. The main rank adds the config."""
 
         def convert(tensors: Weights) -> Weights:
-            return dict(as_in_checkpoint(self.model, tensors.items()))
+            return dict(self._as_in_checkpoint(tensors.items()))
 
-        tensors = model_tensors(self.model) | self.named
+        tensors = model_tensors(self.model) | self.named | (self.tower.tensors() if self.tower else {})
         files = plan_files(tensors, self._ranks)
         count = len(files)
         names = [f"model-{at + 1:05d}-of-{count:05d}.safetensors" for at in range(count)] if count > 1 else [WEIGHTS]
@@ -202,6 +205,8 @@ class TrainableModel:
                 self.model.save_pretrained(path, state_dict={})
                 self.model.config.dtype = torch.float32  # transformers notes the working weights' type
                 self.model.config.save_pretrained(path)
+                if self.tower:
+                    self.tower.save_config(path, torch.float32)
                 if count > 1:
                     shapes = ({key: torch.empty(tensors[key].shape, device="meta") for key in keys} for keys in files)
                     places = {key: name for name, part in zip(names, shapes, strict=True) for key in convert(part)}
@@ -229,7 +234,10 @@ class TrainableModel:
         return whole.to(_sent_type(tensor, dtype))
 
     def _for_engine(self, tensors: Iterator[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
-        return as_in_checkpoint(self._base, tensors) if self._settings.rollout.engine == "vllm" else tensors
+        return self._as_in_checkpoint(tensors) if self._settings.rollout.engine == "vllm" else tensors
+
+    def _as_in_checkpoint(self, tensors: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+        return self.tower.as_in_checkpoint(tensors) if self.tower else as_in_checkpoint(self._base, tensors)
 
 
 def _sent_type(tensor: Tensor, dtype: torch.dtype) -> torch.dtype:
@@ -248,10 +256,13 @@ def adapted_layers(model: PreTrainedModel) -> dict[str, Any]:
     }
 
 
-def _savings_needed(model: PreTrainedModel, config: Config, device: torch.device, needs: Needs) -> tuple[bool, bool]:
+def _savings_needed(
+    model: PreTrainedModel, tower: VisionTower | None, config: Config, device: torch.device, needs: Needs
+) -> tuple[bool, bool]:
     """Whether to recompute activations, and whether to reshard weights: as configured, or else as memory requires."""
     if device.type != "cuda":
         return bool(config.learner.recompute), bool(config.learner.reshard)
     parameters = model.num_parameters()
     room = learner_room(parameters, model.config, config, torch.cuda.get_device_properties(device).total_memory)
+    room -= sum(each.nbytes for each in tower.tensors().values()) if tower else 0
     return Footprint.of(parameters, model.config, config, needs).savings(config, room)

@@ -110,13 +110,16 @@ class TeacherLogprobs(Reading):
 
     def __init__(self, learner: "Learner") -> None:
         super().__init__(learner)
-        model = load_teacher(learner.folder, learner.config)
-        self._forward = replace(learner.policy.forward, packed=learner.config.model.packing and enable_packing(model))
+        model, tower = load_teacher(learner.folder, learner.config, str(learner.ranks.device))
+        packed = learner.config.model.packing and enable_packing(model)
+        self._forward = replace(learner.policy.forward, packed=packed, tower=tower)
         self.model = learner.ranks.shard(model, self._forward.dtype)
 
     def read(self, batch: ReadPass) -> list[np.ndarray]:
         found = self.learner.logprobs(batch.rows, model=self.model, forward=self._forward)
         reshard_now(self.model)
+        if self._forward.tower:
+            self._forward.tower.trim()
         return [each.cpu().numpy() for each in found]
 
 

@@ -13,6 +13,7 @@ from t2spo_ray.config import Config, TeacherConfig
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.modeling.hub import Fetched, fetch_folder, loading
 from t2spo_ray.modeling.policy import meta_policy
+from t2spo_ray.modeling.vision import VisionTower, load_tower
 from t2spo_ray.runs.folder import MANIFEST, RunFolder
 
 KEY = "teacher.name"
@@ -43,13 +44,14 @@ def meta_teacher(config: TeacherConfig, *, trust: bool) -> PreTrainedModel:
         return meta_policy(teacher.folder, KEY, trust=trust)
 
 
-def load_teacher(student: Path, config: Config) -> PreTrainedModel:
-    """The frozen teacher of the policy in the folder `student`, on the CPU and in `model.dtype`."""
+def load_teacher(student: Path, config: Config, device: str) -> tuple[PreTrainedModel, VisionTower | None]:
+    """The frozen teacher of the policy in the folder `student`, on the CPU and in `model.dtype`; and any tower."""
     trust = config.model.trust_remote_code
     with teacher_folders(config.teacher, trust=trust) as (teacher, adapter):
         require_same_vocabulary(student, teacher.folder, config)
         dtype = getattr(torch, config.model.dtype)
-        return load_merged(teacher.folder, adapter, dtype, KEY, trust=trust).requires_grad_(False)
+        model = load_merged(teacher.folder, adapter, dtype, KEY, trust=trust).requires_grad_(False)
+        return model, load_tower(teacher.folder, config.model, device)
 
 
 def require_same_vocabulary(student: Path, teacher: Path, config: Config) -> None:

@@ -25,6 +25,7 @@ from learner.ranks import Ranks
 from learner.readings import ReadPass, reading_type
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.policy import Weights, in_buckets, load_policy
+from t2spo_ray.modeling.vision import load_tower
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Episode, Flags, Floats, Metrics, Needs, Readings, ScoredBatch, Step, steps_of
 
@@ -69,9 +70,9 @@ class Learner:
         torch.manual_seed(config.run.seed)  # adapters start at random
         self.ranks = Ranks(device)
         model = load_policy(folder, "cpu", trust=config.model.trust_remote_code)
-        self.policy = TrainableModel(model, config, self.ranks, needs)
+        self.policy = TrainableModel(model, config, self.ranks, needs, load_tower(folder, config.model, device))
         self._optimizer = Optimizer(self.policy, config.learner, self.ranks)
-        self.critic = Critic(folder, config, self.ranks, needs) if needs.critic else None
+        self.critic = Critic(folder, config, self.ranks, needs, self.policy.tower) if needs.critic else None
         self._readings = {name: reading_type(name)(self) for name in needs.readings}
         self._loss = load_loss(config.algorithm)
         self.version = 0
@@ -118,6 +119,8 @@ class Learner:
             prompts = [row.prompt for row in batch.rows]
             values = scored.readings["critic"][: len(prompts)]
             metrics |= self.critic.fit(prompts, values, scored.advantages.value_targets, minibatches)
+        if self.policy.tower:
+            self.policy.tower.trim()
         self.version += 1
         self._steps_at_version = self._optimizer_steps()
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from t2spo_ray.pictures import Picture
+
 Tokens = NDArray[np.int32]
 
 
@@ -15,8 +17,7 @@ class ImageSpan:
 
     start: int
     end: int
-    image: str
-    """The hash of the image's content."""
+    image: Picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ class Prompt:
         pieces = []
         done = 0
         for span in self.images:
-            pieces += [self.ids[done : span.start + 1].tobytes(), span.image.encode()]
+            pieces += [self.ids[done : span.start + 1].tobytes(), span.image.key.encode()]
             done = span.start + 1
         return b"".join([*pieces, self.ids[done:].tobytes()])
 
@@ -92,6 +93,16 @@ class SharedPrompt:
             missing = min(missing, link.kept)
             link = link.earlier
         return Prompt.joined(*parts[::-1]) if self.kept else self.added
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The tokens `start` to `end` of a prompt and its reply, which begin at `place` in a flattened batch."""
+
+    prompt: Prompt
+    start: int
+    end: int
+    place: int
 
 
 NO_PROMPT = Prompt(np.zeros(0, np.int32))

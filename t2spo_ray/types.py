@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from t2spo_ray.pictures import Picture
 from t2spo_ray.prompt import Prompt, SharedPrompt
 from t2spo_ray.prompt import Tokens as Tokens
 
@@ -22,7 +23,10 @@ Mask = list[int] | bytes
 Ending = Literal["success", "failure", "truncated"]
 Metrics = dict[str, float]
 Message = dict[str, Any]
-"""A chat message, as chat templates take it. One that the policy sampled also has its token ids, under `ids`."""
+"""A chat message, as chat templates take it. One that the policy sampled also has its token ids, under `ids`.
+
+`content` is always its text. One that shows images also has `parts`: its texts and its `Picture`s, in their order.
+"""
 ToolSchema = dict[str, Any]
 """A tool, as OpenAI's API and chat templates describe it."""
 
@@ -112,6 +116,8 @@ class Step:
     """A limit on its tokens ended the reply."""
     rejected: bool = False
     """The environment did not run the action, or one of its calls. It is not stored."""
+    images: tuple[Picture, ...] = ()
+    """The pictures that came with `observation`."""
 
     @property
     def shared_prompt(self) -> SharedPrompt:
@@ -190,6 +196,13 @@ class Episode:
     """Whether its environment says what a success is. If not, the episode has only a score."""
     files: tuple[str, ...] = ()
     """Files that the user's code has read since the worker's last episode. They are not stored with it."""
+    final_images: tuple[Picture, ...] = ()
+    """The pictures that came with `final_observation`."""
+
+    @property
+    def observations(self) -> list[tuple[str, tuple[Picture, ...]]]:
+        """The text and the pictures before each step, and after the last. Two are equal only if both are."""
+        return [*((step.observation, step.images) for step in self.steps), (self.final_observation, self.final_images)]
 
     @property
     def success(self) -> bool:

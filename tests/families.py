@@ -89,6 +89,6 @@ def update(learner, prompts, replies):
     """Take one update on these turns, with advantages of both signs."""
     made = episode(len(prompts))
     turns = zip(made.steps, prompts, replies, strict=True)
-    steps = [replace(step, prompt=prompt, reply=reply, version=learner.version) for step, prompt, reply in turns]
+    steps = [step.changed(prompt=prompt, reply=reply, version=learner.version) for step, prompt, reply in turns]
     episodes = learner.resampled([replace(made, steps=steps)])
     learner.train(episodes, np.resize([1.0, -1.0], len(steps)))

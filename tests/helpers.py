@@ -79,7 +79,7 @@ class Learner(update.Learner):
         logprobs = iter(self.logprobs(rows(episodes)))
 
         def anew(step):
-            return replace(step, version=self.version, reply=replace(step.reply, logprobs=next(logprobs).cpu().numpy()))
+            return step.changed(version=self.version, reply=replace(step.reply, logprobs=next(logprobs).cpu().numpy()))
 
         return [replace(each, steps=[*map(anew, each.steps)]) for each in episodes]
 

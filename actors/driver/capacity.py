@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig
 
 from learner.footprint import (
     PROCESS,
@@ -15,6 +15,7 @@ from learner.footprint import (
     kv_cache_bytes,
     learner_room,
     sequence_bytes,
+    weight_bytes,
 )
 from learner.model import adapted_layers
 from learner.teacher import meta_teacher
@@ -24,6 +25,7 @@ from t2spo_ray.config.rollout import PLAIN_PROMPT_TOKENS
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.modeling.policy import meta_policy, text_config
+from t2spo_ray.modeling.vision import tower_parameters
 from t2spo_ray.runs.folder import RunFolder
 
 REMEDIES = {
@@ -42,23 +44,25 @@ def require_gpu_memory(folder: Path, config: Config, card: float) -> str:
         config = config.model_copy(update={"estimator": config.estimator.model_copy(update={"gpus": 0})})
     model = meta_policy(folder, trust=config.model.trust_remote_code)
     parameters = model.num_parameters()
+    frozen = tower_parameters(folder, config.model)
+    tower = frozen * weight_bytes(config)
     footprint = Footprint.of(parameters, model.config, config, wanted)
-    recompute, reshard = footprint.savings(config, learner_room(parameters, model.config, config, card))
+    recompute, reshard = footprint.savings(config, learner_room(parameters, model.config, config, card) - tower)
     needs = {
-        "learner": PROCESS + footprint.peak(recompute=recompute, reshard=reshard),
+        "learner": PROCESS + footprint.peak(recompute=recompute, reshard=reshard) + tower,
         "estimator": estimator_bytes(config),
-        "rollout": engine_bytes(parameters, model.config, config, card),
+        "rollout": engine_bytes(parameters, model.config, config, card) + tower * (config.rollout.engine != "vllm"),
     }
     phases = [needs]
     on_vllm = config.rollout.engine == "vllm" and config.rollout.gpus
     if on_vllm and config.run.shared_gpu:
-        idle = PROCESS + footprint.state - footprint.gradients
+        idle = PROCESS + footprint.state - footprint.gradients + tower
         phases = [needs | {"rollout": SLEEPING_VLLM}, needs | {"learner": idle}]
     found = [_require_room(actors, phases, config, card) for actors in gpu_layout(config)]
     if config.learner.gpus and recompute:
         found.append("the learner recomputes activations (gradient checkpointing)")
     if on_vllm:
-        found.append(_require_kv_cache(model, config, card))
+        found.append(_require_kv_cache(parameters + frozen, model.config, config, card))
     return "; ".join(found) or "no GPU is used"
 
 
@@ -147,11 +151,11 @@ def _require_room(actors: tuple[str, ...], phases: list[dict[str, float]], confi
     raise ConfigError(f"this run would not fit, by estimate: {found}. To fit it, {'; or '.join(remedies)}")
 
 
-def _require_kv_cache(model: PreTrainedModel, config: Config, card: float) -> str:
+def _require_kv_cache(parameters: int, shape: PreTrainedConfig, config: Config, card: float) -> str:
     """How many sequences fit in vLLM's share of a GPU. With fewer than are in play, some wait; with none it fails."""
     share = config.rollout.gpu_memory_share * card
-    cache = kv_cache_bytes(model.num_parameters(), config, card)
-    sequence = sequence_bytes(model.config, config) / max(1, int(config.rollout.gpus))
+    cache = kv_cache_bytes(parameters, config, card)
+    sequence = sequence_bytes(shape, config) / max(1, int(config.rollout.gpus))
     if cache < sequence:
         raise ConfigError(
             f"vLLM may use {_gb(share)} of a GPU, but needs {_gb(share - cache)} and {_gb(sequence)} of KV "

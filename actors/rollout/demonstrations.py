@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from actors.rollout.env_calls import guarded
 from actors.rollout.episode import Decision, Situation
@@ -15,6 +16,7 @@ from actors.rollout.splits import Splits
 from envs import EnvSpec, Teacher
 from envs.conversations import Conversation, prompt_key
 from envs.mix import split_id
+from envs.row_images import COLUMN, RowImages, with_images
 from envs.rows import Row, read_rows
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ConfigError
@@ -53,6 +55,9 @@ def read_demonstrations(source: str) -> list[Demonstration]:
     """Each of the assistant's messages in the conversations of a file or a dataset."""
 
     def replies(row: Row) -> list[tuple[list[Message], list[ToolSchema], Message]]:
+        row = images.given(images.taken(row, Path(source).expanduser().parent))
+        if isinstance(row.get("messages"), list):
+            row["messages"] = with_images(row["messages"], row.get(COLUMN, ()))
         conversation = Conversation.model_validate(row)
         messages = conversation.for_template()
         given = conversation.messages
@@ -63,6 +68,7 @@ def read_demonstrations(source: str) -> list[Demonstration]:
             raise ValueError("a reply of the assistant's has no `content`, `tool_calls` or `function_call`")
         return [(messages[:at], conversation.tool_schemas, messages[at]) for at in places]
 
+    images = RowImages()
     rows = read_rows("warmstart.data", source, replies)
     return [Demonstration(f"row {number}", *reply) for number, row in enumerate(rows, 1) for reply in row]
 
@@ -74,7 +80,7 @@ def _without_held_out(examples: list[Demonstration], env_spec: EnvSpec, config: 
 
     def is_held_out(messages: Sequence[Message]) -> bool:
         return bool(barred) and any(
-            prompt_key([*messages[skip:]]) in barred for skip in (0, messages[0]["role"] == "system")
+            prompt_key(messages[skip:]) in barred for skip in (0, messages[0]["role"] == "system")
         )
 
     rows = {example.task for example in examples if is_held_out(example.messages)}

@@ -15,6 +15,7 @@ from envs import Env, Observation, Prompter, Turn
 from envs.checked import CheckedEnv
 from envs.prompter import view_state
 from t2spo_ray.config import Config
+from t2spo_ray.pictures import with_pictures
 from t2spo_ray.prompt import NO_PROMPT, Prompt
 from t2spo_ray.types import NO_REPLY, Assignment, CutOff, Episode, Message, Reply, StateView, Step, ToolSchema
 
@@ -58,7 +59,8 @@ class Situation:
             return [*(system if self.now.messages[0]["role"] != "system" else ()), *self.now.messages]
         word = self.prompter.prompt if env.context == "window" else self.prompter.message
         with blaming_the_prompter():
-            return [*(self.earlier or system), {"role": "user", "content": word(self.past, self.now)}]
+            text = word(self.past, self.now)
+        return [*(self.earlier or system), with_pictures({"role": "user", "content": text}, self.now.images)]
 
     def choices(self) -> list[str]:
         """The whole commands that can be chosen."""
@@ -89,6 +91,7 @@ class Situation:
             admissible=admissible,
             version=decision.version,
             reply_cut=decision.reply_cut,
+            images=tuple(self.now.images),
             **vars(self.view()),
         )
 
@@ -153,7 +156,7 @@ class EnvPlayer:
         now = situation.now
         score = sum(step.reward for step in steps)
         episode = Episode(assignment, steps, now.ending, now.text, score, goal=situation.goal(), info=info)
-        episode = replace(episode, states_success=states_success)
+        episode = replace(episode, states_success=states_success, final_images=tuple(now.images))
         return self._cut_off(episode, situation, overflowed) if now.ending == "truncated" else episode
 
     def _cut_off(self, episode: Episode, situation: Situation, overflowed: bool) -> Episode:

@@ -6,6 +6,7 @@ from envs import Env, Observation
 from envs.checked import CheckedEnv
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.replies import format_reply
+from t2spo_ray.pictures import with_pictures
 from t2spo_ray.text import without_secrets
 from t2spo_ray.types import Message, ToolCall, ToolSchema
 
@@ -55,11 +56,13 @@ def perform(env: Env, move: Move) -> tuple[Observation, list[Message]]:
         if seen[-1].done:
             break
     results = [
-        {"role": "tool", "name": c.name, "content": each.text} for c, each in zip(move.calls, seen, strict=False)
+        with_pictures({"role": "tool", "name": call.name, "content": each.text}, each.images)
+        for call, each in zip(move.calls, seen, strict=False)
     ]
     return replace(
         seen[-1],
         text="\n".join(each.text for each in seen),
+        images=[picture for each in seen for picture in each.images],
         reward=sum(each.reward for each in seen),
         info={name: value for each in seen for name, value in each.info.items()},
         rejected=any(each.rejected for each in seen),

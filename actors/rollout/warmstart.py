@@ -22,6 +22,7 @@ from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.modeling.vision import load_tower
 from t2spo_ray.types import Needs
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ def warm_start(
     """Yield the loss of each step, and then write the policy, as a Hugging Face model, where `out` says."""
     examples = demonstrations(env_spec, config)
     torch.manual_seed(config.run.seed)
+    tower = None
     if config.model.name == TINY:
         chat = _tiny_chat(examples, config)
         model = tiny_model(chat.tokenizer, config.model.tiny).to(device)
@@ -41,6 +43,7 @@ def warm_start(
         folder = fetch_policy(config.model).folder
         chat = Chat.load(folder, config)
         model = load_policy(folder, device, trust=config.model.trust_remote_code)
+        tower = load_tower(folder, config.model, device)
         settings = config
 
     encoder = MessageEncoder(chat)
@@ -53,7 +56,7 @@ def warm_start(
             reply = encoder.encode_reply(example.reply, bare=is_passed_whole)
         rows.append(Row(encoder.encode(example.messages, example.tools), np.array(reply, np.int32)))
     rows = _fitting(rows, examples, config)
-    trainable = TrainableModel(model, settings, Ranks(device), Needs())
+    trainable = TrainableModel(model, settings, Ranks(device), Needs(), tower)
     yield from fine_tune(trainable, rows, config)
     with out as folder:
         trainable.save_merged(folder)

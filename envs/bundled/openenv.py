@@ -14,6 +14,7 @@ from typing import Any
 import aiohttp
 
 from envs.checked import is_metric, stated_success
+from envs.conversations import image_source
 from envs.gym_text import GymText
 from envs.protocol import Observation
 from envs.tools import Tool, ToolError
@@ -107,9 +108,12 @@ class OpenEnv:
                 raise ConnectionError(error["message"])
             return replace(self._observation(data, f"Error: {error['message']}"), rejected=True)
         result = data["observation"].get("result")
+        images = []
         if isinstance(result, dict) and isinstance(result.get("content"), list):
+            images = [image_source(part) for part in result["content"] if part.get("type") == "image"]
             result = "\n".join(part.get("text", "") for part in result["content"])
-        return self._observation(data, result if isinstance(result, str) else json.dumps(result, ensure_ascii=False))
+        text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+        return replace(self._observation(data, text), images=images)
 
     async def _ask(self, kind: str, data: dict[str, Any]) -> dict[str, Any]:
         assert self._socket

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from envs.checked import as_outcome
-from envs.conversations import Conversation
 from envs.event_loop import awaited
 from envs.protocol import Observation
+from envs.row_images import COLUMN, MARK
 from envs.rows import Row
-from t2spo_ray.types import Message
+from envs.task_files import prompt_messages
 
 
 class Prompts:
@@ -21,24 +21,11 @@ class Prompts:
 
     def reset(self, row: Row) -> Observation:
         self._row = row
+        if isinstance(row["prompt"], str) and not (row.get(COLUMN) and MARK in row["prompt"]):
+            return Observation(row["prompt"], images=row.get(COLUMN, ()))
         messages = prompt_messages(row)
-        if not messages:
-            return Observation(row["prompt"])
         return Observation("\n".join(message["content"] for message in messages), messages=messages)
 
     def step(self, reply: str) -> Observation:
         outcome = as_outcome(awaited(self._reward(self._row, reply)), "env.reward, which is called as (row, reply),")
         return Observation("", reward=outcome.reward, done=True, success=outcome.success, info=outcome.info)
-
-
-def prompt_messages(row: Row) -> list[Message]:
-    """The messages of a row's `prompt`, or none if that is a text. Any other prompt raises a `ValueError`."""
-    prompt = row.get("prompt")
-    if isinstance(prompt, str) and prompt.strip():
-        return []
-    if not isinstance(prompt, list):
-        raise ValueError(f"`prompt` must be a text or a list of messages, and is {prompt!r:.40}. The row has {[*row]}")
-    messages = Conversation(messages=prompt).for_template()
-    if messages[-1]["role"] not in ("user", "tool"):
-        raise ValueError("the last message of `prompt` must be one that the policy can answer")
-    return messages

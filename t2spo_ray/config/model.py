@@ -1,6 +1,6 @@
 """The `model` section."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -34,4 +34,8 @@ class ModelConfig(Section):
     """The precision of computation. Trained weights and the optimizer are always float32."""
     packing: bool = True
     """Compute shared prefixes once, with no padding. For Llama, Mistral, Qwen2 and Qwen3; others are always padded."""
+    vision: bool = True
+    """Take images, if the model can. With false, only its language model is loaded, served and exported."""
+    processor: dict[str, Any] = Field({})
+    """Options for the model's own processor of images, such as `do_image_splitting` or `size`."""
     tiny: TinyConfig = TinyConfig()

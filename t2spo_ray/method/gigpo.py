@@ -29,7 +29,7 @@ def anchor_advantage(episodes: list[Episode], config: AlgorithmConfig) -> Floats
     """GiGPO's step advantage: a step's return beside those of its group's steps that had the same observation."""
     reward = config.success_reward * step_rewards(episodes, config)
     returns = discounted_sums(reward / small_unit(reward), episodes, config.gigpo.gamma) - penalties(episodes, config)
-    keys = [(episode.assignment.group, step.observation) for episode in episodes for step in episode.steps]
+    keys = [(episode.assignment.group, seen) for episode in episodes for seen in episode.observations[:-1]]
     anchors = defaultdict(list)
     for index, key in enumerate(keys):
         anchors[key].append(index)

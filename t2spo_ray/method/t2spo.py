@@ -152,8 +152,7 @@ def score_episodes(
     endings = []
     changed = []
     for episode in episodes:
-        seen = [step.observation for step in episode.steps] + [episode.final_observation]
-        changed += [before != after for before, after in pairwise(seen)]
+        changed += [before != after for before, after in pairwise(episode.observations)]
         endings += [""] * (len(episode.steps) - 1) + [episode.ending]
     ending = np.array(endings, str)
     next_distance = next_values(distance, episodes, 0.0 if cut_off_distance is None else cut_off_distance)

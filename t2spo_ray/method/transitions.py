@@ -36,13 +36,11 @@ class Transitions:
         target: list[int] = []
         histories: dict[Hashable, int] = {}
         for episode in episodes:
-            views: list[tuple[str, Step | StateView, str]] = [
-                (step.observation, step, step.action) for step in episode.steps
-            ]
-            views.append((episode.final_observation, episode.final, ""))
+            views: list[Step | StateView] = [*episode.steps, episode.final]
+            taken = [*(step.action for step in episode.steps), ""]
             keys: list[Hashable] = []
             before: Hashable = None
-            for observation, view, action in views:
+            for observation, view, action in zip(episode.observations, views, taken, strict=True):
                 history = histories.setdefault((before, observation, view.actions), len(histories))
                 keys.append((episode.assignment.group, episode.assignment.task, view.key or history))
                 before = (history, action)

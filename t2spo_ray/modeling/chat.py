@@ -1,5 +1,6 @@
 """Between text and tokens: a model's chat template, and the tokens that end its replies."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -10,9 +11,10 @@ import numpy as np
 from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 
-from t2spo_ray.config import Config
+from t2spo_ray.config import Config, ModelConfig
 from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.hub import loading
+from t2spo_ray.modeling.processor import Processor, why_no_images
 from t2spo_ray.modeling.replies import TAGS
 from t2spo_ray.types import Message, Tokens, ToolSchema
 
@@ -37,6 +39,8 @@ class Chat:
         self.stop_ids = frozenset([tokenizer.eos_token_id, *stop_ids])
         self.model_type = ""
         """transformers' name for the model's architecture, if the chat template is the model's own."""
+        self.processor: Processor | None = None
+        self.why_no_images: str | None = "it was built from text"
         self._template_args: Mapping[str, Any] = {}
         self.encode_reply = lru_cache(maxsize=1 << 16)(self._encode_reply)
 
@@ -54,12 +58,20 @@ class Chat:
                 stop = GenerationConfig.from_model_config(model).eos_token_id
         chat = cls(tokenizer, [] if stop is None else np.atleast_1d(stop).tolist())
         chat.model_type = model.model_type
+        settings = config.model if config else ModelConfig()
+        chat.why_no_images = why_no_images(folder, settings)
+        if not chat.why_no_images:
+            chat.processor = Processor(folder, settings)
+            tokenizer.chat_template = chat.processor.inner.chat_template or tokenizer.chat_template
+        elif settings.processor:
+            raise ModelError(f"model.processor is set, but model.name takes no images: {chat.why_no_images}")
         return chat.with_template(config.model.chat_template, config.env.template_args) if config else chat
 
     def with_template(self, name: str | None, arguments: Mapping[str, Any]) -> "Chat":
         """This object, with the bundled chat template of that name if any, and with arguments for its template."""
         if name:
-            self.tokenizer.chat_template = Path(__file__).with_name(f"{name}.jinja").read_text(encoding="utf-8")
+            source = Path(__file__).with_name(f"{name}.jinja").read_text(encoding="utf-8")
+            self.tokenizer.chat_template = f"{{%- set image = {json.dumps(self._image_text())} %}}\n{source}"
             self.tokenizer.response_template = None
             self.model_type = ""
         self._template_args = arguments
@@ -94,6 +106,8 @@ class Chat:
                 "Choose a chat model, or set model.chat_template=hermes"
             )
         options = {"tools": [*tools] or None, "add_generation_prompt": prompt, "tokenize": False}
+        if self.processor:  # some of these templates show nothing of a content that is a plain text
+            messages = [each | {"content": _as_parts(each["content"])} for each in messages]
         try:
             return self.tokenizer.apply_chat_template([*messages], **{**self._template_args, **options})
         except (TemplateError, TypeError) as error:
@@ -133,6 +147,13 @@ class Chat:
         stream = DecodeStream(skip_special_tokens=False)
         return [stream.step(self.tokenizer.backend_tokenizer, token) or "" for token in ids.tolist()]
 
+    def _image_text(self) -> str:
+        """What the chat template writes for an image. It is empty for a model that takes none."""
+        if not self.processor:
+            return ""
+        (text,) = _as_parts(PLACEHOLDER)
+        return self.render([{"role": "user", "content": [text, {"type": "image"}, text]}]).split(PLACEHOLDER)[1]
+
     def _encode_reply(self, text: str) -> tuple[int, ...]:
         if self.opens_reasoning:
             text = text.removeprefix("<think>")
@@ -152,3 +173,7 @@ class Chat:
         """What the chat template writes before and after the user's text."""
         before, _, after = self.render([{"role": "user", "content": PLACEHOLDER}]).partition(PLACEHOLDER)
         return before, after
+
+
+def _as_parts(content: str | list[dict[str, str]]) -> list[dict[str, str]]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content

@@ -18,6 +18,7 @@ import numpy as np
 from t2spo_ray.modeling.chat import Chat, TemplateRefusal
 from t2spo_ray.modeling.schemas import without_references
 from t2spo_ray.modeling.tool_calls import PROBE, ToolCallParser, calling
+from t2spo_ray.pictures import Picture, pictures_in
 from t2spo_ray.prompt import Prompt
 from t2spo_ray.types import Message, Tokens, ToolSchema
 
@@ -50,7 +51,8 @@ class MessageEncoder:
 
     def encode(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> Prompt:
         """The prompt for the next reply. Text that spells a control token stays text."""
-        if len(messages) == 1 and messages[0]["role"] == "user" and not tools:
+        pictures = pictures_in(messages)
+        if len(messages) == 1 and messages[0]["role"] == "user" and not (tools or pictures):
             return Prompt(self._encode_alone(messages[0]["content"]))
         marked: list[Sequence[int]] = []
         replies: list[str] = []
@@ -65,10 +67,14 @@ class MessageEncoder:
                 return {"role": "assistant", "reasoning_content": thought, "content": content}
             return {"role": "assistant", "content": f"<think>{thought}</think>{content}"}
 
+        if pictures and not self._chat.processor:
+            raise TemplateRefusal(f"the prompt has an image, and model.name takes none: {self._chat.why_no_images}")
         self._require_tools_shown(tools)
         if any(message["role"] == "tool" for message in messages) and self._needs_calls:
             messages = [*self._with_calls(messages, tools)]
-        shown = [stand_in(each["ids"]) if "ids" in each else self._escaped(each, marked) for each in messages]
+        shown = [
+            stand_in(each["ids"]) if "ids" in each else self._escaped(_with_parts(each), marked) for each in messages
+        ]
         tools = without_references(tools) if tools and self._drops_definitions else tools
         text = self._chat.render(shown, self._escaped(tools, marked))
         # Where the template kept the reasoning, the whole reply goes in, with its own spacing. It was marked before.
@@ -77,8 +83,7 @@ class MessageEncoder:
             lead, trail = self._padding
             for reply in replies:
                 text = text.replace(lead + reply, reply).replace(reply + trail, reply)
-        start, mark, rest = text.partition(MARK)
-        return Prompt(np.array([*self._encode_start(start), *self._ids(mark + rest, marked)], np.int32))
+        return self._with_pictures(text, marked, pictures) if pictures else Prompt(self._prompt_ids(text, marked))
 
     def encode_reply(self, message: Message, *, bare: bool = False) -> list[int]:
         """The ids that a model must sample after a prompt to give an assistant's message, with the stop token.
@@ -94,6 +99,21 @@ class MessageEncoder:
     def write_reply(self, message: Message) -> str:
         """The text that a model writes for an assistant's message: its tool calls are in the chat template's format."""
         return self._written(message)[0]
+
+    def _prompt_ids(self, text: str, marked: list[Sequence[int]]) -> Tokens:
+        start, mark, rest = text.partition(MARK)
+        return np.array([*self._encode_start(start), *self._ids(mark + rest, marked)], np.int32)
+
+    def _with_pictures(self, text: str, marked: list[Sequence[int]], pictures: Sequence[Picture]) -> Prompt:
+        """The prompt for a rendered text, with the processor's tokens for each picture."""
+        processor = self._chat.processor
+        assert processor
+        if text.count(processor.mark) != len(pictures):
+            raise TemplateRefusal("the chat template of model.name leaves images out. Set model.chat_template=hermes")
+        text = processor.expanded(text, pictures)
+        # A placeholder token that the model itself sampled stands for no image.
+        of_template = self._prompt_ids(text, [[-1] * len(ids) for ids in marked])
+        return Prompt(self._prompt_ids(text, marked), processor.spans(of_template, pictures))
 
     def _written(self, message: Message) -> tuple[str, int]:
         """The text that must follow a prompt to give the message, and the stop token that ends it."""
@@ -217,6 +237,16 @@ class MessageEncoder:
             if self._chat.render([ASKING], tools) == self._chat.render([ASKING]):
                 raise TemplateRefusal(f"the chat template of model.name leaves tools out. {REMEDY}")
             self._shows_tools = True
+
+
+def _with_parts(message: Message) -> Message:
+    """The message as chat templates take it: if it shows images, with a list of parts as its content."""
+    if "parts" not in message:
+        return message
+    parts = [
+        {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in message["parts"]
+    ]
+    return {key: value for key, value in message.items() if key != "parts"} | {"content": parts}
 
 
 def _mark(marked: list[Sequence[int]], ids: Sequence[int]) -> str:

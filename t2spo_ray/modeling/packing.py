@@ -10,7 +10,7 @@ there long paths go one by one, with no padding and with only their own tokens a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -23,8 +23,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from t2spo_ray.modeling.cpu_attention import Block, blockwise_attention, query_blocks
-from t2spo_ray.modeling.policy import logits_at
-from t2spo_ray.prompt import Prompt, Tokens
+from t2spo_ray.prompt import Piece, Prompt, Tokens
 
 ATTENTION = "t2spo_packed"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
@@ -67,6 +66,7 @@ def covering(sequences: Sequence[Prompt]) -> list[int]:
 class Pack:
     """Several token sequences as one, with each shared prefix stored once."""
 
+    pieces: list[Piece]  # what each path adds to `tokens`
     tokens: Tensor  # [1, tokens]
     positions: Tensor  # [1, tokens]
     paths: Tensor  # [sequences that are no prefix of another, longest]: places in `tokens`
@@ -83,6 +83,7 @@ class Pack:
         path_of = np.zeros(len(sequences), np.int64)
         tokens: list[Tokens] = []
         owners = []
+        pieces = []
         previous = sequences[0][:0]
         count = 0
         for row, index in enumerate(longest):
@@ -94,11 +95,13 @@ class Pack:
             path_of[index] = row
             tokens.append(sequence.ids[shared:])
             owners.append(own + row * width)
+            pieces.append(Piece(sequence, shared, len(sequence), count))
             previous = sequence
             count += len(own)
         first = np.concatenate(owners)
         arrays = np.concatenate(tokens)[None], first[None] % width, paths, first, path_of[covers]
-        return cls(*(torch.tensor(array, dtype=torch.long, device=device) for array in arrays))
+        tensors = [torch.tensor(array, dtype=torch.long, device=device) for array in arrays]
+        return cls(pieces, *tensors)
 
     @cached_property
     def spans(self) -> tuple[list[Block], Tensor]:
@@ -118,15 +121,11 @@ class Pack:
             "pack": self,
         }
 
-    def prefill(self, model: nn.Module, last: Tensor, cache: Cache, start: Tensor | None) -> Tensor:
-        """The logits at each sequence's `last` position. The cache gets their keys and values, padded on the right.
-
-        `start` is known already, of first tokens that all share: [layers, keys and values, heads, tokens, width].
-        """
-        known = 0 if start is None else start.shape[3]
-        unknown = {"input_ids": self.tokens[:, known:], "position_ids": self.positions[:, known:]}
-        places = self.paths[self.path_of, last] - known
-        return logits_at(model, places, **self.arguments | unknown, pack_cache=cache, pack_start=start)
+    def after(self, known: int) -> tuple[dict[str, Any], list[Piece]]:
+        """The model's inputs and their pieces, without some first tokens that all sequences share."""
+        first, *others = self.pieces
+        pieces = [replace(first, start=known), *(replace(each, place=each.place - known) for each in others)]
+        return self.arguments | {"input_ids": self.tokens[:, known:], "position_ids": self.positions[:, known:]}, pieces
 
 
 # Compiled code sees one row of tokens, whose strides are the same in every pack. Those of gathered paths are not, and
@@ -143,6 +142,9 @@ def _attend(
     pack_start: Tensor | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
+    """`pack_cache` gets each sequence's keys and values, padded on the right. `pack_start` has those of any tokens
+    that `Pack.after` left out: [layers, keys and values, heads, tokens, width].
+    """
     if pack is None and attention_mask is not None:
         return _grouped(query, key, value, attention_mask, options.get("scaling")), None
     if pack is None:

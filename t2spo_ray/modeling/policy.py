@@ -1,6 +1,7 @@
 """Loads the policy, the same way for the learner and for the transformers engine."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, Pre
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import PrefixChange, revert_weight_conversion
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-from transformers.utils.logging import disable_progress_bar
+from transformers.utils.logging import disable_progress_bar, get_verbosity, set_verbosity, set_verbosity_error
 
 from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.hub import loading
@@ -20,7 +21,7 @@ Weights = dict[str, torch.Tensor]
 UNWRAPPED_NAMES = {
     r"^language_model\.model\.": "model.",
     r"^language_model\.lm_head\.": "lm_head.",
-    r"^model\.language_model\.": "model.",
+    r"^model\.(?:language|text)_model\.": "model.",
 }
 """From the names in a multimodal checkpoint to those of its language model alone."""
 
@@ -42,6 +43,7 @@ def text_config(folder: Path, key: str = "model.name", *, trust: bool = False) -
     if shape is not whole:
         if shape.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
             raise ModelError(f"{key}: transformers cannot run the text of a {whole.model_type} model by itself")
+        shape.tie_word_embeddings = getattr(whole, "tie_word_embeddings", shape.tie_word_embeddings)
         shape.architectures = [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[shape.model_type]]
     return shape
 
@@ -56,12 +58,13 @@ def load_policy(
     """
     disable_progress_bar()  # it would fill a job's log
     shape = text_config(folder, key, trust=trust)
-    with loading(key, folder):
+    is_wrapped = is_multimodal(folder, trust=trust)
+    with loading(key, folder), quiet_loading() if is_wrapped else nullcontext():
         model, report = AutoModelForCausalLM.from_pretrained(
             folder,
             config=shape,
             dtype=dtype,
-            key_mapping=UNWRAPPED_NAMES if is_multimodal(folder, trust=trust) else None,
+            key_mapping=UNWRAPPED_NAMES if is_wrapped else None,
             # torch's fused attention cannot cap its logits, and transformers would leave the cap out without a word.
             attn_implementation="eager" if getattr(shape, "attn_logit_softcapping", None) else None,
             output_loading_info=True,
@@ -81,6 +84,18 @@ def load_policy(
     return model.to(device).eval()
 
 
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """A context for loading one part of a model. transformers would list all other weights as unexpected."""
+    level = get_verbosity()
+    set_verbosity_error()
+    disable_progress_bar()
+    try:
+        yield
+    finally:
+        set_verbosity(level)
+
+
 def meta_policy(folder: Path, key: str = "model.name", *, trust: bool = False) -> PreTrainedModel:
     """The model that `load_policy` gives, with shapes and no values. It reads only the config."""
     shape = text_config(folder, key, trust=trust)
@@ -88,14 +103,26 @@ def meta_policy(folder: Path, key: str = "model.name", *, trust: bool = False) -
         return AutoModelForCausalLM.from_config(shape, trust_remote_code=trust)
 
 
-def logits_at(model: Any, places: torch.Tensor, **inputs: Any) -> torch.Tensor:
-    """The model's output at these places in its flattened batch. The head sees no other token."""
+def logits_at(
+    model: Any, places: torch.Tensor, images: tuple[torch.Tensor, torch.Tensor] | None = None, **inputs: Any
+) -> torch.Tensor:
+    """The model's output at these places in its flattened batch. The head sees no other token.
+
+    `images` has the places of any placeholder tokens, and the embeddings to use there.
+    """
+
+    def show(_: torch.nn.Module, __: object, embedded: torch.Tensor) -> torch.Tensor:
+        assert images
+        return embedded.flatten(0, 1).index_copy(0, images[0], images[1].to(embedded.dtype)).view_as(embedded)
 
     def select(_: torch.nn.Module, given: tuple[torch.Tensor]) -> torch.Tensor:
         return given[0].flatten(0, 1).index_select(0, places)[None]
 
     # Not `logits_to_keep`: with several threads, its backward pass adds in a different order each time.
-    with model.get_output_embeddings().register_forward_pre_hook(select, prepend=True):
+    with (
+        model.get_output_embeddings().register_forward_pre_hook(select, prepend=True),
+        model.get_input_embeddings().register_forward_hook(show) if images else nullcontext(),
+    ):
         return model(**inputs, use_cache="past_key_values" in inputs).logits[0]
 
 

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from t2spo_ray.errors import DataError
-from t2spo_ray.prompt import Prompt, SharedPrompt
+from t2spo_ray.pictures import Picture
+from t2spo_ray.prompt import ImageSpan, Prompt, SharedPrompt
 from t2spo_ray.types import (
     NO_REPLY,
     Advantages,
@@ -34,6 +36,7 @@ TOKEN_COLUMNS = (
     "prompt_added",
     "prompt_kept",
     "prompt_from",
+    "prompt_images",
     "reply_ids",
     "logprobs",
     "allowed",
@@ -41,6 +44,7 @@ TOKEN_COLUMNS = (
     "mask_index",
 )
 ESTIMATES = ("distance", "mask", "credit", "note")
+SPANS = pa.list_(pa.struct({"start": pa.int32(), "end": pa.int32(), "image": pa.string()}))
 SCHEMA = pa.schema(
     {
         "task": pa.string(),
@@ -95,6 +99,11 @@ SCHEMA = pa.schema(
         "token_advantages": pa.list_(pa.float32()),
         "states_success": pa.bool_(),
         "token_texts": pa.list_(pa.string()),
+        "images": pa.list_(pa.string()),
+        "final_images": pa.list_(pa.string()),
+        "prompt_images": SPANS,
+        "cut_off_images": SPANS,
+        "image_data": pa.list_(pa.binary()),
     },
     metadata={FORMAT_KEY: FORMAT},
 )
@@ -138,6 +147,7 @@ def encode_steps(table: pa.Table) -> bytes:
 def _played(episodes: list[Episode]) -> pa.Table:
     """A row for each step, with nothing yet in the columns of the estimates and the advantages."""
     rows = []
+    pictures = _PictureColumn()
     for episode in episodes:
         shared = asdict(episode.assignment) | {"ending": episode.ending, "score": episode.score}
         shared |= {"task_type": episode.task_type, "goal": episode.goal, "states_success": episode.states_success}
@@ -156,7 +166,7 @@ def _played(episodes: list[Episode]) -> pa.Table:
                 "malformed": step.malformed,
                 "admissible": step.admissible,
                 "version": step.version,
-                **_prompt_columns(step.shared_prompt, places),
+                **_prompt_columns(step.shared_prompt, places, pictures),
                 "reply_ids": step.reply.ids,
                 "logprobs": step.reply.logprobs,
                 **_mask_columns(step.reply),
@@ -164,6 +174,8 @@ def _played(episodes: list[Episode]) -> pa.Table:
                 "key": step.key,
                 "reward": step.reward,
                 "reply_cut": step.reply_cut,
+                "images": [*map(pictures.key, step.images)],
+                "image_data": pictures.new(),
             }
             for index, step in enumerate(episode.steps)
         ]
@@ -174,13 +186,39 @@ def _played(episodes: list[Episode]) -> pa.Table:
             rows[-1]["final"] = vars(episode.final)
         if episode.cut_off:
             rows[-1].update(cut_off_state=episode.cut_off.state, cut_off_prompt_ids=episode.cut_off.prompt.ids)
+            rows[-1]["cut_off_images"] = pictures.spans(episode.cut_off.prompt)
+        rows[-1]["final_images"] = [*map(pictures.key, episode.final_images)]
+        rows[-1]["image_data"] += pictures.new()
     return pa.Table.from_pylist(rows, SCHEMA)
 
 
-def _prompt_columns(prompt: SharedPrompt, places: dict[SharedPrompt, int]) -> dict[str, Any]:
+class _PictureColumn:
+    """Rows name pictures by their keys. A picture's bytes are in `image_data` of the first row that names it."""
+
+    def __init__(self) -> None:
+        self._named: set[str] = set()
+        self._new: list[bytes] = []
+
+    def key(self, picture: Picture) -> str:
+        if picture.key not in self._named:
+            self._named.add(picture.key)
+            self._new.append(picture.data)
+        return picture.key
+
+    def spans(self, prompt: Prompt) -> list[dict[str, Any]]:
+        return [vars(span) | {"image": self.key(span.image)} for span in prompt.images]
+
+    def new(self) -> list[bytes]:
+        new, self._new = self._new, []
+        return new
+
+
+def _prompt_columns(prompt: SharedPrompt, places: dict[SharedPrompt, int], pictures: _PictureColumn) -> dict[str, Any]:
+    added = prompt.added if prompt.earlier in places else prompt.whole()
+    columns = {"prompt_added": added.ids, "prompt_images": pictures.spans(added)}
     if prompt.earlier not in places:
-        return {"prompt_added": prompt.whole().ids}
-    return {"prompt_added": prompt.added.ids, "prompt_kept": prompt.kept, "prompt_from": places[prompt.earlier]}
+        return columns
+    return columns | {"prompt_kept": prompt.kept, "prompt_from": places[prompt.earlier]}
 
 
 def _mask_columns(reply: Reply) -> dict[str, object]:
@@ -196,11 +234,21 @@ def read_episodes(file: Path | bytes, origin: str = "") -> tuple[list[Episode], 
     return decode_steps(read_steps(file, origin))
 
 
-def decode_steps(table: pa.Table) -> tuple[list[Episode], Estimates]:
-    """The episodes and estimates in some rows of a file. Steps have no tokens if the table lacks those columns."""
+def stored_pictures(table: pa.Table) -> dict[str, Picture]:
+    """The pictures in a file's whole table, by their keys."""
+    stored = pc.list_flatten(table["image_data"]).to_pylist() if "image_data" in table.column_names else ()
+    return {picture.key: picture for picture in map(Picture.stored, stored)}
+
+
+def decode_steps(table: pa.Table, pictures: dict[str, Picture] | None = None) -> tuple[list[Episode], Estimates]:
+    """The episodes and estimates in a file's table. Steps have no tokens or images if it lacks those columns.
+
+    For only some of a file's rows, give the `stored_pictures` of all, since each is in one row alone.
+    """
+    pictures = stored_pictures(table) if pictures is None else pictures
     members = groupby(table.to_pylist(), key=lambda row: (row["group"], row["member"]))
     distance, mask, credit, note = (table[name].to_numpy() for name in ESTIMATES)
-    return [_episode([*rows]) for _, rows in members], Estimates(distance, mask, credit, note.astype(str))
+    return [_episode([*rows], pictures) for _, rows in members], Estimates(distance, mask, credit, note.astype(str))
 
 
 def decode_faults(table: pa.Table) -> list[dict[str, Any]]:
@@ -228,12 +276,19 @@ def read_steps(file: Path | bytes, origin: str = "", columns: list[str] | None =
     return table
 
 
-def _episode(rows: list[dict[str, Any]]) -> Episode:
+def _episode(rows: list[dict[str, Any]], pictures: dict[str, Picture]) -> Episode:
+    def shown(keys: list[str] | None) -> tuple[Picture, ...]:
+        return tuple(pictures[key] for key in keys or ())
+
+    def prompt_of(ids: list[int], spans: list[dict[str, Any]] | None) -> Prompt:
+        images = (ImageSpan(span["start"], span["end"], pictures[span["image"]]) for span in spans or ())
+        return Prompt(np.array(ids, np.int32), tuple(images))
+
     prompts: list[SharedPrompt] = []
     for row in rows:
         earlier = None if row.get("prompt_from") is None else prompts[row["prompt_from"]]
-        added = np.array(row.get("prompt_added", ()), np.int32)
-        prompts.append(SharedPrompt(Prompt(added), earlier, row.get("prompt_kept") or 0))
+        added = prompt_of(row.get("prompt_added", []), row.get("prompt_images"))
+        prompts.append(SharedPrompt(added, earlier, row.get("prompt_kept") or 0))
     steps = [
         Step(
             observation=row["observation"],
@@ -250,13 +305,16 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
             key=row["key"] or "",
             reply_cut=bool(row["reply_cut"]),
             reward=(row["score"] if row is rows[-1] else 0.0) if row["reward"] is None else row["reward"],
+            images=shown(row.get("images")),
         )
         for row, prompt in zip(rows, prompts, strict=True)
     ]
     last = rows[-1]
     cut_off = None
     if last["cut_off_state"]:
-        cut_off = CutOff(tuple(last["cut_off_state"]), Prompt(np.array(last["cut_off_prompt_ids"], np.int32)))
+        cut_off = CutOff(
+            tuple(last["cut_off_state"]), prompt_of(last["cut_off_prompt_ids"], last.get("cut_off_images"))
+        )
     assignment = Assignment(**{field.name: last[field.name] for field in fields(Assignment)})
     final = StateView()
     stored = last["final"]
@@ -276,6 +334,7 @@ def _episode(rows: list[dict[str, Any]]) -> Episode:
         info=dict(last["info"] or ()),
         error=last["error"] or "",
         states_success=last["states_success"] is not False,
+        final_images=shown(last.get("final_images")),
     )
 
 

@@ -12,7 +12,7 @@ from t2spo_ray.runs.folder import Manifest
 
 FIXED = {
     "the weights and their reference": ("model.name", "model.revision", "model.tiny.", "learner.lora.", "warmstart."),
-    "the prompts": ("model.chat_template",),
+    "the prompts": ("model.chat_template", "model.processor."),
     "the success history": (
         "algorithm.name",
         "algorithm.feedback",

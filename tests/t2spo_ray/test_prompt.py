@@ -9,6 +9,7 @@ from actors.rollout.engines.kv_cache import new_cache
 from actors.rollout.engines.prefix_cache import PrefixCache
 from learner.batching import Row
 from t2spo_ray.modeling.packing import Pack, covering
+from t2spo_ray.pictures import Picture
 from t2spo_ray.prompt import NO_PROMPT, ImageSpan, Prompt
 from tests.helpers import episode
 
@@ -19,7 +20,10 @@ PIECES = st.lists(st.sampled_from([1, 2, PLACEHOLDER, "cat", "dog"]), max_size=6
 def prompt(*pieces):
     """A number is a token, and a text is an image of three tokens."""
     image = np.full(3, PLACEHOLDER, np.int32)
-    parts = [Prompt(image, (ImageSpan(0, 3, each),)) if isinstance(each, str) else np.array([each]) for each in pieces]
+    parts = [
+        Prompt(image, (ImageSpan(0, 3, Picture.stored(each.encode())),)) if isinstance(each, str) else np.array([each])
+        for each in pieces
+    ]
     return Prompt.joined(NO_PROMPT, *parts)
 
 

@@ -26,7 +26,7 @@ class AgentPlayer:
         self._config = config
         self._has_critic = has_critic
         self._hosts = hosts
-        self._server = ChatServer(config)
+        self._server = ChatServer(config, takes_images=bool(policy.chat.processor))
 
     async def play(self, agent: Env, thread: EnvThread | None, assignment: Assignment) -> Episode:
         """The assignment's episode.
@@ -78,14 +78,14 @@ class AgentPlayer:
     def _episode(
         self, agent: Env, assignment: Assignment, calls: list[Call], outcome: Outcome, ending: Ending
     ) -> Episode:
-        situation = Situation(assignment, agent, self._prompter, self._config, (), Observation(calls[0].observation))
+        situation = Situation(assignment, agent, self._prompter, self._config, (), calls[0].observation)
         steps: list[Step] = []
-        for call, following in zip(calls, [*(call.observation for call in calls[1:]), ""], strict=True):
+        for call, following in zip(calls, [*(call.observation for call in calls[1:]), Observation("")], strict=True):
             step = situation.step(call.decision)
             reward = outcome.reward if call is calls[-1] else 0.0
             step = step.changed(admissible=not step.malformed, reward=reward)
             steps.append(step.after(steps[-RECENT_STEPS:]))
-            situation = situation.after(call.decision, Observation(following))
+            situation = situation.after(call.decision, following)
         episode = Episode(assignment, steps, ending, "", outcome.reward, goal=situation.goal(), info={**outcome.info})
         episode = replace(episode, states_success=outcome.success is not None)
         if ending != "truncated":

@@ -25,6 +25,8 @@ HOST = "127.0.0.1"
 BASE_BYTES = 256 << 10
 BYTES_PER_TOKEN = 32
 """A request may have this many bytes, and this many more for each of `rollout.max_prompt_tokens`."""
+IMAGE_BYTES = 128 << 20
+"""And this many more, if the policy takes images."""
 REFUSED = (
     "logit_bias",
     "logprobs",
@@ -44,9 +46,9 @@ REFUSED = (
 class ChatServer:
     """Serves the `apis` and the list of models, on the event loop of the engine."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, takes_images: bool) -> None:
         self._sessions: dict[str, Session] = {}
-        self._max_bytes = BASE_BYTES + BYTES_PER_TOKEN * config.rollout.prompt_tokens
+        self._max_bytes = BASE_BYTES + BYTES_PER_TOKEN * config.rollout.prompt_tokens + IMAGE_BYTES * takes_images
         self._socket = socket.create_server((HOST, 0), backlog=socket.SOMAXCONN)
         self._base_url = f"http://{HOST}:{self._socket.getsockname()[1]}/v1"
         self._starting: asyncio.Task[None] | None = None
@@ -122,7 +124,7 @@ class ChatServer:
             raise ApiError(404, "unknown_url", f"{request.method} {request.path}: {served}")
         api = import_module(f"{apis.__name__}.{apis.MODULES[path]}")
         with _refusing_the_unreadable():
-            given = json.loads(body)
+            given = session.parsed(body)
             for name in filter(given.get, REFUSED):
                 raise ApiError(400, "unsupported_parameter", f"{name} cannot be honoured in training", name)
             asked = ChatRequest.model_validate(api.read(given, session.stored))

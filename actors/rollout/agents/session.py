@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +23,12 @@ from actors.rollout.episode import Decision
 from actors.rollout.limits import PromptTooLong, require_prompt_fits
 from actors.rollout.moves import Move
 from actors.rollout.policies import ModelPolicy
+from envs import Observation
 from envs.conversations import for_template
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.chat import TemplateRefusal
 from t2spo_ray.modeling.grammar import Grammar, calls_format, json_format
+from t2spo_ray.pictures import pictures_in
 from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Assignment, Message, Tokens, ToolSchema
@@ -43,8 +46,8 @@ STUCK_SECONDS = 5
 class Call:
     """A request that the policy answered."""
 
-    observation: str
-    """The text of the messages after the assistant's last."""
+    observation: Observation
+    """The text and the images of the messages after the assistant's last."""
     decision: Decision
     completion: Completion
 
@@ -60,6 +63,7 @@ class Session:
         self._by_body: dict[bytes, asyncio.Task[Call]] = {}
         self._awaited: Counter[asyncio.Task[Call]] = Counter()
         """For each call, the requests that wait for its reply or have got it. One whose client hung up is none."""
+        self._texts: dict[str, str] = {}
         self._asked: Counter[str] = Counter()
         self._replies = SampledReplies()
         self._active = time.monotonic()
@@ -91,6 +95,7 @@ class Session:
 
         A client's retry gets the first try's answer, which it never saw, and is no new step.
         """
+        body = hashlib.sha256(body).digest()
         task = self._by_body.get(body)
         if not task or (self._awaited[task] and not is_retry):
             task = self._by_body[body] = self._accept(request)
@@ -106,6 +111,16 @@ class Session:
             self.failure = error
             raise ApiError(500, "engine_error", f"the policy failed: {error}")
         return task.result().completion
+
+    def parsed(self, body: bytes) -> Any:
+        """A request's JSON. Texts that earlier requests had are shared, since each turn sends all images again."""
+
+        def shared(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {
+                key: self._texts.setdefault(value, value) if isinstance(value, str) else value for key, value in pairs
+            }
+
+        return json.loads(body, object_pairs_hook=shared)
 
     def count_tokens(self, request: ChatRequest) -> int:
         """The length of a request's prompt. Counting is no step."""
@@ -214,9 +229,10 @@ class Session:
         action = Move.calling(*parsed.calls).action or parsed.content
         move = Move(action, malformed=bool(parsed.error or unknown or not action.strip()))
         latest = [*takewhile(lambda message: message["role"] in ("user", "tool"), reversed(messages))][::-1]
+        seen = Observation("\n".join(message["content"] for message in latest), images=pictures_in(latest))
         self._active = time.monotonic()
         decision = Decision(move, {"role": "assistant", "content": whole}, request.prompt, reply, version, is_cut)
-        return Call("\n".join(message["content"] for message in latest), decision, completion)
+        return Call(seen, decision, completion)
 
     def _stopper(self, stop: list[str], tools: list[ToolSchema]) -> Callable[[list[int]], bool] | None:
         def has_stopped(ids: list[int]) -> bool:

@@ -1,9 +1,10 @@
 """Continuous batching on a transformers model: requests join and leave between forward passes."""
 
 import asyncio
-from collections.abc import AsyncIterable, Collection
+from collections.abc import AsyncIterable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -19,7 +20,8 @@ from learner.head import masked
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.packing import Pack, enable_packing
 from t2spo_ray.modeling.policy import load_policy, logits_at, model_tensors
-from t2spo_ray.prompt import Prompt
+from t2spo_ray.modeling.vision import VisionTower, load_tower
+from t2spo_ray.prompt import Piece, Prompt
 from t2spo_ray.types import Reply
 
 PREFILL_TOKENS = 4096
@@ -67,8 +69,11 @@ class _Batch:
     take them in, so with such layers a row has padding only before its first token.
     """
 
-    def __init__(self, streams: list[_Stream], kinds: list[str], device: torch.device) -> None:
+    def __init__(
+        self, streams: list[_Stream], kinds: list[str], device: torch.device, tower: VisionTower | None
+    ) -> None:
         self.streams = streams
+        self._tower = tower
         self.cache = new_cache(kinds)
         self.mask = torch.zeros((len(streams), 0), dtype=torch.long, device=device)
         self._allows_gaps = {*kinds} == {"full_attention"}
@@ -104,7 +109,11 @@ class _Batch:
         lengths = torch.tensor([*map(len, prompts)], device=model.device)
         self.mask = (torch.arange(pack.paths.shape[1], device=model.device) < lengths[:, None]).long()
         common = min(prompts[0].shared_length(each[:-1]) for each in prompts)
-        return pack.prefill(model, lengths - 1, self.cache, prefixes.find(prompts[0][:common]))
+        start = prefixes.find(prompts[0][:common])
+        known = 0 if start is None else start.shape[3]
+        inputs, pieces = pack.after(known)
+        places = pack.paths[pack.path_of, lengths - 1] - known
+        return self._logits(model, places, inputs | {"pack_cache": self.cache, "pack_start": start}, pieces)
 
     def _feed(self, model: PreTrainedModel, unfed: list[list[int]]) -> torch.Tensor:
         ids, filled = np.zeros((2, len(unfed), max(map(len, unfed))), np.int64)
@@ -113,14 +122,25 @@ class _Batch:
             filled[row, -len(tokens) :] = 1
         self.mask = torch.cat([self.mask, torch.tensor(filled, device=model.device)], dim=1)
         rows, width = ids.shape
-        return logits_at(
-            model,
-            torch.arange(width - 1, rows * width, width, device=model.device),
-            input_ids=torch.tensor(ids, device=model.device),
-            attention_mask=self.mask,
-            position_ids=(self.mask.cumsum(dim=1) - 1).clamp(min=0)[:, -width:],
-            past_key_values=self.cache,
+        inputs = {
+            "input_ids": torch.tensor(ids, device=model.device),
+            "attention_mask": self.mask,
+            "position_ids": (self.mask.cumsum(dim=1) - 1).clamp(min=0)[:, -width:],
+            "past_key_values": self.cache,
+        }
+        pieces = (
+            Piece(stream.request.prompt, stream.fed, stream.fed + len(tokens), (row + 1) * width - len(tokens))
+            for row, (stream, tokens) in enumerate(zip(self.streams, unfed, strict=True))
         )
+        return self._logits(model, torch.arange(width - 1, rows * width, width, device=model.device), inputs, pieces)
+
+    def _logits(
+        self, model: PreTrainedModel, places: torch.Tensor, inputs: dict[str, Any], pieces: Iterable[Piece]
+    ) -> torch.Tensor:
+        if self._tower:
+            inputs = self._tower.with_images(inputs, [*pieces], model.config)
+            self._tower.trim()
+        return logits_at(model, places, **inputs)
 
     def absorb(self, other: "_Batch") -> "_Batch":
         if not (self.streams and other.streams):
@@ -157,6 +177,7 @@ class TransformersEngine:
         device = "cuda" if config.rollout.gpus else "cpu"
         dtype = getattr(torch, config.model.dtype)
         self._model = load_policy(folder, device, dtype, trust=config.model.trust_remote_code)
+        self._tower = load_tower(folder, config.model, device)
         if blank:
             noise = torch.Generator(device)  # the global generator may be the learner's too
             for tensor in model_tensors(self._model).values():
@@ -220,7 +241,7 @@ class TransformersEngine:
             self._serving = None
 
     def _batch(self, streams: list[_Stream]) -> _Batch:
-        return _Batch(streams, self._kinds, self._model.device)
+        return _Batch(streams, self._kinds, self._model.device, self._tower)
 
     def _batches(self, streams: list[_Stream]) -> tuple[_Batch, _Batch]:
         """Two batches of the new streams: those with no useful cached prefix, and those with one."""

@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import AsyncIterable, Awaitable, Collection
 from contextlib import aclosing
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import ray
 import torch
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.config import StructuredOutputsConfig, WeightTransferConfig
+from vllm.multimodal.inputs import PlaceholderRange
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
@@ -24,10 +26,17 @@ from actors.rollout.engines.partial_reply import PartialReply
 from actors.rollout.engines.protocol import Request
 from learner.footprint import kv_cache_bytes
 from t2spo_ray.config import Config
-from t2spo_ray.errors import ConfigError
+from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.modeling.policy import is_multimodal, load_policy, meta_policy, text_config
+from t2spo_ray.modeling.processor import Processor, why_no_images
+from t2spo_ray.modeling.vision import tower_parameters
+from t2spo_ray.pictures import Picture
+from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Reply
+
+KEPT_IMAGES = 256
+"""A conversation sends its images again at each turn. This many stay decoded."""
 
 
 def engine_arguments(folder: Path, config: Config, *, blank: bool) -> AsyncEngineArgs:
@@ -52,8 +61,17 @@ def engine_arguments(folder: Path, config: Config, *, blank: bool) -> AsyncEngin
         worker_extension_cls=f"{vllm_files.__name__}.{vllm_files.Registered.__name__}",
         disable_log_stats=True,
         use_tqdm_on_load=False,
+        **({} if why_no_images(folder, config.model) else _image_arguments(config)),
         **(_gpu_arguments(folder, config) if rollout.gpus else _cpu_arguments(folder, config)),
     )
+
+
+def _image_arguments(config: Config) -> dict[str, object]:
+    return {
+        "mm_processor_kwargs": config.model.processor,
+        "limit_mm_per_prompt": {"image": config.rollout.prompt_tokens, "video": 0},
+        "skip_mm_profiling": not config.rollout.gpus,
+    }
 
 
 def _cpu_arguments(folder: Path, config: Config) -> dict[str, object]:
@@ -90,6 +108,7 @@ def _fixed_kv_cache(folder: Path, config: Config) -> int:
     vLLM would size it by how far the GPU's free memory fell while it started, and so count their memory as its own.
     """
     parameters = meta_policy(folder, trust=config.model.trust_remote_code).num_parameters()
+    parameters += tower_parameters(folder, config.model)
     return int(kv_cache_bytes(parameters, config, current_platform.get_device_total_memory()))
 
 
@@ -126,10 +145,14 @@ class VllmEngine:
         self._max_tokens = config.rollout.max_reply_tokens
         self._request_ids = map(str, itertools.count())
         self._asleep = False
+        self._pixels = lru_cache(KEPT_IMAGES)(Picture.image)
         _set_environment(config)
         trust = config.model.trust_remote_code
         tokenizer = str(folder)
-        if is_multimodal(folder, trust=trust):  # vLLM must build the language model alone, as the learner does
+        self._processor = None if why_no_images(folder, config.model) else Processor(folder, config.model)
+        if self._processor:
+            blank = False  # no transfer brings the vision tower
+        elif is_multimodal(folder, trust=trust):  # vLLM must build the language model alone, as the learner does
             self._unwrapped = tempfile.TemporaryDirectory()
             text = text_config(folder, trust=trust) if blank else load_policy(folder, "cpu", trust=trust)
             folder = Path(self._unwrapped.name)
@@ -158,7 +181,9 @@ class VllmEngine:
                 detokenize=False,
                 output_kind=RequestOutputKind.DELTA if request.stop else RequestOutputKind.FINAL_ONLY,
             )
-            prompt = {"prompt_token_ids": request.prompt.ids.tolist() + partial.ids}
+            prompt = await self._images(request.prompt) | {
+                "prompt_token_ids": request.prompt.ids.tolist() + partial.ids
+            }
             async with aclosing(self._llm.generate(prompt, sampling, next(self._request_ids))) as results:
                 async for result in results:
                     (output,) = result.outputs
@@ -201,6 +226,31 @@ class VllmEngine:
 
     def close(self) -> None:
         self._llm.shutdown()
+
+    async def _images(self, prompt: Prompt) -> dict[str, Any]:
+        """The part of a request that has the prompt's images, at the places that we gave them.
+
+        vLLM's processor gets the images alone. Given our ids, it would expand their placeholders a second time.
+        """
+        if not (prompt.images and self._processor):
+            return {}
+        pictures = [span.image for span in prompt.images]
+        alone = {
+            "prompt": self._processor.mark * len(pictures),
+            "multi_modal_data": {"image": [*map(self._pixels, pictures)]},
+            "multi_modal_uuids": {"image": [picture.key for picture in pictures]},
+        }
+        (rendered,) = await self._llm.renderer.render_cmpl_async([alone])
+        is_image = torch.tensor(prompt.ids == self._processor.placeholder)
+        places = [
+            PlaceholderRange(each.start, each.end - each.start, is_image[each.start : each.end])
+            for each in prompt.images
+        ]
+        if [each.get_num_embeds() for each in places] != [
+            each.get_num_embeds() for each in rendered["mm_placeholders"]["image"]
+        ]:
+            raise ModelError("vLLM gives an image other tokens than transformers does. Change model.processor")
+        return rendered | {"mm_placeholders": {"image": places}}
 
     async def _unless_dead(self, call: Awaitable[object]) -> None:
         """Wait for a call to vLLM's process. If that dies meanwhile, vLLM would neither answer nor raise."""

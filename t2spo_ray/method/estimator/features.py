@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -47,13 +48,8 @@ def cut_off_states(episodes: list[Episode]) -> list[State]:
 
 def indistinct_share(episodes: list[Episode], rows: Floats) -> dict[str, float]:
     """The metric `indistinct`: of the steps that changed the observation, the share that left the features the same."""
-    changed = np.array(
-        [
-            at + 1 < len(each.steps) and step.observation != each.steps[at + 1].observation
-            for each in episodes
-            for at, step in enumerate(each.steps)
-        ]
-    )
+    seen = (episode.observations[:-1] for episode in episodes)
+    changed = np.array([before != after for own in seen for before, after in pairwise([*own, own[-1]])])
     same = (rows == np.roll(rows, -1, axis=0))[:, :-COUNTERS].all(axis=1)
     return {"indistinct": float(same[changed].mean())} if changed.any() else {}
 
