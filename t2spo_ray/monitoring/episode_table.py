@@ -11,13 +11,13 @@ from t2spo_ray.monitoring.report.terms import explanations
 from t2spo_ray.runs.episode_file import SCHEMA, TOKEN_COLUMNS, decode_steps
 
 COLUMNS = ["task", "member", "ending", "step", "observation", "reply", "action", "why", "distance", "credit", "note"]
-STORED_COLUMNS = [name for name in SCHEMA.names if name not in TOKEN_COLUMNS]
+STORED_COLUMNS = [name for name in SCHEMA.names if name not in TOKEN_COLUMNS and "image" not in name]
 
 Rows = list[list[object]]
 
 
 def sample_groups(steps: pa.Table, count: int) -> pa.Table:
-    """The rows of an episode file, without tokens, of the groups that `sample_rows` takes its episodes from."""
+    """The rows of an episode file, without tokens or images, of the groups that `sample_rows` needs."""
     groups = sorted({group for group, _ in _chosen(steps, count)})
     return steps.select(STORED_COLUMNS).filter(pc.is_in(steps["group"], pa.array(groups, pa.int32())))
 
@@ -43,7 +43,7 @@ def _chosen(steps: pa.Table, count: int) -> list[tuple[int, int]]:
 
 def _episodes(group: pa.Table) -> dict[int, Rows]:
     """The rows of each of a group's episodes, by member."""
-    episodes, estimates = decode_steps(group)
+    episodes, estimates = decode_steps(group.select(STORED_COLUMNS))
     explained = zip(
         (each.sentence for each in explanations(group)),
         map(rounded, estimates.distance),

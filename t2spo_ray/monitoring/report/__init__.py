@@ -7,7 +7,7 @@ from jinja2 import Environment, FileSystemLoader
 
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.monitoring.notes import NOTES
-from t2spo_ray.monitoring.report.data import describe
+from t2spo_ray.monitoring.report.data import describe, is_evaluation
 from t2spo_ray.monitoring.report.encoding import packed
 from t2spo_ray.runs.arms import arm_names
 from t2spo_ray.runs.folder import RunFolder
@@ -27,14 +27,14 @@ def write_report(locations: Sequence[str], out: Path | None = None, rounds: Sequ
     names = [run.name for run in runs]
     if missing := {*rounds}.difference(*(run.played(phase) for run in runs for phase in ("train", "eval"))):
         raise ConfigError(f"--round: there are no episodes of round {min(missing)} in {', '.join(names)}")
-    trained = [run for run in runs if run.manifest()]  # the folder of an evaluation has none, and is its own arm
+    trained = [run for run in runs if not is_evaluation(run)]
     arms = dict(zip(trained, arm_names(trained), strict=True))
     described = []
     for run in runs:
         name = run.name if names.count(run.name) == 1 else str(run)
         described.append(describe(run, TEXT_BUDGET // len(runs), rounds) | {"name": name, "arm": arms.get(run, name)})
     templates = Environment(loader=FileSystemLoader(PAGE), autoescape=True)
-    data = packed({"runs": described, "notes": NOTES})
+    data = packed({"runs": described, "notes": NOTES | {"tied": "the algorithm gave 0"}})
     dagre = (PAGE / "dagre.min.js").read_text(encoding="utf-8")  # not included, since Jinja would read its braces
     template = templates.get_template("page.html")
     page = template.render(title=", ".join(names), data=data, dagre=dagre).encode(errors="replace")

@@ -32,9 +32,14 @@ def describe(run: RunFolder, budget: int, whole: Sequence[int] = ()) -> Json:
         "env": config.env.name,
         "model": config.model.name,
         "seed": config.run.seed,
-        "planned": config.run.rounds if run.manifest() else 0,
+        "planned": 0 if is_evaluation(run) else config.run.rounds,
         "logged": [*lines],
         "metrics": {key: [rounded(line.get(key)) for line in lines.values()] for key in keys},
         "habits": habits.describe(),
         "rounds": sorted(rounds, key=lambda round: -round["number"]),
     }
+
+
+def is_evaluation(run: RunFolder) -> bool:
+    """Whether a folder has only held-out episodes. No algorithm has shaped them, so it is an arm of its own."""
+    return bool(run.played("eval")) and not run.played("train")

@@ -1,12 +1,17 @@
-"""Numbers and texts in the form that the page's data has them."""
+"""Numbers, texts and images in the form that the page's data has them."""
 
 import base64
 import gzip
+import io
 import json
 import math
 from typing import Any
 
+from t2spo_ray.pictures import Picture
+
 Json = dict[str, Any]
+PIXELS_PER_BYTE = 12
+"""About what JPEG achieves."""
 
 
 def to_json(data: Json) -> str:
@@ -30,3 +35,14 @@ def shortened(text: str, limit: int | None) -> str:
         return text
     kept = limit // 2
     return f"{text[:kept]}\n[… {len(text) - 2 * kept:,} characters left out of this report …]\n{text[-kept:]}"
+
+
+def image_url(picture: Picture, limit: int | None) -> str:
+    """The picture as a `data:` URL. If its file is over `limit` bytes, it is scaled down to a JPEG of about that."""
+    if limit is None or len(picture.data) <= limit:
+        return picture.url()
+    image = picture.image()
+    side = math.isqrt(PIXELS_PER_BYTE * limit)
+    image.thumbnail((side, side))
+    image.save(content := io.BytesIO(), "JPEG")
+    return Picture.stored(content.getvalue()).url()

@@ -4,26 +4,31 @@ import pyarrow as pa
 from tokenizers import Tokenizer
 
 from t2spo_ray.method.transitions import Transitions
-from t2spo_ray.monitoring.report.encoding import Json, rounded, shortened
+from t2spo_ray.monitoring.report.encoding import Json, image_url, rounded, shortened
 from t2spo_ray.monitoring.report.terms import explanations
 from t2spo_ray.monitoring.report.tokens import marked, token_texts
+from t2spo_ray.pictures import Picture
 from t2spo_ray.runs.episode_file import decode_steps
 from t2spo_ray.types import steps_of
 
 NUMBERS = ["advantage", "credit", "state_value", "action_value", "distance", "gae_decay"]
 
 
-def describe_group(rows: pa.Table, tokenizer: Tokenizer | None, text_limit: int | None) -> Json:
-    """The page's data for a group's rows of an episode file, with texts shortened to `text_limit` characters.
+def describe_group(
+    rows: pa.Table, pictures: dict[str, Picture], tokenizer: Tokenizer | None, limit: int | None
+) -> Json:
+    """The page's data for a group's rows of an episode file, with each text and image cut to the size `limit`.
 
-    A text is given by its place in `texts`, since most come several times. So is each line of a prompt.
+    A text is given by its place in `texts`, since most come several times. So are a prompt's lines, and images.
     """
     texts: dict[str, int] = {}
 
     def place(text: str) -> int:
         return texts.setdefault(text, len(texts))
 
-    episodes, _ = decode_steps(rows)
+    episodes, _ = decode_steps(rows, pictures)
+    seen = dict.fromkeys(each for episode in episodes for _, shown in episode.observations for each in shown)
+    images = {picture: at for at, picture in enumerate(seen)}
     graph = Transitions.of(episodes)
     stored = rows.select([*NUMBERS, "note", "token_texts", "token_advantages"]).to_pylist()
     steps = []
@@ -34,6 +39,7 @@ def describe_group(rows: pa.Table, tokenizer: Tokenizer | None, text_limit: int 
         shown: Json = {name: value for name, number in numbers.items() if (value := rounded(number)) is not None}
         shown |= {
             "observation": place(step.observation),
+            "images": [images[each] for each in step.images],
             "reply": place(step.text),
             "action": place(step.action),
             "note": place(row["note"]),
@@ -47,7 +53,7 @@ def describe_group(rows: pa.Table, tokenizer: Tokenizer | None, text_limit: int 
             lines = tokenizer.decode(prompt.tolist(), skip_special_tokens=False) if tokenizer else ""
             shown |= {"length": len(prompt), "prompt": [*map(place, lines.splitlines(keepends=True))]}
         pieces = row["token_texts"] or (tokenizer and token_texts(step.reply, tokenizer))
-        if pieces and len(step.text) <= (text_limit or len(step.text)):
+        if pieces and len(step.text) <= (limit or len(step.text)):
             shown["tokens"] = marked(step.reply, pieces, row["token_advantages"])
         steps.append(shown)
     in_order = iter(steps)
@@ -58,16 +64,19 @@ def describe_group(rows: pa.Table, tokenizer: Tokenizer | None, text_limit: int 
             "score": rounded(episode.score),
             "steps": [next(in_order) for _ in episode.steps],
             "end": place(episode.final_observation),
+            "images": [images[each] for each in episode.final_images],
             "error": place(episode.error),
             "overflowed": episode.overflowed,
         }
         for episode in episodes
     ]
+    largest = max([0, *map(len, texts), *(len(picture.data) for picture in images)])
     return {
         "type": episodes[0].task_type if episodes else "",
-        "goal": shortened(episodes[0].goal, text_limit) if episodes else "",
+        "goal": shortened(episodes[0].goal, limit) if episodes else "",
         "hasSuccess": any(episode.states_success for episode in episodes),
         "episodes": described,
-        "texts": [shortened(text, text_limit) for text in texts],
-        "shortened": text_limit is not None and any(len(text) > text_limit for text in texts),
+        "texts": [shortened(text, limit) for text in texts],
+        "images": [image_url(picture, limit) for picture in images],
+        "shortened": limit is not None and largest > limit,
     }

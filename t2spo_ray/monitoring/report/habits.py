@@ -26,7 +26,7 @@ ROUNDING = 1e-9
 MALFORMED = "(a malformed reply)"
 INADMISSIBLE = "(an inadmissible action)"
 COLUMNS = ["task_type", "round", "group", "member", "score", "step", "key", "observation", "action"]
-COLUMNS += ["malformed", "admissible"]
+COLUMNS += ["images", "malformed", "admissible"]
 
 
 class _Choice(NamedTuple):
@@ -104,6 +104,7 @@ def _first_visits(steps: pa.Table) -> list[list[Json]]:
     visits: dict[Hashable, dict[int, Json]] = defaultdict(dict)
     before = None
     for row in steps.select(COLUMNS).to_pylist():
+        row["observation"] += "".join(f" [image {key[:8]}]" for key in row["images"] or ())
         history = histories.setdefault((before if row["step"] else None, row["observation"]), len(histories))
         visits[row["group"], row["key"] or history].setdefault(row["member"], row)
         before = history, row["action"]

@@ -8,13 +8,16 @@ from tokenizers import Tokenizer
 
 from t2spo_ray.monitoring.report.encoding import Json, shortened, to_json
 from t2spo_ray.monitoring.report.groups import describe_group
-from t2spo_ray.runs.episode_file import decode_faults, read_steps
+from t2spo_ray.pictures import Picture
+from t2spo_ray.runs.episode_file import decode_faults, read_steps, stored_pictures
 from t2spo_ray.runs.folder import RunFolder
 
 MIN_TEXT = 100
 MAX_TEXT = 20_000
-"""The bounds on the characters that a sample keeps of a text."""
+"""The bounds on the characters that a sample keeps of a text, and on the bytes of an image."""
 TEXTS_PER_STEP = 6
+IMAGE_WEIGHT = 4
+"""How many more times an image's characters count, since they do not compress as text does."""
 
 
 class Sample:
@@ -39,6 +42,7 @@ class Sample:
         for done, number in enumerate(order):
             steps = read_steps(*self._run.episode_file(phase, number))
             faults = decode_faults(steps)
+            pictures = stored_pictures(steps)
             tasks = {each["group"]: each["task"] for each in [*steps.select(["group", "task"]).to_pylist(), *faults]}
             sharing = len(order) - done if phase == "train" else 2 if done == 0 and order[1:] else 1
             share = self._used + (limit - self._used) // sharing
@@ -46,7 +50,7 @@ class Sample:
             is_wanted = number in self._whole if self._whole else not is_full
             for group in sorted(tasks) if is_wanted else ():
                 own = [each for each in faults if each["group"] == group]
-                described, size = self._group(steps.filter(pc.equal(steps["group"], group)), own)
+                described, size = self._group(steps.filter(pc.equal(steps["group"], group)), pictures, own)
                 # A phase always has one group, and a round has one while any fits.
                 if not self._whole and (groups or done) and self._used + size > (share if groups else limit):
                     break
@@ -55,15 +59,21 @@ class Sample:
             is_full = not groups
             yield steps, {"phase": phase, "number": number, "total": len(tasks), "groups": groups}
 
-    def _group(self, rows: pa.Table, faults: list[Json]) -> tuple[Json, int]:
+    def _group(self, rows: pa.Table, pictures: dict[str, Picture], faults: list[Json]) -> tuple[Json, int]:
         """A group's data and its size. If it would take a third of the budget, its texts are shortened further."""
         limit = None if self._whole else MAX_TEXT
-        described = describe_group(rows, self._tokenizer, limit)
-        if limit and len(to_json(described)) > self._budget // 3:
+        described = describe_group(rows, pictures, self._tokenizer, limit)
+        size = _size(described)
+        if limit and size > self._budget // 3:
             limit = min(max(self._budget // 3 // TEXTS_PER_STEP // max(len(rows), 1), MIN_TEXT), MAX_TEXT)
-            described = describe_group(rows, self._tokenizer, limit)
+            described = describe_group(rows, pictures, self._tokenizer, limit)
+            size = _size(described)
         described["faults"] = [{"member": each["member"], "fault": shortened(each["fault"], limit)} for each in faults]
-        return described, len(to_json(described))
+        return described, size + len(str(described["faults"]))
+
+
+def _size(group: Json) -> int:
+    return len(to_json(group)) + IMAGE_WEIGHT * sum(map(len, group["images"]))
 
 
 def spread(rounds: Sequence[int]) -> list[int]:

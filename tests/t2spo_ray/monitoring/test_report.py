@@ -16,13 +16,15 @@ from typer.testing import CliRunner
 from t2spo_ray.cli.commands import app
 from t2spo_ray.config.loading import dump_config
 from t2spo_ray.monitoring import report
+from t2spo_ray.monitoring.episode_table import sample_rows
+from t2spo_ray.pictures import Picture
 from t2spo_ray.prompt import NO_PROMPT
 from t2spo_ray.runs.episode_file import read_steps
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import NO_REPLY, Reply
 from tests import chats
 from tests.commands import ROOT
-from tests.reports import acting, configured, evaluate, record, walks
+from tests.reports import acting, configured, evaluate, page_data, record, walks
 from tests.shops import item, shop_files, write
 
 pytestmark = pytest.mark.slow
@@ -407,3 +409,18 @@ def test_an_earlier_releases_run_shows_what_it_stored_and_says_what_it_lacks(pag
     assert credit == to_three_digits(row["credit"] for row in rows if row["credit"])
     assert page.locator(".step.gain").count() == sum((row["advantage"] or 0) > 0 for row in rows)
     expect(page.locator("#prompt .sampled").first).to_be_visible()
+
+
+def test_images_stand_beside_their_steps_in_every_group_and_a_sample_scales_large_ones_down(page, opened, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (300, 900, 3), np.uint8)
+    large, small = Picture.of(noise), Picture.of(noise[:8, :8])
+    first, second = WON.steps
+    steps = [first.changed(images=(small, large)), second]
+    record(tmp_path, configured("grpo"), [[[replace(WON, steps=steps, final_images=(small,))]] * 2])
+    opened(tmp_path, at="group=1.1")
+    widths = "all => Promise.all(all.map(image => image.decode().then(() => image.naturalWidth)))"
+    parts = ['[data-step="1.0.0"]', '[data-step="1.0.1"]', ".end"]
+    assert [page.locator(f"{part} img").evaluate_all(widths) for part in parts] == [[8, 489], [], [8]]
+    expect(page.locator("#sampling")).to_contain_text("large images scaled down")
+    assert page_data(tmp_path, rounds=[1])[0]["rounds"][0]["groups"][1]["images"] == [small.url(), large.url()]
+    assert len(sample_rows(read_steps(tmp_path / "episodes/train-000001.parquet"), 2)) == 4

@@ -293,7 +293,8 @@ def test_nothing_is_cut_at_a_phones_width(browser, page, tmp_path):
     assert len(browser.find_elements("tag name", "mark")) == 3
     for chart in ("#charts svg", "#values svg"):
         browser.find_element("css selector", chart).send_keys(Keys.ARROW_RIGHT)
-        assert browser.find_element("id", "tip").is_displayed()
+        tip, under = (browser.find_element("css selector", each).rect for each in ("#tip", chart))
+        assert tip["height"] and not under["y"] - tip["height"] + 1 < tip["y"] < under["y"] + under["height"] - 1
         assert browser.execute_script(OVERFLOW) == []
     browser.find_element("css selector", "#graph .edge").send_keys(Keys.ENTER)
     assert browser.find_element("id", "choice").is_displayed()

@@ -20,21 +20,22 @@ function fill(node, ...children) {
   return node;
 }
 
-/** Show the tooltip beside a point of the window. */
-function showTip({ clientX, clientY }, ...children) {
+/** Show the tooltip beside a point of an element, or in a narrow window under the element or over it. */
+function showTip({ clientX, clientY, currentTarget }, ...children) {
   const tip = fill(byId("tip"), ...children);
   tip.hidden = false;
-  tip.style.left = "0"; // near the right edge it would be measured too narrow
-  const room = document.documentElement.clientWidth - tip.offsetWidth - 4;
-  const beside = [clientX + 16, clientX - 16 - tip.offsetWidth].find((left) => left >= 0 && left <= room);
-  tip.style.left = `${beside ?? Math.max(0, room / 2)}px`;
-  tip.style.top = `${Math.max(0, Math.min(clientY + 12, innerHeight - tip.offsetHeight - 4))}px`;
+  const room = { x: document.documentElement.clientWidth - tip.offsetWidth - 4, y: innerHeight - tip.offsetHeight - 4 };
+  const beside = [clientX + 16, clientX - 16 - tip.offsetWidth].find((left) => left >= 0 && left <= room.x);
+  const { top, bottom } = currentTarget.getBoundingClientRect();
+  const clear = bottom <= room.y ? bottom : top - tip.offsetHeight;
+  tip.style.left = `${beside ?? Math.max(0, room.x / 2)}px`;
+  tip.style.top = `${Math.max(0, Math.min(known(beside) ? clientY + 12 : clear, room.y))}px`;
 }
 
 /** The point beside which a node's tooltip goes when it has the keyboard's focus. */
 function cornerOf(node) {
   const { right, top } = node.getBoundingClientRect();
-  return { clientX: right, clientY: top };
+  return { clientX: right, clientY: top, currentTarget: node };
 }
 
 /** Where a pointer event is, in an SVG's own units. */
@@ -46,7 +47,13 @@ function hideTip() {
 }
 
 /** A table row of a label and some values. */
-const row = (label, ...values) => make("tr", {}, make("th", {}, label), values.map((value) => make("td", {}, value)));
+const row = (label, ...values) =>
+  make(
+    "tr",
+    {},
+    make("th", {}, label),
+    values.map((value) => make("td", {}, value)),
+  );
 
 const known = (value) => value !== null && value !== undefined;
 const number = (value, digits = 3) => (known(value) ? `${+value.toPrecision(digits)}`.replace(/^-/, "−") : "?");

@@ -12,6 +12,9 @@ function shadedToken([text, , own], ofStep) {
   return make("span", { class: `token ${signClass(own)}`, style, title }, text);
 }
 
+const imagesOf = (group, places) =>
+  places.map((at) => make("img", { src: group.images[at], alt: "What the environment showed" }));
+
 const hasTokenAdvantages = (step) => step.tokens?.some(([, , own]) => own);
 
 function stepItem(step, largest) {
@@ -24,19 +27,35 @@ function stepItem(step, largest) {
     make(
       "div",
       { class: "heading" },
-      make("span", { class: "quiet" }, `step ${step.index}, reward ${number(step.reward)}`, credit ? `, credit ${signed(credit)}` : ""),
+      make(
+        "span",
+        { class: "quiet" },
+        `step ${step.index}, reward ${number(step.reward)}`,
+        credit ? `, credit ${signed(credit)}` : "",
+      ),
       step.marks.map((name) => make("mark", {}, name)),
       make("button", { type: "button", "aria-expanded": false, click }, isHeldOut(step.group) ? "prompt" : "why?"),
     ),
+    imagesOf(step.group, step.images),
     make("div", { class: "text observation" }, observation),
-    make("div", { class: "text reply" }, hasTokenAdvantages(step) ? step.tokens.map((each) => shadedToken(each, advantage)) : reply),
+    make(
+      "div",
+      { class: "text reply" },
+      hasTokenAdvantages(step) ? step.tokens.map((each) => shadedToken(each, advantage)) : reply,
+    ),
     !reply.includes(action) && make("div", { class: "text action" }, action),
     make("p", { class: "sentence" }, step.sentence),
   );
 }
 
 const trouble = (words, text) =>
-  make("div", { class: "aside" }, make("mark", {}, "error"), ` ${words}`, make("div", { class: "text reply fault" }, text));
+  make(
+    "div",
+    { class: "aside" },
+    make("mark", {}, "error"),
+    ` ${words}`,
+    make("div", { class: "text reply fault" }, text),
+  );
 
 /** The cards of a group's episodes, those that could not be played included, each with its member's number. */
 function cardsOf(group, episodes) {
@@ -50,13 +69,22 @@ function cardsOf(group, episodes) {
     return card(
       episode,
       episodeTitle(episode),
-      make("ol", {}, episode.steps.map((step) => stepItem(step, largest))),
-      end && make("div", { class: "aside text end" }, end),
+      make(
+        "ol",
+        {},
+        episode.steps.map((step) => stepItem(step, largest)),
+      ),
+      (end || episode.images.length > 0) &&
+        make("div", { class: "aside text end" }, imagesOf(group, episode.images), end),
       error && trouble("It raised this after the last reply, which makes the episode a failure:", error),
     );
   });
-  const fate = isHeldOut(group) ? "It counts as a failure:" : "This was not the policy's doing, so nothing was trained on:";
-  const lost = group.faults.map((each) => card(each, `member ${each.member}: could not be played`, trouble(fate, each.fault)));
+  const fate = isHeldOut(group)
+    ? "It counts as a failure:"
+    : "This was not the policy's doing, so nothing was trained on:";
+  const lost = group.faults.map((each) =>
+    card(each, `member ${each.member}: could not be played`, trouble(fate, each.fault)),
+  );
   return [...played, ...lost];
 }
 
@@ -69,11 +97,18 @@ function colourKey(group) {
     make("span", { class: `${kind} loss` }, "below 0"),
   ];
   if (!steps.length) return "";
-  if (!steps.some((step) => known(step.advantage))) return "This round's file has no advantages, so no step has a colour.";
+  if (!steps.some((step) => known(step.advantage)))
+    return "This round's file has no advantages, so no step has a colour.";
   return [
     ["A step's colour is its advantage: ", signs("key"), "."],
-    steps.some(hasTokenAdvantages) && [" A token's shade is what it adds to that: ", signs("token"), ". Point at it for the numbers."],
-    steps.some((step) => step.credit) && !steps.some((step) => step.terms.length) && " This round's file does not have the advantages' terms.",
+    steps.some(hasTokenAdvantages) && [
+      " A token's shade is what it adds to that: ",
+      signs("token"),
+      ". Point at it for the numbers.",
+    ],
+    steps.some((step) => step.credit) &&
+      !steps.some((step) => step.terms.length) &&
+      " This round's file does not have the advantages' terms.",
   ];
 }
 
@@ -88,16 +123,32 @@ function comparison(group) {
 /** Show a group, with these of its episodes. A held-out one stands beside the same member of the other evaluation. */
 function showGroup(group, episodes) {
   const isShown = ({ member }) => !group.episodes.some((own) => own.member === member && !episodes.includes(own));
-  const cards = withPartner(group).flatMap((each) => cardsOf(each, each === group ? episodes : each.episodes.filter(isShown)));
+  const cards = withPartner(group).flatMap((each) =>
+    cardsOf(each, each === group ? episodes : each.episodes.filter(isShown)),
+  );
   if (isHeldOut(group)) cards.sort((a, b) => a.member - b.member);
   const place = isHeldOut(group) ? "Held-out task" : `Round ${group.round.number}, group ${group.number}`;
   const left = group.episodes.length - episodes.length;
   fill(
     byId("group"),
-    make("h3", {}, `${place}: ${excerpt(group.goal || group.task)} `, group.goal && make("span", { class: "quiet" }, group.task)),
-    make("p", { id: "key" }, (isHeldOut(group) ? comparison : colourKey)(group), left > 0 && ` The outcome filter hides ${counted(left, "episode")}.`),
+    make(
+      "h3",
+      {},
+      `${place}: ${excerpt(group.goal || group.task)} `,
+      group.goal && make("span", { class: "quiet" }, group.task),
+    ),
+    make(
+      "p",
+      { id: "key" },
+      (isHeldOut(group) ? comparison : colourKey)(group),
+      left > 0 && ` The outcome filter hides ${counted(left, "episode")}.`,
+    ),
     !isHeldOut(group) && group.episodes.length > 0 && [valueChart(group), graphSection(group)],
-    make("div", { id: "episodes" }, cards.map((card) => card.node)),
+    make(
+      "div",
+      { id: "episodes" },
+      cards.map((card) => card.node),
+    ),
   );
 }
 

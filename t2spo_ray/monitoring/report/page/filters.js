@@ -36,7 +36,8 @@ const FILTERS = {
 };
 
 const phasesOf = (run) => Object.keys(PHASES).filter((phase) => roundsOf(run, phase).length);
-const typesOf = (run) => distinct([...run.rounds.flatMap((round) => round.groups.map((group) => group.type)), ...new Map(run.habits).keys()]);
+const typesOf = (run) =>
+  distinct([...run.rounds.flatMap((round) => round.groups.map((group) => group.type)), ...new Map(run.habits).keys()]);
 
 /** What an address shows: its run, the groups that fit, and one of them. A filter that the run lacks is dropped. */
 function viewOf(address) {
@@ -62,7 +63,10 @@ function viewOf(address) {
 function inOtherRun({ state, group }, name) {
   const task = state.task || group?.task || "";
   const apart = (other) => Math.abs(other.round.number - (group?.round.number ?? 0));
-  const alike = groupsOf(runs.find((run) => run.name === name), state.phase).filter((other) => other.task === task);
+  const alike = groupsOf(
+    runs.find((run) => run.name === name),
+    state.phase,
+  ).filter((other) => other.task === task);
   const [same] = alike.sort((a, b) => apart(a) - apart(b));
   if (!same) return { ...state, run: name, group: "", task };
   const blocking = Object.keys(FILTERS).filter((key) => state[key] && !FILTERS[key](same, state[key]));
@@ -72,26 +76,53 @@ function inOtherRun({ state, group }, name) {
 function changeFilter({ target: { name, value } }) {
   const before = viewOf(readAddress());
   const kept = name === "phase" ? { round: "", group: "" } : { group: before.group?.id };
-  const { state, group } = viewOf(name === "run" ? inOtherRun(before, value) : { ...before.state, ...kept, [name]: value, task: "" });
+  const { state, group } = viewOf(
+    name === "run" ? inOtherRun(before, value) : { ...before.state, ...kept, [name]: value, task: "" },
+  );
   go({ ...state, group: group?.id ?? "", step: "" });
 }
 
 function offer(select, options, chosen) {
-  fill(select, options.map(([value, text]) => make("option", { value }, text))).value = chosen;
+  fill(
+    select,
+    options.map(([value, text]) => make("option", { value }, text)),
+  ).value = chosen;
 }
 
 function showFilters({ state, run, groups, group }) {
   const extent = ({ groups, total }) => (groups.length === total ? "" : groups.length ? " (sample)" : " (not here)");
-  const rounds = roundsOf(run, state.phase).map((round) => [round.number, round.number + extent(round)]).reverse();
-  const results = (each) => withPartner(each).map((one) => resultOf(one).words).join(" → ");
-  const groupLabel = (each) => `${isHeldOut(each) ? "" : `round ${each.round.number}, group ${each.number}, `}${results(each)}: ${excerpt(each.task, 80)}`;
+  const rounds = roundsOf(run, state.phase)
+    .map((round) => [round.number, round.number + extent(round)])
+    .reverse();
+  const results = (each) =>
+    withPartner(each)
+      .map((one) => resultOf(one).words)
+      .join(" → ");
+  const place = (each) => (isHeldOut(each) ? "" : `round ${each.round.number}, group ${each.number}, `);
+  const groupLabel = (each) => `${place(each)}${results(each)}: ${excerpt(each.task, 80)}`;
   const types = typesOf(run).filter(Boolean).sort();
-  offer(form.run, runs.map(({ name }) => [name, name]), run.name);
-  offer(form.phase, phasesOf(run).map((phase) => [phase, PHASES[phase]]), state.phase);
+  offer(
+    form.run,
+    runs.map(({ name }) => [name, name]),
+    run.name,
+  );
+  offer(
+    form.phase,
+    phasesOf(run).map((phase) => [phase, PHASES[phase]]),
+    state.phase,
+  );
   offer(form.round, state.phase === "eval" ? rounds : [["", "any"], ...rounds], state.round);
   offer(form.type, [["", "any"], ...types.map((type) => [type, type])], state.type);
-  offer(form.outcome, [...outcomesOf(state.phase)].map(([value, { label }]) => [value, label]), state.outcome);
-  offer(form.group, groups.map((each) => [each.id, groupLabel(each)]), group?.id);
+  offer(
+    form.outcome,
+    [...outcomesOf(state.phase)].map(([value, { label }]) => [value, label]),
+    state.outcome,
+  );
+  offer(
+    form.group,
+    groups.map((each) => [each.id, groupLabel(each)]),
+    group?.id,
+  );
   form.type.parentElement.hidden = !types.length;
 }
 
@@ -106,17 +137,22 @@ function samplingNote({ state: { phase, round: chosen }, run, group }) {
   const rounds = roundsOf(run, phase);
   if (!rounds.length) return "";
   const [here, total] = [groupsOf(run, phase).length, sum(rounds.map((each) => each.total))];
-  const extent = `This page has ${here === total ? "all" : `${here} of`} the run's ${counted(total, `${PHASES[phase]} group`)}.`;
+  const groups = counted(total, `${PHASES[phase]} group`);
+  const extent = `This page has ${here === total ? "all" : `${here} of`} the run's ${groups}.`;
   const round = group?.round ?? rounds.find((each) => `${each.number}` === chosen);
   if (!round) return extent;
-  const [episodes, success, score] = ["episodes", "success", "score"].map((key) => metric(run, `${phase}/${key}`, round.number));
+  const [episodes, success, score] = ["episodes", "success", "score"].map((key) =>
+    metric(run, `${phase}/${key}`, round.number),
+  );
   const result = `${known(success) ? `${percent(success)} success and ` : ""}a mean score of ${number(score)}`;
   const isSample = round.groups.length < round.total;
   return [
-    known(episodes) && known(score) && `Round ${round.number} had ${result}, over ${counted(episodes, `${PHASES[phase]} episode`)}. `,
+    known(episodes) &&
+      known(score) &&
+      `Round ${round.number} had ${result}, over ${counted(episodes, `${PHASES[phase]} episode`)}. `,
     extent,
     isSample && ` Of round ${round.number} it has ${round.groups.length} of ${round.total}.`,
-    group?.shortened && " Long texts are shortened.",
+    group?.shortened && " Long texts are shortened, and large images scaled down.",
     (isSample || group?.shortened) && wholeRoundCommand(run, round),
   ];
 }

@@ -41,8 +41,12 @@ function stateNode(node, prediction) {
   const { group, episode } = node.step;
   const steps = stepsFrom(group, node.state);
   const value = prediction ? meanOf(steps, prediction.before) : steps.length;
-  const said = `${counted(steps.length, "step")} from this state${prediction && known(value) ? `, mean ${prediction.name} ${number(value)}` : ""}`;
-  const describe = () => [make("b", {}, said), make("p", { class: "text" }, excerpt(steps[0]?.observation ?? group.texts[episode.end]))];
+  const predicted = prediction && known(value) ? `, mean ${prediction.name} ${number(value)}` : "";
+  const said = `${counted(steps.length, "step")} from this state${predicted}`;
+  const describe = () => [
+    make("b", {}, said),
+    make("p", { class: "text" }, excerpt(steps[0]?.observation ?? group.texts[episode.end])),
+  ];
   // No step leaves a state in which episodes were only cut off.
   const opened = steps.length ? steps : stepsOf(group).filter((step) => step.target === node.state);
   return make(
@@ -80,7 +84,11 @@ function actionArrow(node, [into, onward], largest) {
   const second = rest.slice(0, perLine).join("").trim() + (rest.length > perLine ? "…" : "");
   return make(
     "g",
-    { class: `edge ${signClass(size)}`, "data-members": members, ...leadingTo(steps, `${excerpt(words, 60)}: ${said}`, describe) },
+    {
+      class: `edge ${signClass(size)}`,
+      "data-members": members,
+      ...leadingTo(steps, `${excerpt(words, 60)}: ${said}`, describe),
+    },
     make("path", { d: into.path, "stroke-width": width }),
     make("path", { d: onward.path, "stroke-width": width, "marker-end": `url(#${signClass(size)})` }),
     box(node),
@@ -133,11 +141,16 @@ function graphSection(group) {
     if (!event.ctrlKey) return; // which a pinch on a touchpad also sets
     event.preventDefault();
     const { left, top } = canvas.getBoundingClientRect();
-    zoom(canvas, 1.01 ** -Math.max(-30, Math.min(30, event.deltaY)), { x: event.clientX - left, y: event.clientY - top });
+    zoom(canvas, 1.01 ** -Math.max(-30, Math.min(30, event.deltaY)), {
+      x: event.clientX - left,
+      y: event.clientY - top,
+    });
   };
   const canvas = make("div", { class: "scroll", wheel });
   const factors = { "Zoom in": ZOOM_STEP, "Zoom out": 1 / ZOOM_STEP, Fit: 0 };
-  const buttons = Object.entries(factors).map(([name, factor]) => make("button", { type: "button", click: () => zoom(canvas, factor) }, name));
+  const buttons = Object.entries(factors).map(([name, factor]) =>
+    make("button", { type: "button", click: () => zoom(canvas, factor) }, name),
+  );
   const content = predictionOf(group) ? `its mean ${predictionOf(group).name}` : "the number of steps that left it";
   const section = make(
     "details",
@@ -145,7 +158,12 @@ function graphSection(group) {
     make("summary", {}, `Graph of ${counted(graph.nodes.filter((node) => node.kind === "state").length, "state")}`),
     make("p", { class: "zoom" }, buttons),
     canvas,
-    make("p", { class: "quiet" }, `A box is a state, with ${content}. An arrow is an action, in the colour of its steps' mean advantage. Click either for its steps.`),
+    make(
+      "p",
+      { class: "quiet" },
+      `A box is a state, with ${content}. An arrow is an action, in the colour of its steps' mean advantage. `,
+      "Click either for its steps.",
+    ),
   );
   section.draw = () => {
     if (canvas.firstChild || !section.isConnected) return;

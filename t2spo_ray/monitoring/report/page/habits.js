@@ -14,7 +14,11 @@ function habitItem(run, { kind, taken, observation, tries, score, baseline, cost
     make("div", { class: "text reply" }, make("b", {}, taken ? "" : "passing up ", kind || "(an empty action)")),
     observation && make("div", { class: "text quiet" }, `after: ${observation}`),
     make("p", {}, `Cost ${number(cost)}: in ${tries} tries, ${scores}.`),
-    make("ul", {}, examples.map((each) => habitExample(run, each))),
+    make(
+      "ul",
+      {},
+      examples.map((each) => habitExample(run, each)),
+    ),
     !examples.length && make("p", { class: "quiet" }, "No example is among this page's groups."),
   );
 }
@@ -24,9 +28,18 @@ function showHabits(run, type) {
   const rounds = counted(roundsOf(run, "train").length, "training round");
   const scope = `all ${rounds} of ${run.name}${type ? `, in tasks of the type ${type}` : ""}`;
   const words = habits.length
-    ? `The choices that cost the most score over ${scope}. Each is compared where episodes of a group reached one state ` +
-      "and acted differently, and is listed only if luck is an unlikely cause. A # is any number or id."
+    ? `The choices that cost the most score over ${scope}. Each is compared where episodes of a group reached ` +
+      "one state and acted differently, and is listed only if luck is an unlikely cause. A cost is the tries " +
+      "times the gap in score. A # is any number or id."
     : `Over ${scope}, no choice scored less than others from the same state by more than luck explains.`;
   byId("habits").hidden = !roundsOf(run, "train").length;
-  fill(byId("habit-list"), make("p", { class: "quiet" }, words), make("ol", { class: "charts" }, habits.map((habit) => habitItem(run, habit))));
+  fill(
+    byId("habit-list"),
+    make("p", { class: "quiet" }, words),
+    make(
+      "ol",
+      { class: "charts" },
+      habits.map((habit) => habitItem(run, habit)),
+    ),
+  );
 }

@@ -19,7 +19,9 @@ function laterRows(step) {
   const ranked = laterTerms(step).sort((a, b) => Math.abs(b.value) - Math.abs(a.value));
   const rest = ranked.splice(LATER_SHOWN);
   return [
-    ranked.map(({ later, value }) => termRow("later", [stepLink(later, `step ${later.index}`), ` ${excerpt(later.action, 60)}`], value)),
+    ranked.map(({ later, value }) =>
+      termRow("later", [stepLink(later, `step ${later.index}`), ` ${excerpt(later.action, 60)}`], value),
+    ),
     rest.length > 0 && termRow("later", counted(rest.length, "other step"), sum(rest.map(({ value }) => value))),
   ];
 }
@@ -37,17 +39,21 @@ function facts(step) {
   const { group, episode, note } = step;
   const prediction = predictionOf(group);
   const [before, after] = [step[prediction?.before], prediction?.after(step)];
+  const then = known(after) ? `, and ${number(after, 4)} with it` : "";
   const hasEstimator = known(metric(group.run, "estimator/history_rows", group.round.number));
   return [
     `This episode scored ${number(episode.score)}. Its group: ${resultOf(group).words}.`,
-    known(before) && `The ${prediction.name}: ${number(before, 4)} before this step${known(after) ? `, and ${number(after, 4)} with it` : ""}.`,
+    known(before) && `The ${prediction.name}: ${number(before, 4)} before this step${then}.`,
     hasEstimator && note && (step.credit ? `Its credit was ${note}.` : `No credit: ${notes[note] ?? note}.`),
   ].map((text) => text && make("p", {}, text));
 }
 
 /** A table of steps, each with a link, its action and its advantage. */
 function stepTable(caption, steps) {
-  const cells = (step) => [make("span", { class: "text" }, excerpt(step.action, 60)), known(step.advantage) && signed(step.advantage)];
+  const cells = (step) => [
+    make("span", { class: "text" }, excerpt(step.action, 60)),
+    known(step.advantage) && signed(step.advantage),
+  ];
   const rows = steps.map((step) => row(stepLink(step), ...cells(step)));
   const head = row("step", "action", known(steps[0].advantage) && "advantage");
   return make("table", { class: "steps" }, make("caption", {}, caption), make("thead", {}, head), rows);
@@ -57,7 +63,7 @@ function stepTable(caption, steps) {
 function modelView({ group, length, prompt, tokens, reply }) {
   if (!length) return make("p", {}, "This step has no token ids, as when the model is behind an API.");
   if (!prompt.length) {
-    return make("p", {}, `The prompt has ${counted(length, "token")}. To show them, write the report where the tokenizer of ${group.run.model} is.`);
+    return make("p", {}, `To show this prompt, write the report where the tokenizer of ${group.run.model} is.`);
   }
   const text = prompt.map((place) => group.texts[place]).join("");
   const said = tokens?.map(([piece, chosen]) => make("span", { class: chosen ? "sampled" : "forced" }, piece));
@@ -65,7 +71,14 @@ function modelView({ group, length, prompt, tokens, reply }) {
   const key = [make("span", { class: "sampled" }, "Marked"), ` tokens were ${use}.`];
   const forced = tokens?.some(([, chosen]) => !chosen) && " The reply's other tokens were the only ones allowed.";
   return [
-    make("p", {}, make("b", {}, "What the model saw: "), `a prompt of ${counted(length, "token")}, and then its reply. `, said && key, forced),
+    make(
+      "p",
+      {},
+      make("b", {}, "What the model saw: "),
+      `a prompt of ${counted(length, "token")}, and then its reply. `,
+      said && key,
+      forced,
+    ),
     make("div", { class: "text reply", id: "prompt" }, make("span", {}, text), said ?? reply),
   ];
 }

@@ -55,7 +55,8 @@ function withPartner(group) {
 function resultOf(group) {
   const count = group.episodes.length + (isHeldOut(group) ? group.faults.length : 0);
   const [won, score] = [group.episodes.filter(succeeded).length, sum(group.episodes.map((each) => each.score)) / count];
-  const words = `${group.hasSuccess ? `won ${won} of ${count}, ` : ""}${count > 1 ? "mean " : ""}score ${number(score)}`;
+  const wins = group.hasSuccess ? `won ${won} of ${count}, ` : "";
+  const words = `${wins}${count > 1 ? "mean " : ""}score ${number(score)}`;
   return { won, score, words: group.episodes.length ? words : "not played" };
 }
 

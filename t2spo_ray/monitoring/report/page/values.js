@@ -13,8 +13,13 @@ function valueChart(group) {
   if (!name) return null;
   const steps = stepsOf(group).filter((step) => known(step[before]));
   const ends = (step) => [step[before], after(step) ?? step[before]];
-  const size = { width: Math.min(byId("group").clientWidth, 800), height: 190 }; // in pixels, so that text keeps its size
-  const { x, y, axes } = frameFor(group.episodes.map((each) => each.steps.length), steps.flatMap(ends), size, "step");
+  const size = { width: Math.min(byId("group").clientWidth, 800), height: 190 }; // so that text is never scaled
+  const { x, y, axes } = frameFor(
+    group.episodes.map((each) => each.steps.length),
+    steps.flatMap(ends),
+    size,
+    "step",
+  );
   const strokes = steps.map((step) => {
     const [from, to] = ends(step).map((value, after) => ({ x: x(step.index + after), y: y(value) }));
     const next = step.episode.steps[step.index + 1]?.[before];
@@ -31,8 +36,15 @@ function valueChart(group) {
       node.classList.toggle("pointed", step === stroke.step);
     }
     const { step } = stroke;
-    const change = `${name}: ${[step[before], after(step)].filter(known).map((value) => number(value)).join(" → ")}`;
-    showTip(beside, make("b", {}, stepName(step)), [excerpt(step.action), change, step.sentence].map((text) => make("p", {}, text)));
+    const change = `${name}: ${[step[before], after(step)]
+      .filter(known)
+      .map((value) => number(value))
+      .join(" → ")}`;
+    showTip(
+      beside,
+      make("b", {}, stepName(step)),
+      [excerpt(step.action), change, step.sentence].map((text) => make("p", {}, text)),
+    );
   };
   const nearest = (event) => {
     const point = pointIn(svg, event);
