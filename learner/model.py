@@ -217,6 +217,8 @@ class TrainableModel:
 
     def _served(self) -> Iterator[tuple[str, Tensor, Any]]:
         """Each tensor of the base model, with its name there, and the LoRA layer that adapts it, if any."""
+        if self.tower and self._settings.rollout.engine == "vllm":  # it refuses an update that leaves any weight out
+            yield from ((name, tensor, None) for name, tensor in self.tower.tensors().items())
         for name, tensor in model_tensors(self._base).items():
             if ".lora_" not in name:
                 owner, _, kind = name.partition(".base_layer.")

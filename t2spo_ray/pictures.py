@@ -37,11 +37,10 @@ class Picture:
     def of(cls, source: object) -> "Picture":
         """The picture in a PIL image, an array, a file's path or a file's bytes, which is checked to be whole."""
         data = file_bytes(source)
-        is_new = key_of(data) not in _KNOWN
-        picture = cls.stored(data)
-        if is_new and not isinstance(source, (Image.Image, np.ndarray)):
-            picture.image()
-        return picture
+        key = key_of(data)
+        if key not in _KNOWN and not isinstance(source, (Image.Image, np.ndarray)):
+            cls(key, data).image()
+        return _KNOWN.setdefault(key, cls(key, data))
 
     @classmethod
     def stored(cls, data: bytes) -> "Picture":

@@ -41,6 +41,7 @@ def _gemma(tokenizer):
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer.backend_tokenizer, eos_token=tokenizer.eos_token, extra_special_tokens=names
     )
+    tokenizer.add_tokens(["\n" * count for count in range(1, 5)])  # vLLM looks for these
     pixels = transformers.Gemma3ImageProcessorPil(size={"height": 32, "width": 32})
     processor = transformers.Gemma3Processor(pixels, tokenizer, TEMPLATE.replace("IMAGE", "<start_of_image>"), 4)
     own = {f"{name}_index": getattr(tokenizer, f"{name}_id") for name in names} | TIED | {"mm_tokens_per_image": 4}
@@ -62,7 +63,9 @@ def _qwen(tokenizer):
     own = {f"{name}_token_id": tokenizer.convert_tokens_to_ids(f"<|{text}|>") for name, text in names.items()}
     tower = {"depth": 1, "hidden_size": 32, "intermediate_size": 16, "num_heads": 1, "out_hidden_size": 64}
     tower |= {"patch_size": 8, "num_position_embeddings": 16, "initializer_range": 0.3}
-    return processor, AutoConfig.for_model("qwen3_5", text_config=SHAPE | RECURRENT, vision_config=tower, **own, **TIED)
+    return processor, AutoConfig.for_model(
+        "qwen3_5", text_config=SHAPE | RECURRENT | TIED, vision_config=tower, **own, **TIED
+    )
 
 
 def write_seeing(family, folder):
@@ -73,6 +76,7 @@ def write_seeing(family, folder):
     for parameter in model.parameters():
         if parameter.ndim == 1 or not parameter.any():  # Gemma's projector starts at 0, and would hide every image
             parameter.data += 0.1 * torch.randn_like(parameter)
+        parameter.data = parameter.data.bfloat16().float()  # as in a released checkpoint
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return model.eval(), processor

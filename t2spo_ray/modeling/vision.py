@@ -5,6 +5,7 @@ attention mask that the family has for images. So training, packing and sharding
 """
 
 import copy
+import re
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from inspect import signature
@@ -112,7 +113,9 @@ class VisionTower:
         own = self.tensors()
         inner = f"model.{FAMILIES[self._shape.model_type]}."
         renamed = ((name if name in own else name.replace("model.", inner, 1), tensor) for name, tensor in tensors)
-        return as_in_checkpoint(self._whole, renamed)
+        for name, tensor in as_in_checkpoint(self._whole, renamed):
+            # Gemma's released checkpoints have this part of a name, and vLLM needs it. transformers may leave it out.
+            yield re.sub(r"^vision_tower\.(?!vision_model)", "vision_tower.vision_model.", name), tensor
 
     def save_config(self, folder: Path, dtype: torch.dtype) -> None:
         """Write the whole model's config and its processor, with the options that it was trained with."""

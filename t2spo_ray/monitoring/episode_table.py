@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from t2spo_ray.monitoring.notes import NOTES
 from t2spo_ray.monitoring.report.encoding import rounded
 from t2spo_ray.monitoring.report.terms import explanations
-from t2spo_ray.runs.episode_file import SCHEMA, TOKEN_COLUMNS, decode_steps
+from t2spo_ray.pictures import Picture
+from t2spo_ray.runs.episode_file import SCHEMA, TOKEN_COLUMNS, decode_steps, stored_pictures
 
 COLUMNS = ["task", "member", "ending", "step", "observation", "reply", "action", "why", "distance", "credit", "note"]
 STORED_COLUMNS = [name for name in SCHEMA.names if name not in TOKEN_COLUMNS and "image" not in name]
@@ -17,9 +18,16 @@ Rows = list[list[object]]
 
 
 def sample_groups(steps: pa.Table, count: int) -> pa.Table:
-    """The rows of an episode file, without tokens or images, of the groups that `sample_rows` needs."""
+    """The rows of an episode file, without tokens, of the groups that `sample_rows` needs. Each has its own images."""
     groups = sorted({group for group, _ in _chosen(steps, count)})
-    return steps.select(STORED_COLUMNS).filter(pc.is_in(steps["group"], pa.array(groups, pa.int32())))
+    kept = steps.filter(pc.is_in(steps["group"], pa.array(groups, pa.int32())))
+    pictures = stored_pictures(steps)
+    chosen = _chosen(kept, count)
+    shown = [
+        [pictures[key].data for key in row["images"] or () if (row["group"], row["member"]) in chosen]
+        for row in kept.select(["group", "member", "images"]).to_pylist()
+    ]
+    return kept.select(STORED_COLUMNS).append_column("shown", pa.array(shown, pa.list_(pa.binary())))
 
 
 def sample_rows(steps: pa.Table, count: int) -> Rows:
@@ -27,6 +35,13 @@ def sample_rows(steps: pa.Table, count: int) -> Rows:
     chosen = _chosen(steps, count)
     by_group = {group: _episodes(steps.filter(pc.equal(steps["group"], group))) for group in dict(chosen)}
     return [row for group, member in chosen for row in by_group[group][member]]
+
+
+def captioned_images(sample: pa.Table) -> list[tuple[Picture, str]]:
+    """The images in `sample_groups`, each with its step in words."""
+    caption = "{task}, member {member}, step {step}: {action!r:.200}, advantage {advantage:.2f}"
+    rows = sample.to_pylist() if "shown" in sample.column_names else ()
+    return [(Picture.stored(data), caption.format_map(row)) for row in rows for data in row["shown"]]
 
 
 def _chosen(steps: pa.Table, count: int) -> list[tuple[int, int]]:

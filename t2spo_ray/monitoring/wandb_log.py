@@ -12,16 +12,18 @@ from typing import Any, Literal, Self
 
 import pyarrow as pa
 import wandb
+from PIL.ImageOps import contain
 
 from t2spo_ray.config import Config, WandbConfig
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.monitoring.episode_table import COLUMNS, sample_rows
+from t2spo_ray.monitoring.episode_table import COLUMNS, captioned_images, sample_rows
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Metrics
 
 Mode = Literal["online", "offline", "disabled"]
 Line = tuple[Metrics, pa.Table | None]
 LOGGED = "wandb/last-round"
+IMAGE_SIZE = (384, 384)
 TIMEOUT_SECONDS = 60
 """How long wandb gets to connect, after which it logs offline, and to upload what is left at the end."""
 
@@ -145,15 +147,20 @@ class WandbLog:
             settings=wandb.Settings(console="off", quiet=True, silent=mode != "online", **timeouts),
         )
 
-    def _tables(self, run: Any, steps: pa.Table | None, round: int) -> dict[str, wandb.Table]:
-        """The round's table of episodes, by its name in wandb, if there are any."""
+    def _tables(self, run: Any, steps: pa.Table | None, round: int) -> dict[str, object]:
+        """The round's table of episodes and their images, by their names in wandb, if there are any."""
         if not steps or self._mode == "disabled":
             return {}
         table = wandb.Table(COLUMNS, sample_rows(steps, self._config.wandb.episodes))
         if run.offline:
             # An unbound table also becomes an artifact, which `wandb sync` looks for at a path on this machine.
             table.bind_to_run(run, "episodes", round)
-        return {"episodes": table}
+        # Not in the table, which could then only be logged as an artifact.
+        images = [
+            wandb.Image(contain(picture.image(), IMAGE_SIZE), caption=caption)
+            for picture, caption in captioned_images(steps)[: wandb.Image.MAX_ITEMS]
+        ]
+        return {"episodes": table} | ({"images": images} if images else {})
 
 
 def _end_service() -> None:

@@ -9,6 +9,7 @@ import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from actors.rollout.engines import Request, make_engine
+from actors.rollout.engines.support import require_supported
 from learner.batching import Row
 from learner.export import export
 from t2spo_ray.errors import ConfigError, ModelError
@@ -117,10 +118,14 @@ def test_the_learner_sees_what_transformers_does_and_so_do_its_checkpoint_and_ex
 @pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("family", SEEING)
 def test_an_engine_sees_what_the_learner_does_through_an_update(request, tmp_path, family, engine):
-    if engine == "vllm":
-        request.getfixturevalue("forked_vllm")
     write_seeing(family, tmp_path)
     config = settings(tmp_path, f"rollout.engine={engine}")
+    if (family, engine) == ("Gemma 3", "vllm"):  # it would attend causally within an image
+        with pytest.raises(ModelError, match="CPU build cannot attend to its images"):
+            require_supported(tmp_path, config)
+        return
+    if engine == "vllm":
+        request.getfixturevalue("forked_vllm")
     learner, prompts = Learner(tmp_path, config), prompts_of(tmp_path, config)
 
     async def train():

@@ -38,6 +38,8 @@ from tests.chats import call
 from tests.commands import ROOT
 from tests.families import FAMILIES, VOCABULARY, write_model
 from tests.helpers import Learner, buckets, small
+from tests.learner.test_vision import prompts_of
+from tests.seeing import SEEING, write_seeing
 
 pytestmark = pytest.mark.slow
 APART = ["rollout.gpus=1", "learner.gpus=1"]
@@ -112,6 +114,25 @@ def test_a_blank_model_ends_with_the_values_that_vllm_reads_from_the_checkpoint(
         with closing(make_engine(tmp_path, [0], config, blank=True)) as engine:
             assert await tensors(engine) != expected
             await push(WeightSender(Learner(tmp_path, config), config), [handle(engine)])
+            assert await tensors(engine) == expected
+
+    asyncio.run(check())
+
+
+@pytest.mark.parametrize("family", SEEING)
+def test_a_seeing_model_gets_all_its_weights_and_takes_our_images(tmp_path, family):
+    folder = tmp_path / "start"
+    write_seeing(family, folder)
+    config = settings(*APART)
+    learner = Learner(folder, config)
+    learner.policy.save_merged(tmp_path / "merged")
+
+    async def check():
+        expected = await tensors_in(tmp_path / "merged", config)
+        with closing(make_engine(folder, [0], config, blank=True)) as engine:
+            await push(WeightSender(learner, config), [handle(engine)])
+            for prompt in prompts_of(folder, config):
+                assert len((await engine.generate(Request(prompt, 1.0, 0, max_tokens=1))).ids) == 1
             assert await tensors(engine) == expected
 
     asyncio.run(check())

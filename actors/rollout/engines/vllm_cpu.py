@@ -20,5 +20,6 @@ else:
         reload.finalize_layerwise_reload(model, model_config)
         if model_config.hf_config.tie_word_embeddings:
             # On a CPU linear weights are packed, and reloading leaves a tied head's packed copy as it was.
-            head = getattr(model, "lm_head", None) or model.model.embed_tokens
+            language = getattr(model, "language_model", model)
+            head = getattr(language, "lm_head", None) or language.model.embed_tokens
             head.quant_method.process_weights_after_loading(head)

@@ -150,9 +150,7 @@ class VllmEngine:
         trust = config.model.trust_remote_code
         tokenizer = str(folder)
         self._processor = None if why_no_images(folder, config.model) else Processor(folder, config.model)
-        if self._processor:
-            blank = False  # no transfer brings the vision tower
-        elif is_multimodal(folder, trust=trust):  # vLLM must build the language model alone, as the learner does
+        if is_multimodal(folder, trust=trust) and not self._processor:  # vLLM must build the language model alone
             self._unwrapped = tempfile.TemporaryDirectory()
             text = text_config(folder, trust=trust) if blank else load_policy(folder, "cpu", trust=trust)
             folder = Path(self._unwrapped.name)
