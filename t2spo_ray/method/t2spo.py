@@ -37,7 +37,9 @@ class T2SPO(Algorithm):
     needs = Needs(estimator=True)
 
     def advantages(self, batch: Batch) -> Advantages:
-        return Advantages(outcome_advantage(batch.episodes, self.config) + batch.estimates.credit)
+        outcome = outcome_advantage(batch.episodes, self.config)
+        credit = batch.estimates.credit
+        return Advantages(outcome + credit, terms={"the outcome": outcome, "the predicted distance": credit})
 
 
 class T2SPOPPO(PPO):
@@ -152,8 +154,7 @@ def score_episodes(
     endings = []
     changed = []
     for episode in episodes:
-        seen = [step.observation for step in episode.steps] + [episode.final_observation]
-        changed += [before != after for before, after in pairwise(seen)]
+        changed += [before != after for before, after in pairwise(episode.observations)]
         endings += [""] * (len(episode.steps) - 1) + [episode.ending]
     ending = np.array(endings, str)
     next_distance = next_values(distance, episodes, 0.0 if cut_off_distance is None else cut_off_distance)

@@ -6,28 +6,42 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from t2spo_ray.monitoring.notes import NOTES
-from t2spo_ray.monitoring.report.advantages import split_advantages
 from t2spo_ray.monitoring.report.encoding import rounded
-from t2spo_ray.monitoring.report.expectations import sentences
-from t2spo_ray.monitoring.report.stored import COLUMNS as STORED_COLUMNS
-from t2spo_ray.monitoring.report.stored import StoredGroup, StoredRound
+from t2spo_ray.monitoring.report.terms import explanations
+from t2spo_ray.pictures import Picture
+from t2spo_ray.runs.episode_file import SCHEMA, TOKEN_COLUMNS, decode_steps, stored_pictures
 
 COLUMNS = ["task", "member", "ending", "step", "observation", "reply", "action", "why", "distance", "credit", "note"]
+STORED_COLUMNS = [name for name in SCHEMA.names if name not in TOKEN_COLUMNS and "image" not in name]
 
 Rows = list[list[object]]
 
 
 def sample_groups(steps: pa.Table, count: int) -> pa.Table:
-    """The rows of an episode file, without tokens, of the groups that `sample_rows` takes its episodes from."""
+    """The rows of an episode file, without tokens, of the groups that `sample_rows` needs. Each has its own images."""
     groups = sorted({group for group, _ in _chosen(steps, count)})
-    return steps.select(STORED_COLUMNS).filter(pc.is_in(steps["group"], pa.array(groups, pa.int32())))
+    kept = steps.filter(pc.is_in(steps["group"], pa.array(groups, pa.int32())))
+    pictures = stored_pictures(steps)
+    chosen = _chosen(kept, count)
+    shown = [
+        [pictures[key].data for key in row["images"] or () if (row["group"], row["member"]) in chosen]
+        for row in kept.select(["group", "member", "images"]).to_pylist()
+    ]
+    return kept.select(STORED_COLUMNS).append_column("shown", pa.array(shown, pa.list_(pa.binary())))
 
 
-def sample_rows(round: StoredRound, count: int) -> Rows:
+def sample_rows(steps: pa.Table, count: int) -> Rows:
     """The steps of `count` episodes, as rows under `COLUMNS`."""
-    chosen = _chosen(round.steps, count)
-    by_group = {number: _episodes(round.group(number), round) for number in {group for group, _ in chosen}}
+    chosen = _chosen(steps, count)
+    by_group = {group: _episodes(steps.filter(pc.equal(steps["group"], group))) for group in dict(chosen)}
     return [row for group, member in chosen for row in by_group[group][member]]
+
+
+def captioned_images(sample: pa.Table) -> list[tuple[Picture, str]]:
+    """The images in `sample_groups`, each with its step in words."""
+    caption = "{task}, member {member}, step {step}: {action!r:.200}, advantage {advantage:.2f}"
+    rows = sample.to_pylist() if "shown" in sample.column_names else ()
+    return [(Picture.stored(data), caption.format_map(row)) for row in rows for data in row["shown"]]
 
 
 def _chosen(steps: pa.Table, count: int) -> list[tuple[int, int]]:
@@ -42,19 +56,18 @@ def _chosen(steps: pa.Table, count: int) -> list[tuple[int, int]]:
     return [episode for pair in in_turn for episode in pair if episode][:count]
 
 
-def _episodes(group: StoredGroup, round: StoredRound) -> dict[int, Rows]:
+def _episodes(group: pa.Table) -> dict[int, Rows]:
     """The rows of each of a group's episodes, by member."""
-    algorithm = round.config.algorithm
-    estimates = group.estimates
+    episodes, estimates = decode_steps(group.select(STORED_COLUMNS))
     explained = zip(
-        sentences(group, split_advantages(group, algorithm), algorithm),
-        rounded(estimates.distance),
+        (each.sentence for each in explanations(group)),
+        map(rounded, estimates.distance),
         estimates.credit.tolist(),
         (NOTES.get(note, note) for note in estimates.note.tolist()),  # wandb refuses a column of mixed types
         strict=True,
     )
     found = {}
-    for episode in group.episodes:
+    for episode in episodes:
         which = [episode.assignment.task, episode.assignment.member, episode.shown_ending]
         steps = enumerate(episode.steps)
         found[episode.assignment.member] = [
