@@ -21,7 +21,7 @@ from t2spo_ray.runs.folder import RunFolder
 ROOT = Path(__file__).parents[1]
 STARTUP = ROOT / "tests/startup"
 HALLWAY = ["run.rounds=10", "rollout.workers=1", "rollout.tasks=8", "warmstart.steps=150", "estimator.min_support=16"]
-HALLWAY += ["warmstart.episodes=300", "eval.temperature=1", "estimator.history_rows=256"]
+HALLWAY += ["warmstart.episodes=300", "eval.temperature=1", "estimator.history_rows=256", "run.save_best=false"]
 EAGER = {"TORCH_COMPILE_DISABLE": "1"}  # vLLM would compile some activations, even with `enforce_eager`
 ONE_THREAD = ["learner.threads=1", "rollout.threads=1", "estimator.threads=1"]
 HALLWAY += ONE_THREAD  # another number rounds differently, and the tests' clusters have nodes of one CPU

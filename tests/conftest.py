@@ -38,6 +38,7 @@ LONG = (
     "actors/backends/test_local.py",
     "actors/rollout/test_engines.py",
     "learner/test_families.py",
+    "test_workflow.py",
     "test_docs.py",
     "t2spo_ray/monitoring/test_wandb.py",
     "actors/driver/test_sweep.py",

@@ -39,6 +39,7 @@ SMALL = [
     "warmstart={steps: 120, episodes: 200, batch: 16, lr: 3e-3, noise: 0.1, mistakes: 0}",
     "rollout={workers: 1, tasks: 3, group_size: 4, max_prompt_tokens: 400, max_reply_tokens: 24}",
     "rollout.retry_seconds=0",
+    "run.save_best=false",  # so that which rounds have checkpoints does not depend on scores
     "learner={minibatch: 32, lr: 3e-4}",
 ]
 """With the default algorithm."""

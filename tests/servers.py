@@ -61,7 +61,7 @@ def minio(folder):
 
 @contextmanager
 def chat_server(answer):
-    """The URL of a scripted model, and the requests to it. `answer(request)` gives a message, or a status and a text."""
+    """A scripted model's URL, and the requests to it. `answer(request)` gives a message, or a status and a text."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -72,7 +72,11 @@ def chat_server(answer):
             choice = status == 200 and {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", **found}}
             body = json.dumps({"choices": [choice]} if choice else {"error": {"message": found}}).encode()
             self.send_response(status)
-            for header in {"Content-Type": "application/json", "Content-Length": len(body), "Retry-After-Ms": 1}.items():
+            for header in {
+                "Content-Type": "application/json",
+                "Content-Length": len(body),
+                "Retry-After-Ms": 1,
+            }.items():
                 self.send_header(*header)
             self.end_headers()
             self.wfile.write(body)

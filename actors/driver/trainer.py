@@ -171,7 +171,8 @@ class Trainer:
                     # Empty the prefix caches. With the evaluation's entries in them, the next round would round
                     # differently than after a resume.
                     self.backend.broadcast(round)
-            if round > self.saved and all(result(metrics) > each for each in self.folder.results().values()):
+            is_best = all(result(metrics) > each for each in self.folder.results().values())
+            if is_best and self.config.run.save_best and round > self.saved:
                 with self.tracker.phase("checkpoint", metrics):
                     self._checkpoint()
         self.tracker.log(round, metrics)

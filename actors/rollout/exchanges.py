@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from t2spo_ray.modeling.tool_calls import ParsedReply, calling
+from t2spo_ray.pictures import Picture
 from t2spo_ray.types import Message, Step, ToolSchema
 
 UNOPENED_REASONING = re.compile(r"\A(?=(?:(?!<think>).)*</think>)", re.DOTALL)
@@ -38,7 +39,15 @@ class Exchange:
 
 
 def conversations(exchanges: Sequence[Exchange | None], steps: Sequence[Step]) -> str:
-    """An episode's exchanges as lines of `warmstart.data`: one for each chat. A bad reply has a `weight` of 0."""
+    """An episode's exchanges as lines of `warmstart.data`: one for each chat. A bad reply has a `weight` of 0.
+
+    A picture that a step holds is named by its key, so that it is stored once.
+    """
+    stored = {picture for step in steps for picture in step.images}
+
+    def named(picture: Picture) -> str:
+        return picture.key if picture in stored else picture.url()
+
     rows: list[dict[str, list[Message]]] = []
     last = None
     for exchange, step in zip(exchanges, steps, strict=True):
@@ -47,15 +56,28 @@ def conversations(exchanges: Sequence[Exchange | None], steps: Sequence[Step]) -
         if not (last and exchange.goes_on_from(last)):
             rows.append({"messages": []} | ({"tools": [*exchange.tools]} if exchange.tools else {}))
         messages = rows[-1]["messages"]
-        messages += map(_as_context, exchange.messages[len(messages) :])
+        messages += [_as_context(each, named) for each in exchange.messages[len(messages) :]]
         messages.append(exchange.message | {"weight": int(not (step.malformed or step.reply_cut))})
         last = exchange
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
-def _as_context(message: Message) -> Message:
+def api_content(message: Message, named: Callable[[Picture], str] = Picture.url) -> object:
+    """A message's `content` as OpenAI's chat API takes it: a text, or parts if it has pictures."""
+    parts = [
+        {"type": "text", "text": part}
+        if isinstance(part, str)
+        else {"type": "image_url", "image_url": {"url": named(part)}}
+        for part in message.get("parts", ())
+        if part != ""
+    ]
+    return parts or message["content"]
+
+
+def _as_context(message: Message, named: Callable[[Picture], str]) -> Message:
     """A message that is not to be learned. A result loses the id of its call, which differs in every episode."""
-    kept = {key: value for key, value in message.items() if key != "tool_call_id"}
+    kept = {key: value for key, value in message.items() if key not in ("tool_call_id", "parts", "ids")}
+    kept["content"] = api_content(message, named)
     return kept | {"weight": 0} if message["role"] == "assistant" else kept
 
 

@@ -12,7 +12,7 @@ import openai
 from actors.rollout.agents.api import Completion
 from actors.rollout.env_calls import EnvCrash
 from actors.rollout.episode import Decision, Situation
-from actors.rollout.exchanges import Exchange
+from actors.rollout.exchanges import Exchange, api_content
 from actors.rollout.limits import PromptTooLong
 from actors.rollout.outages import outage_wait
 from actors.rollout.policies import read_move
@@ -108,7 +108,7 @@ def _for_api(messages: Sequence[Message]) -> Iterator[Message]:
     """The messages with an id for each call and its result. The result of no call is a user's text."""
     waiting: list[str] = []
     for number, message in enumerate(messages):
-        sent = {"role": message["role"], "content": message["content"]}
+        sent = {"role": message["role"], "content": api_content(message)}
         if calls := message.get("tool_calls"):
             waiting = [f"c{number:05d}{at:03d}" for at in range(len(calls))]  # Mistral's API takes 9 letters or digits
             functions = (call["function"] | {"arguments": json.dumps(call["function"]["arguments"])} for call in calls)

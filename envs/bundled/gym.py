@@ -1,6 +1,5 @@
 """The adapter for Gymnasium's environments with discrete actions: `env.name=gym:ID`."""
 
-from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,7 +12,7 @@ MINIGRID = ("MiniGrid-", "BabyAI-")
 
 
 class Gym:
-    """A Gymnasium environment by its id, told as text. A task is a seed for its `reset`.
+    """A Gymnasium environment by its id, as text or as a picture. A task is a seed for its `reset`.
 
     `goal` states the task, and `actions` names the actions in their order. The other options go to `gymnasium.make`.
     """
@@ -36,19 +35,16 @@ class Gym:
     def reset(self, task: str) -> Observation:
         self._seen, self._info = self._narrator.reset(int(task))
         goal = self._goal or self._narrator.goal(self._seen)
-        return Observation(self._narrator.text(self._seen), self._admissible(self._info), goal=goal)
+        return self._shown(goal=goal)
 
     def step(self, action: str) -> Observation:
         narrator = self._narrator
         if action not in self._names:
-            text = f"That is no action. {narrator.text(self._seen)}"
-            return Observation(text, self._admissible(self._info), rejected=True)
+            return self._shown("That is no action. ", rejected=True)
         number = narrator.first_action + self._names.index(action)
         self._seen, reward, terminated, truncated, self._info = narrator.env.step(number)
-        return Observation(
-            narrator.text(self._seen),
-            self._admissible(self._info),
-            float(reward),
+        return self._shown(
+            reward=float(reward),
             done=bool(terminated or truncated),
             success=narrator.success(bool(terminated), float(reward), self._info),
             truncated=bool(truncated and not terminated),
@@ -58,5 +54,10 @@ class Gym:
     def close(self) -> None:
         self._narrator.env.close()
 
-    def _admissible(self, info: Mapping[str, Any]) -> list[str]:
-        return [name for name, allowed in zip(self._names, self._narrator.mask(info), strict=True) if allowed]
+    def _shown(self, note: str = "", **fields: Any) -> Observation:
+        """The present state. A picture comes with no words, which would give away what is to be seen in it."""
+        narrator = self._narrator
+        actions = [name for name, allowed in zip(self._names, narrator.mask(self._info), strict=True) if allowed]
+        if (picture := narrator.picture(self._seen)) is None:
+            return Observation(note + narrator.text(self._seen), actions, **fields)
+        return Observation(note.strip(), actions, images=[picture], **fields)

@@ -47,6 +47,13 @@ class Narrator:
             return str(self.env.render())
         return np.array2string(seen, precision=3, threshold=10_000) if isinstance(seen, np.ndarray) else str(seen)
 
+    def picture(self, seen: Any) -> Any:
+        """What to show in place of text: the rendering with `render_mode=rgb_array`, or an observation of pixels."""
+        if self.env.render_mode == "rgb_array":
+            return self.env.render()
+        is_pixels = isinstance(seen, np.ndarray) and seen.dtype == np.uint8 and seen.shape[2:] == (3,)
+        return seen if is_pixels else None
+
     def mask(self, info: Mapping[str, Any]) -> Sequence[bool]:
         """For each action, whether it can do anything now."""
         return info.get("action_mask", [True] * len(self.names))

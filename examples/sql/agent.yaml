@@ -9,4 +9,4 @@ model: {chat_template: hermes, dtype: bfloat16}
 warmstart: {data: examples/sql/format.jsonl, steps: 28, batch: 8, lr: 4e-4}  # only the form of a call
 rollout: {tasks: 2, group_size: 8, temperature: 1, max_reply_tokens: 48}
 eval: {every: 3}
-learner: {lr: 2e-4, old_logprobs: sampler, minibatch: 16, lora: {rank: 16}}
+learner: {lr: 1e-4, minibatch: 16, lora: {rank: 16}}

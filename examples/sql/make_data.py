@@ -2,7 +2,7 @@
 
 A question takes two queries, one for a person's team and one for a fact about that team. No person is in two splits.
 Each table has an outdated twin, and nothing but the reward says which is which. The conversations teach the form of a
-query: they pick their tables at random, and some answer too early.
+query: they pick their tables at random.
 """
 
 import csv
@@ -31,7 +31,7 @@ TOOL = {"type": "function", "function": {"name": "sql", "description": DESCRIPTI
 
 
 def conversation(db: sqlite3.Connection, column: str, name: str, rng: random.Random) -> dict[str, object]:
-    """Look the person up, mostly go on to their team, and answer with the last result."""
+    """Look the person up, and then their team, and answer with the last result."""
     messages: list[dict[str, object]] = [{"role": "user", "content": QUESTIONS[column].format(name)}]
 
     def ask(query: str) -> str:
@@ -41,8 +41,7 @@ def conversation(db: sqlite3.Connection, column: str, name: str, rng: random.Ran
         return found
 
     answer = ask(f"SELECT team FROM staff{rng.randint(1, 2)} WHERE name='{name}'")
-    if rng.random() < 0.75:
-        answer = ask(f"SELECT {column} FROM teams{rng.randint(1, 2)} WHERE team='{answer}'")
+    answer = ask(f"SELECT {column} FROM teams{rng.randint(1, 2)} WHERE team='{answer}'")
     return {"messages": [*messages, {"role": "assistant", "content": answer}], "tools": [TOOL]}
 
 

@@ -1,6 +1,7 @@
 """`t2spo demos`."""
 
 import json
+import re
 import shlex
 from collections import defaultdict
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import Any
 import pyarrow.compute as pc
 
 from t2spo_ray.errors import ConfigError, DataError
-from t2spo_ray.runs.episode_file import read_steps
+from t2spo_ray.pictures import Picture
+from t2spo_ray.runs.episode_file import read_steps, stored_pictures
 from t2spo_ray.runs.folder import EVALUATION, RunFolder
 from t2spo_ray.runs.store.local import reporting
 
-COLUMNS = ["task", "round", "step", "ending", "score", "states_success", "error", "conversations"]
+COLUMNS = ["task", "round", "step", "ending", "score", "states_success", "error", "conversations", "image_data"]
+PICTURE_KEY = re.compile(r'(?<="image_url": \{"url": ")\w+')
 
 
 def demos(location: str, out: Path, per_task: int, min_score: float | None) -> str:
@@ -32,9 +35,10 @@ def demos(location: str, out: Path, per_task: int, min_score: float | None) -> s
     played = 0
     for round in run.played(phase):
         steps = read_steps(*run.episode_file(phase, round), COLUMNS)
-        for episode in steps.filter(pc.is_valid(steps["conversations"])).to_pylist():
+        pictures = stored_pictures(steps)
+        for episode in steps.filter(pc.is_valid(steps["conversations"])).drop_columns("image_data").to_pylist():
             played += 1
-            if _is_good(episode, min_score) and (lines := _lines(episode)):
+            if _is_good(episode, min_score) and (lines := _lines(episode, pictures)):
                 rivals = {each["lines"]: each for each in [*best[episode["task"]], episode | {"lines": lines}]}
                 best[episode["task"]] = sorted(rivals.values(), key=_rank, reverse=True)[:per_task]
     if not played:
@@ -65,9 +69,12 @@ def _is_good(episode: dict[str, Any], min_score: float | None) -> bool:
     return episode["ending"] == "success" or not episode["states_success"]
 
 
-def _lines(episode: dict[str, Any]) -> str:
-    """The episode's conversations that have a reply to learn from."""
-    lines = episode["conversations"].splitlines(keepends=True)
+def _lines(episode: dict[str, Any], pictures: dict[str, Picture]) -> str:
+    """The episode's conversations that have a reply to learn from, with their pictures inline."""
+    text = PICTURE_KEY.sub(
+        lambda key: pictures[key[0]].url() if key[0] in pictures else key[0], episode["conversations"]
+    )
+    lines = text.splitlines(keepends=True)
     return "".join(line for line in lines if any(each.get("weight") for each in json.loads(line)["messages"]))
 
 

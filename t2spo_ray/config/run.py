@@ -23,7 +23,9 @@ class RunConfig(Section):
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the task order, sampling, the warm start and the learner."""
     checkpoint_every: int = Field(25, ge=1)
-    """Rounds between checkpoints. The last round gets one too, and so does each new best in an evaluation."""
+    """Rounds between checkpoints. The last round always gets one."""
+    save_best: bool = True
+    """Also save a checkpoint whenever an evaluation is the best so far."""
     keep_checkpoints: int | None = Field(2, ge=1)
     """How many of the newest checkpoints to keep, beside the one with the best held-out result; `null` keeps all."""
     recoveries: int = Field(5, ge=0)

@@ -12,7 +12,7 @@ from transformers import AutoTokenizer, PreTrainedModel
 
 from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.hub import Fetched, fetch_folder, loading
-from t2spo_ray.modeling.policy import load_policy
+from t2spo_ray.modeling.policy import is_multimodal, load_policy
 
 
 def load_adapted(base: Path, adapter: Path, key: str, *, trust: bool) -> PreTrainedModel:
@@ -30,6 +30,10 @@ def as_whole_model(key: str, adapter: Fetched, *, trust: bool) -> Fetched:
     if Path(named.base_model_name_or_path or adapter.folder).resolve() == adapter.folder.resolve():
         raise ModelError(f"{origin} must name the model that the adapter was trained on")
     base = fetch_folder(origin, named.base_model_name_or_path, named.revision, code=trust)
+    if is_multimodal(base.folder, trust=trust):
+        raise ModelError(
+            f"{key}: {adapter.folder} adapts a multimodal model. Merge it first, as `t2spo export --merge` does"
+        )
     files = sorted(file for each in (adapter, base) for file in each.folder.resolve().iterdir() if file.is_file())
     stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     merged = cached_assets_path("t2spo", "merged") / hashlib.sha256(ascii(stamps).encode()).hexdigest()[:16]

@@ -1,9 +1,13 @@
 """An episode as the model saw it: its tokens, decoded with the chat template's marks."""
 
+import re
 from collections.abc import Callable
 
 from t2spo_ray.text import redacted
 from t2spo_ray.types import Episode
+
+PLACEHOLDERS = re.compile(r"(<[^<>\s]+>)\1{3,}")
+"""The run of tokens that stands for an image."""
 
 
 def transcript(episode: Episode, decode: Callable[[list[int]], str], limit: int) -> str:
@@ -16,7 +20,8 @@ def transcript(episode: Episode, decode: Callable[[list[int]], str], limit: int)
     for step in episode.steps:
         prompt, reply = decode(step.prompt.tolist()), decode(step.reply.ids.tolist())
         for mark, text in {"|": prompt.removeprefix(seen), ">": reply}.items():
-            lines += [f"  {mark} {line}" for line in redacted(text).strip("\n").split("\n")]
+            short = PLACEHOLDERS.sub(lambda run: f"{run[1]} x {run[0].count(run[1])}", redacted(text))
+            lines += [f"  {mark} {line}" for line in short.strip("\n").split("\n")]
         seen = prompt + reply
     shown = "\n".join(lines)
     if len(shown) > limit:

@@ -40,6 +40,22 @@ def test_naming_a_gem_game_is_all_the_glue():
     assert all(play(GAME, halve, *TEXT, THRESHOLD, task=str(seed))[0][0].success for seed in range(4))
 
 
+@needs_gem
+def test_a_gem_environment_that_can_be_closed_is():
+    import gem
+    from gem.envs.game_env.guess_the_number import GuessTheNumberEnv
+
+    class Holding(GuessTheNumberEnv):
+        def close(self):
+            closed.append(self)
+
+    closed = []
+    gem.register("test:Holding-v0", Holding)
+    for name in ("gem:test:Holding-v0", GAME):
+        envs.make(name).close()
+    assert len(closed) == 1
+
+
 @pytest.fixture(scope="module")
 def openenv(tmp_path_factory):
     if not find_spec("openenv"):

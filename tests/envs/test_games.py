@@ -4,6 +4,7 @@ import random
 import shutil
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 import envs
@@ -104,3 +105,16 @@ def test_games_that_share_a_java_machine_pay_what_the_library_pays():
             assert theirs.step(action)[:3] == (ours.text, ours.reward, ours.done)
             rewards.add(ours.reward)
     assert 0.5 in rewards
+
+
+@pytest.mark.parametrize("id", ["FrozenLake-v1", "Blackjack-v1", "CartPole-v1", "minigrid:MiniGrid-Empty-5x5-v0"])
+def test_the_picture_is_the_librarys_rendering_and_no_text_gives_it_away(id):
+    options = {"render_mode": "rgb_array"} | ({"map_name": "4x4"} if "Lake" in id else {})
+    name = f"gym:{id.removeprefix('minigrid:')}"
+    with closing(envs.make(name, **options)) as env, closing(gymnasium.make(id, **options)) as theirs:
+        first = env.reset("3")
+        theirs.reset(seed=3)
+        assert (np.array(first.images[0].image()) == theirs.render()).all() and first.goal
+        seen = env.step(first.actions[1])
+        theirs.step(1)
+        assert (np.array(seen.images[0].image()) == theirs.render()).all() and first.text == seen.text == ""

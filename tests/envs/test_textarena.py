@@ -44,7 +44,11 @@ def test_an_invalid_move_is_rejected_and_a_second_loses():
 def test_the_policy_takes_each_seat_against_a_random_opponent_that_the_task_decides():
     def game(task):
         (episode,), _ = play(TIC_TAC_TOE, first_free, *TEXT, task=str(task))
-        return [step.observation for step in episode.steps] + [episode.final_observation], episode.score, episode.success
+        return (
+            [step.observation for step in episode.steps] + [episode.final_observation],
+            episode.score,
+            episode.success,
+        )
 
     games = [game(task) for task in range(6)]
     assert games[3] == game(3) and {score for _, score, _ in games} >= {1, -1}
@@ -53,7 +57,9 @@ def test_the_policy_takes_each_seat_against_a_random_opponent_that_the_task_deci
         assert (f"Player {task % 2} has won" in texts[-1]) == success == (score == 1)
 
 
-@pytest.mark.parametrize("id", ["ConnectFour-v0", "Nim-v0", "KuhnPoker-v0", "IteratedRockPaperScissors-v0", "Othello-v0"])
+@pytest.mark.parametrize(
+    "id", ["ConnectFour-v0", "Nim-v0", "KuhnPoker-v0", "IteratedRockPaperScissors-v0", "Othello-v0"]
+)
 def test_the_random_opponent_plays_whole_games_of_valid_moves(id):
     env = envs.make(f"textarena:{id}")
     for task in "01":
@@ -86,7 +92,7 @@ def test_self_play_is_evaluated_against_a_fixed_opponent():
 
 
 def test_a_wrong_game_or_opponent_says_what_to_write():
-    with pytest.raises(ConfigError, match="nearest are.*TicTacToe-v0"):
+    with pytest.raises(ConfigError, match=r"nearest are.*TicTacToe-v0"):
         envs.make("textarena:TicTacToe")
     with pytest.raises(ConfigError, match="not for one or two players"):
         envs.make("textarena:ThreePlayerTicTacToe-v0")

@@ -32,7 +32,7 @@ class AgentPlayer:
         self._config = config
         self._has_critic = has_critic
         self._hosts = hosts
-        self._server = ChatServer(config, takes_images=bool(policy.chat.processor))
+        self._server = ChatServer(config, takes_images=isinstance(policy, RemotePolicy) or bool(policy.chat.processor))
 
     async def play(self, agent: Env, thread: EnvThread | None, assignment: Assignment) -> Episode:
         """The assignment's episode.

@@ -154,7 +154,7 @@ def test_every_held_out_task_stays_in_the_denominator(setting, tmp_path, capsys,
     options = setting(f'action = "look"\n        if self.task == "test-1": {step}')
     lines = train(*options, "run.rounds=1", "eval.every=1", "rollout.retries=0")
     assert [(line["eval/success"], line["eval/episodes"], line[f"eval/{key}"]) for line in lines] == [(0.75, 4, 1)] * 2
-    assert f"held-out 75.0%  eval/{key} 1" in re.sub(r"  score \S+", "", capsys.readouterr().out)
+    assert f"success 75.0%  eval/{key} 1" in capsys.readouterr().out
     scores = json.loads(command("eval", tmp_path / "run", "--json"))["all"]
     assert (scores["tasks"], scores["success"]["value"], scores["faults"]) == (4, 0.75, 1)
     assert "75.0%, with 1 errors or faults" in command("compare", tmp_path / "run", f"--plot={tmp_path}/plot.svg")
@@ -378,11 +378,11 @@ def test_passing_faults_change_no_demonstration(tmp_path):
 
 @pytest.mark.parametrize(("step", "is_tools"), [("time.sleep(0.1)", True), ("pass", False)])
 @pytest.mark.parametrize("blocking", [False, True])
-def test_the_time_left_is_printed_once_with_what_bounds_it(setting, tmp_path, capsys, step, is_tools, blocking):
+def test_what_bounds_the_speed_is_printed_once(setting, tmp_path, capsys, step, is_tools, blocking):
     step = step.replace("0.1", "2") if blocking else step
     in_round_one = f'not Path("{tmp_path}/run/episodes/train-000001.parquet").exists()'
     train(*setting(f"if {in_round_one}: {step}", blocking=blocking), "algorithm.name=grpo")
-    (line,) = re.findall("time left: about .*", capsys.readouterr().out)
+    (line,) = re.findall("speed: .*", capsys.readouterr().out)
     assert ("bound by tools" in line) == is_tools
 
 
@@ -393,4 +393,4 @@ def test_train_runs_in_a_notebooks_cell_and_leaves_its_loop_running(setting, cap
         return run
 
     assert [line["round"] for line in metrics(asyncio.run(cell()))] == [0, 1]
-    assert "round   1  success" in capsys.readouterr().out
+    assert "round 1, held-out: score" in capsys.readouterr().out

@@ -3,14 +3,16 @@
 import json
 import re
 import shutil
-from itertools import count
+from itertools import count, pairwise
 
 import pytest
 
 from actors.rollout.demonstrations import read_demonstrations
 from actors.rollout.exchanges import Exchange, conversations
+from t2spo_ray.config.loading import load_config
 from t2spo_ray.modeling.tool_calls import ParsedReply
-from t2spo_ray.runs.episode_file import read_episodes
+from t2spo_ray.pictures import Picture, pictures_in
+from t2spo_ray.runs.episode_file import read_episodes, read_steps
 from tests.chats import call, play_config
 from tests.commands import ROOT, command, metrics, refusal
 from tests.helpers import SMALL, episode
@@ -31,7 +33,7 @@ def in_a_copy(tmp_path, monkeypatch):
 def analyst(request):
     """Right about cities. About bosses it is right with an even seed. It refuses results that follow no call."""
     messages = request["messages"]
-    for before, message in zip(messages, messages[1:], strict=False):
+    for before, message in pairwise(messages):
         if message["role"] == "tool" and message["tool_call_id"] != before["tool_calls"][0]["id"]:
             return 400, "a result of no call"
     question = messages[0]["content"]
@@ -54,7 +56,10 @@ def test_a_model_at_a_url_is_scored_and_its_best_play_becomes_conversations(reci
     settings.append("rollout.isolate_agents=true")  # for the agent, which is async
     output, requests = evaluate(analyst, *settings)
     episodes, _ = read_episodes(tmp_path / "strong/episodes/eval-000000.parquet")
-    won = {task: [each.success for each in episodes if each.assignment.task == task] for task in {each.assignment.task for each in episodes}}
+    won = {
+        task: [each.success for each in episodes if each.assignment.task == task]
+        for task in {each.assignment.task for each in episodes}
+    }
     scores = json.loads(output)["all"]
     assert (scores["tasks"], len(episodes), len(requests), scores["faults"]) == (6, 18, 54, 0)
     assert scores["success"]["low"] < scores["success"]["value"] == pytest.approx(sum(map(sum, won.values())) / 18)
@@ -68,16 +73,15 @@ def test_a_model_at_a_url_is_scored_and_its_best_play_becomes_conversations(reci
     assert f"wrote {solved} of 18 episodes" in command("demos", "strong", "demos.jsonl", "--per-task=3")  # no repeats
     lessons = read_demonstrations("demos.jsonl")
     assert len(lessons) == 3 * solved and all(each.tools[0]["function"]["name"] == "sql" for each in lessons)
-    queries = [each.reply["tool_calls"][0]["function"]["arguments"]["query"] for each in lessons if len(each.messages) == 3]
+    queries = [
+        each.reply["tool_calls"][0]["function"]["arguments"]["query"] for each in lessons if len(each.messages) == 3
+    ]
     assert len(queries) == solved and all("teams1" in query for query in queries)
     assert "None is ever overwritten" in refusal("demos", "strong", "demos.jsonl")
     assert "--min-score" in refusal("demos", "strong", "none.jsonl", "--min-score=2")
 
 
 def test_a_url_gets_the_messages_and_tools_of_the_local_policy_and_both_store_the_same_conversation(tmp_path):
-    from t2spo_ray.config.loading import load_config
-    from t2spo_ray.runs.episode_file import read_steps
-
     _, requests = evaluate(analyst, ENV, "--tasks=1", "run.dir=strong")
     steps = read_steps(tmp_path / "strong/episodes/eval-000000.parquet").to_pylist()
     sent = requests[-1]["messages"]
@@ -93,11 +97,14 @@ def test_held_out_episodes_never_become_demonstrations(tmp_path):
     output, _ = evaluate(analyst, ENV, "--tasks=2")
     (folder,) = tmp_path.glob("runs/eval-*")
     assert f"t2spo report {folder}" in output and "add eval.samples=8 eval.temperature=1" in output
+    assert command("report", folder).strip() == str(folder / "report.html")
     assert "again with eval.split=train" in refusal("demos", folder, "demos.jsonl")
     assert "holds an evaluation" in refusal("train", ENV, f"run.dir={folder}", "run.resume=true")
     assert "already exists" in evaluate(analyst, ENV, f"run.dir={folder}", run=refusal)[0]
 
-    firsts = [(tmp_path / f"examples/sql/{split}.csv").read_text().splitlines()[1] for split in ("train", "valid", "test")]
+    firsts = [
+        (tmp_path / f"examples/sql/{split}.csv").read_text().splitlines()[1] for split in ("train", "valid", "test")
+    ]
     (tmp_path / "examples/sql/train.csv").write_text("\n".join(["prompt,answer", *firsts]))
     _, requests = evaluate(analyst, ENV, "eval.split=train")
     assert {each["messages"][0]["content"] for each in requests} == {firsts[0].split(",")[0]}
@@ -115,12 +122,16 @@ def test_a_wrong_url_says_what_to_do():
     closed = f"http://127.0.0.1:{free_ports(1)[0]}/v1"
     assert "server has started" in refusal("eval", "m", ENV, "--url", closed, "--tasks=1", "rollout.retries=0")
     for url in (closed.removeprefix("http://"), closed.replace("//", "//me:hunter22@")):
-        assert (said := refusal("eval", "m", ENV, "--url", url)).startswith("error: give --url as") and "hunter" not in said
+        assert (said := refusal("eval", "m", ENV, "--url", url)).startswith(
+            "error: give --url as"
+        ) and "hunter" not in said
 
 
 def test_an_outage_is_retried_and_one_that_lasts_loses_no_episode(tmp_path):
     tries = count()
-    output, requests = evaluate(lambda asked: (503, "busy") if next(tries) < 2 else analyst(asked), ENV, "--tasks=1", "--json")
+    output, requests = evaluate(
+        lambda asked: (503, "busy") if next(tries) < 2 else analyst(asked), ENV, "--tasks=1", "--json"
+    )
     assert (json.loads(output)["all"]["faults"], len(requests)) == (0, 5)
 
     def on_cities(request):
@@ -166,7 +177,10 @@ def test_reasoning_that_a_server_took_out_counts_for_a_reply_in_tags():
 def test_a_rewritten_history_begins_a_new_conversation_and_is_only_context():
     asked, said = ({"role": role, "content": role} for role in ("user", "assistant"))
     chats = [[asked], [asked, said, asked], [asked, said, asked, said | {"content": "edited"}, asked]]
-    exchanges = [Exchange(each, (), ParsedReply(text)) for each, text in zip(chats, ["assistant", "b", "c</think>d"], strict=True)]
+    exchanges = [
+        Exchange(each, (), ParsedReply(text))
+        for each, text in zip(chats, ["assistant", "b", "c</think>d"], strict=True)
+    ]
     rows = [json.loads(line)["messages"] for line in conversations(exchanges, episode(3).steps).splitlines()]
     found = [[(each["content"], each["weight"]) for each in row if "weight" in each] for row in rows]
     assert found == [[("assistant", 1), ("b", 1)], [("assistant", 0), ("edited", 0), ("<think>c</think>d", 1)]]
@@ -174,10 +188,31 @@ def test_a_rewritten_history_begins_a_new_conversation_and_is_only_context():
 
 def test_a_runs_demonstrations_are_its_best_training_episodes(policy, tmp_path):
     scored = "return Observation('', reward=sum(map(ord, action)), done=True)"
-    settings = [*game(tmp_path, scored, first="self.task"), "rollout={max_reply_tokens: 40, temperature: 2}", "eval.every=1"]
+    settings = [
+        *game(tmp_path, scored, first="self.task"),
+        "rollout={max_reply_tokens: 40, temperature: 2}",
+        "eval.every=1",
+    ]
     train(policy, tmp_path, *settings, "rollout.group_size=6")
     episodes, _ = read_episodes(tmp_path / "run/episodes/train-000001.parquet")
     whole = sorted((each for each in episodes if not each.steps[0].reply_cut), key=lambda each: each.score)
     assert re.match(r"wrote [1-4] of 24", command("demos", tmp_path / "run", "demos.jsonl"))
     found = {each.messages[0]["content"]: each.reply["content"] for each in read_demonstrations("demos.jsonl")}
     assert found == {each.assignment.task: each.steps[0].text for each in whole if each.score}
+
+
+def test_pictures_reach_the_server_and_the_demonstrations_and_are_stored_once(tmp_path):
+    lake = [
+        "env.name=gym:FrozenLake-v1",
+        "env.options.render_mode=rgb_array",
+        "env.context=conversation",
+        "env.reply=text",
+    ]
+    settings = ["agent", *lake, "env.max_steps=2", "eval.split=train", "--tasks=2", "run.dir=seen"]
+    _, requests = evaluate(lambda _: {"content": "east"}, *settings)
+    sent = {Picture.of(each["messages"][-1]["content"][0]["image_url"]["url"]) for each in requests}
+    episodes, _ = read_episodes(file := tmp_path / "seen/episodes/eval-000000.parquet")
+    assert len(sent) > 1 and sent == {picture for each in episodes for step in each.steps for picture in step.images}
+    assert "base64" not in str(read_steps(file)["conversations"].to_pylist())
+    command("demos", "seen", "demos.jsonl", "--min-score=0")
+    assert {picture for each in read_demonstrations("demos.jsonl") for picture in pictures_in(each.messages)} == sent

@@ -44,18 +44,31 @@ def test_the_best_round_is_saved_between_checkpoints_and_a_run_stops_when_it_is_
 
 def test_a_validation_file_chooses_and_neither_it_nor_the_test_file_is_trained_on(policy, tmp_path):
     prompts = {"train": "abc", "valid": "b", "test": "c"}
-    files = {split: rows(tmp_path / f"{split}.jsonl", *({"prompt": each} for each in texts)) for split, texts in prompts.items()}
+    files = {
+        split: rows(tmp_path / f"{split}.jsonl", *({"prompt": each} for each in texts))
+        for split, texts in prompts.items()
+    }
     first = write(tmp_path / "a.py", "def right(row, reply): return row['prompt'] == 'a'")
     second = write(tmp_path / "b.py", "def tidy(row, reply): return True\ndef cost(row, reply): return 3")
     settings = [f"env.reward=[{first}:right,{second}:tidy,{second}:cost]", "env.reward_weights=[2,0.5,-1]"]
-    output = train(policy, tmp_path, *settings, *(f"env.tasks.{split}={file}" for split, file in files.items()), "eval.every=1")
-    played = {file.stem: {each.assignment.task for each in read_episodes(file)[0]} for file in tmp_path.glob("run/episodes/*1.*")}
+    output = train(
+        policy, tmp_path, *settings, *(f"env.tasks.{split}={file}" for split, file in files.items()), "eval.every=1"
+    )
+    played = {
+        file.stem: {each.assignment.task for each in read_episodes(file)[0]}
+        for file in tmp_path.glob("run/episodes/*1.*")
+    }
     assert played == {"train-000001": {"train:1"}, "eval-000001": {"valid:1"}}
     assert "on valid" in output and f"t2spo eval {tmp_path}/run --best eval.split=test" in output
     line = metrics(tmp_path / "run")[1]
     keys = ["score", "success", "info_right", "info_tidy", "info_cost"]
-    assert [[line[f"{phase}/{key}"] for key in keys] for phase in ("train", "eval")] == [[-0.5, 1, 1, 1, 3], [-2.5, 0, 0, 1, 3]]
-    assert "for each of env.reward's 3" in refusal("train", "agent", *settings, f"env.tasks.train={files['train']}", "env.reward_weights=[1]")
+    assert [[line[f"{phase}/{key}"] for key in keys] for phase in ("train", "eval")] == [
+        [-0.5, 1, 1, 1, 3],
+        [-2.5, 0, 0, 1, 3],
+    ]
+    assert "for each of env.reward's 3" in refusal(
+        "train", "agent", *settings, f"env.tasks.train={files['train']}", "env.reward_weights=[1]"
+    )
     assert "different names" in refusal("train", "agent", "env.reward=[a.py:f,b.py:f]")
 
 
@@ -80,11 +93,17 @@ def test_groups_that_tie_are_replaced_also_after_a_resume_and_the_score_is_of_th
 def test_the_terminal_has_headed_columns_an_episode_and_a_cure_and_tensorboard_has_every_round(policy, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    settings = [*game(tmp_path, "return Observation('No.\\x1b[2J', success=False)"), "run.tensorboard=true", "run.rounds=3"]
+    settings = [
+        *game(tmp_path, "return Observation('No.\\x1b[2J', success=False)"),
+        "run.tensorboard=true",
+        "run.rounds=3",
+    ]
     output = train(policy, tmp_path, *settings, "rollout.refills=1")
     lines = [line.split() for line in output.splitlines()]
-    headings = "round score success tied groups malformed cut off seconds time left".split()
-    assert lines.count(headings) == 2 and [line[:4] for line in lines if line[:1] == ["3"]] == [["3", "0.000", "0%", "100%"]]
+    headings = ["round", "score", "success", "tied", "groups", "malformed", "cut", "off", "seconds", "time", "left"]
+    assert lines.count(headings) == 2 and [line[:4] for line in lines if line[:1] == ["3"]] == [
+        ["3", "0.000", "0%", "100%"]
+    ]
     assert output.count("Most fail: begin with SFT") == output.count("an episode of train") == 1
     assert "  | <|im_start|>user\n  | Go.<|end|>\n  | <|im_start|>assistant\n  > " in output
     assert output.count("  | Go.") == output.count("  | No.\\x1b[2J") == 1
@@ -137,5 +156,10 @@ def test_play_shows_the_prompts_of_an_environment_with_tools(monkeypatch):
     monkeypatch.chdir(ROOT)
     typed = 'sql(query="SELECT 1 + 1")\nParis\n'
     output = command("play", "examples/sql/env.yaml", "env.system=Be brief.", "--prompts", input=typed)
-    parts = ['[tool schema]\n{"type": "function", "function": {"name": "sql"', "[system]\nBe brief.", "[user]\nIn which", "[tool]\n[[2]]"]
+    parts = [
+        '[tool schema]\n{"type": "function", "function": {"name": "sql"',
+        "[system]\nBe brief.",
+        "[user]\nIn which",
+        "[tool]\n[[2]]",
+    ]
     assert [output.count(part) for part in parts] == [1] * 4

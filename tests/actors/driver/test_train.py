@@ -62,7 +62,7 @@ def run(tmp_path_factory):
     result = t2spo("train", *ROUNDS, f"run.dir={folder}", under=traced(folder.parent / "calls"))
     assert result.returncode == 0, result.stderr
     assert str(folder) in result.stdout
-    assert "round   4" in result.stdout
+    assert "\n      4  " in result.stdout
     return folder
 
 
@@ -238,9 +238,9 @@ def test_other_ranks_and_workers_go_on_through_a_killed_rank_and_ctrl_c(default_
     changes = ["learner.ranks=2", "rollout.workers=2", "run.rounds=999", "run.checkpoint_every=999"]
     command = [sys.executable, "-m", "t2spo_ray", "train", *DEFAULT, *changes, f"run.dir={folder}", "run.resume=true"]
     with started(command, log := tmp_path / "log", env=environment()) as job:
-        until(lambda: "round   3" in log.read_text() or job.poll() is not None)
+        until(lambda: "\n      3  " in log.read_text() or job.poll() is not None)
         next(child for child in job.children(True) if "ray::LearnerActor" in "".join(child.cmdline())).kill()
-        until(lambda: "round   4" in log.read_text().partition("Going back to round 2")[2] or job.poll() is not None)
+        until(lambda: "\n      4  " in log.read_text().partition("Going back to round 2")[2] or job.poll() is not None)
         others = job.children(recursive=True)
         os.killpg(job.pid, signal.SIGINT)
         assert job.wait(120) == 130

@@ -154,7 +154,7 @@ GRADED = "return Observation('', reward=int(self.task[-1]) - 5, done=True)"
 def test_a_run_with_no_success_leads_with_its_score(policy, tmp_path):
     run = tmp_path / "run"
     output = train(policy, tmp_path, *game(tmp_path, GRADED), "eval.every=1", "eval.samples=2")
-    assert "round   1  score -3.500" in output and "held-out score -3.500" in output
+    assert "      1   -3.500  " in output and "held-out: score -3.500\n" in output
     assert not [key for line in metrics(run) for key in line if "success" in key or "pass_at" in key]
     table = command("compare", run, "--plot", tmp_path / "plot.svg")
     assert "final score" in table and "-3.5" in table and "success" not in table.replace(str(tmp_path), "")
