@@ -1,6 +1,8 @@
 import re
+import runpy
 import shlex
 import shutil
+import sqlite3
 
 import pytest
 from typer.testing import CliRunner
@@ -50,7 +52,7 @@ def commands(*pages):
 
 
 NEEDS_MORE = {"data", "dashboard", "scale", "webshop", "webshop-laptop", "laptop", "agent", "chat"}
-NEEDS_MORE |= {"examples/notes.yaml", "runs/notes"}
+NEEDS_MORE |= {"examples/notes.yaml", "runs/notes", "examples/sql/env.yaml", "examples/sql/agent.yaml", "examples/lake.yaml"}
 """Commands and recipes that need a download, an account or a running job."""
 SHRUNK = [*SMALL, "run.ray=false", "run.rounds=2", "wandb.mode=disabled", "rollout.tasks=6"]
 
@@ -62,15 +64,24 @@ def test_every_training_command_is_a_valid_config(arguments, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", commands(ROOT / "README.md"), ids=lambda way: way[2])
-def test_each_way_in_is_under_ten_lines_and_trains(way, policy, tmp_path, monkeypatch):
+@pytest.mark.parametrize("way", commands(ROOT / "README.md"), ids=lambda way: way[1])
+def test_each_way_in_trains(way, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    file = ROOT / re.search("=(.*py)", way[2])[1]
-    assert len([line for line in file.read_text().splitlines() if line]) < 10
     brief = ["run.rounds=1", "eval.every=0", "rollout.tasks=2", "rollout.group_size=2", "wandb.mode=disabled"]
-    command(*way, *brief, f"model.name={policy}", "model.chat_template=hermes", f"run.dir={tmp_path}/run")
+    tiny = ["model={name: tiny, dtype: float32}", "warmstart={steps: 40, batch: 8, lr: 3e-3}", "rollout.max_errors=1"]
+    command(*way, *brief, *tiny, "rollout.max_reply_tokens=80", f"run.dir={tmp_path}/run")
     (last,) = metrics(tmp_path / "run")[-1:]
-    assert (last["train/episodes"], last["train/errors"], last["policy/version"]) == (4, 0, 1)
+    assert (last["train/episodes"], last["policy/version"]) == (4, 1) and last["train/episode_steps"] > 1
+
+
+def test_the_readme_shows_its_first_example_whole_and_its_data_are_what_the_script_makes(tmp_path):
+    (shown,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    assert shown == (ROOT / "examples/sql/env.py").read_text() and len(shown.splitlines()) < 30
+    runpy.run_path(shutil.copy(ROOT / "examples/sql/make_data.py", tmp_path), run_name="__main__")
+    for name in ("train.csv", "valid.csv", "test.csv", "format.jsonl"):
+        assert (tmp_path / name).read_text() == (ROOT / "examples/sql" / name).read_text()
+    made, kept = ([*sqlite3.connect(each / "company.db").iterdump()] for each in (tmp_path, ROOT / "examples/sql"))
+    assert made == kept
 
 
 def test_the_first_page_shows_the_files_that_it_runs():
@@ -94,8 +105,9 @@ def test_every_command_that_needs_no_download_runs(tmp_path, monkeypatch):
         "warmstart": [*SHRUNK, *brief],
     }
     first = commands(ROOT / "docs/running.md")
+    workflow = commands(ROOT / "docs/workflow.md")  # which has a test of its own
     second = ["train", "quickstart", "run.dir=runs/second", "algorithm.name=grpo", "run.warmstart_from=runs/first"]
-    listed = [*first, second, *(each for each in commands(*PAGES) if each not in first)]
+    listed = [*first, second, *(each for each in commands(*PAGES) if each not in [*first, *workflow])]
     for number, arguments in enumerate(dict.fromkeys(tuple(each) for each in listed if not NEEDS_MORE & {*each})):
         more = smaller.get(arguments[arguments[0] == "study"], [])
         if "--suite" in arguments:

@@ -1,0 +1,65 @@
+"""Runs the commands of docs/workflow.md, with a tiny model in place of each real one, and vLLM's own server."""
+
+import json
+import re
+import shlex
+import shutil
+import sys
+from contextlib import ExitStack, suppress
+from importlib.util import find_spec
+from urllib.request import urlopen
+
+import pytest
+
+from t2spo_ray.runs.folder import RunFolder
+from tests.commands import EAGER, ROOT, command, environment, metrics, started
+from tests.servers import free_ports, until
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")]
+
+TINY = ["model={name: tiny, dtype: float32, tiny: {layers: 2, heads: 2}}", "warmstart={steps: 120, lr: 3e-3}"]
+TINY += ["rollout.max_reply_tokens=80", "wandb.mode=disabled"]
+SMALLER = {
+    "eval": ["--tasks=8", "rollout.max_reply_tokens=80"],
+    "train": [*TINY, "run.rounds=2", "eval.every=1", "learner.lr=1e-3"],
+}
+ON_A_CPU = ["--enforce-eager", "--max-model-len=1024", "--dtype=float32", "--distributed-executor-backend=uni"]
+VARIABLES = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_HOST_IP": "127.0.0.1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+VARIABLES |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_WORKER_MULTIPROC_METHOD": "fork", "GLOO_SOCKET_IFNAME": "lo", **EAGER}
+
+
+def serve(arguments, stack, log):
+    def is_ready():
+        assert server.poll() is None
+        with suppress(OSError):
+            return urlopen(f"http://127.0.0.1:{arguments[arguments.index('--port') + 1]}/health").status == 200
+
+    vllm = [sys.executable, "-m", "vllm.entrypoints.cli.main", *arguments, *ON_A_CPU]
+    server = stack.enter_context(started(vllm, log, env=environment(**VARIABLES)))
+    until(is_ready)
+
+
+def test_the_page_leads_from_a_baseline_to_a_served_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    command("warmstart", "examples/sql/env.yaml", *TINY, "run.dir=strong")
+    page = (ROOT / "docs/workflow.md").read_text().replace("Qwen/Qwen2.5-7B-Instruct", "strong/warmstart")
+    for shown, port in zip(("8000", "8001"), free_ports(2), strict=True):
+        page = re.sub(rf"\b{shown}\b", str(port), page)
+    with ExitStack() as stack:
+        for number, line in enumerate(re.findall(r"^    (\S.*)", page, re.M)):
+            program, *arguments = shlex.split(line)
+            if program == "vllm":
+                stack.close()
+                serve(arguments, stack, tmp_path / f"{number}.log")
+            else:
+                print(command(*arguments, *SMALLER.get(arguments[0], ())))
+
+    teacher = metrics("runs/teacher")[0]
+    assert 0 < teacher["eval/success"] < 1 and teacher["eval/episode_steps"] > 2.5
+    taught = [json.loads(line)["messages"] for line in (tmp_path / "demos.jsonl").read_text().splitlines()]
+    assert len(taught) == 8 * teacher["eval/pass_at_k"]
+    assert RunFolder("runs/sql").required_config().held_out_split == "valid" and (tmp_path / "runs/sql/report.html").exists()
+    (own,), (served,) = metrics(*tmp_path.glob("runs/eval-*")), metrics("runs/served")
+    assert own["round"] == RunFolder("runs/sql").best() and own["eval/episodes"] == served["eval/episodes"] == 8
+    assert served["eval/episode_steps"] > 2 and served["eval/set_aside"] == 0  # so vLLM read the export's tool calls
