@@ -23,6 +23,7 @@ from envs.protocol import (
     Endpoint,
     EndsEpisodes,
     HasExpert,
+    HasOpponent,
     HasTaskTypes,
     HasTools,
     Judge,
@@ -161,6 +162,14 @@ class CheckedEnv(Checked):
     def ends_episodes(self) -> bool:
         """Whether the environment has an `end_episode` method."""
         return isinstance(self.inner, EndsEpisodes)
+
+    @property
+    def has_opponent(self) -> bool:
+        """Whether the environment has an attribute `opponents_turn`."""
+        return isinstance(self.inner, HasOpponent)
+
+    def is_opponents_turn(self) -> bool:
+        return bool(self.inner.opponents_turn)
 
     def end_episode(self) -> None:
         """Tell the environment that its episode is over, also if it was cut off."""

@@ -133,6 +133,7 @@ class MayBlock(Protocol):
     """Whether its methods wait on something, so that they must be called from a thread."""
 
 
+@runtime_checkable
 class HasOpponent(Protocol):
     opponents_turn: bool
     """Self-play: the last observation is the opponent's. The policy answers it too, and is not trained on that."""

@@ -19,6 +19,7 @@ from actors.rollout.engines.support import require_vllm
 from actors.rollout.episode import Situation
 from actors.rollout.limits import require_prompt_fits
 from actors.rollout.moves import begin
+from actors.rollout.splits import with_validation
 from actors.workers import required_actors
 from envs.mix import split_id
 from t2spo_ray.config import TINY, Config
@@ -79,7 +80,7 @@ def run_folder(config: Config) -> str:
 
 
 def data(config: Config) -> str:
-    config, env_spec, splits = preflight.load_env(preflight.with_validation(config))
+    config, env_spec, splits = preflight.load_env(with_validation(config))
     tasks = splits.train
     held_out = splits.held_out
     seeds = len(preflight.seed_episodes(config, env_spec, held_out))
@@ -96,7 +97,7 @@ def policy(config: Config) -> str:
 def prompts(config: Config) -> str:
     if config.model.name == TINY:
         return "the warm start makes the tokenizer, and checks them"
-    config, env_spec, splits = preflight.load_env(preflight.with_validation(config))
+    config, env_spec, splits = preflight.load_env(with_validation(config))
     folder = fetch_policy(config.model).folder
     config = capacity.with_longest_prompts(folder, config)
     encoder = MessageEncoder(Chat.load(folder, config))

@@ -10,7 +10,7 @@ from actors.rollout.loop import RolloutLoop, run_to_end
 from actors.rollout.policies import ModelPolicy
 from actors.rollout.remote import RemotePolicy
 from actors.rollout.rewards import Feedback
-from actors.rollout.splits import Splits, held_out_tasks
+from actors.rollout.splits import Splits, held_out_tasks, with_validation
 from envs import EnvSpec
 from t2spo_ray.config import Config, RunConfig
 from t2spo_ray.config.loading import with_settings
@@ -25,12 +25,13 @@ REMOTE_PROMPT_TOKENS = 1 << 20
 """A server has its own limit. Ours only bounds the bytes of an agent's request."""
 
 
-def tasks_to_play(env_spec: EnvSpec, config: Config, trained_with: Config | None) -> Sequence[str]:
-    """The tasks of `eval.split`. `trained_with` is the config of the policy's run, if that is known."""
-    if config.held_out_split == config.env.split:  # as for demonstrations, which must have no held-out task
-        has_none = config.env.tasks.given and not (config.env.tasks.valid or config.env.tasks.test)
-        split = "valid" if config.env.has_validation else None
-        return Splits.of(env_spec, with_settings(config, {"eval.split": split, "eval.every": int(not has_none)})).train
+def tasks_to_play(env_spec: EnvSpec, config: Config, recipe: Config, trained_with: Config | None) -> Sequence[str]:
+    """The tasks of `eval.split`. Those of the training split are the ones that `recipe` would train on.
+
+    `trained_with` is the config of the policy's run, if that is known.
+    """
+    if config.held_out_split == config.env.split:
+        return Splits.of(env_spec, with_validation(recipe)).train
     tasks = held_out_tasks(env_spec, config)
     if trained_with and trained_with.env == config.env:
         train = Splits.of(env_spec, trained_with).train

@@ -16,6 +16,7 @@ from actors.driver.trainer import Trainer
 from actors.driver.user_files import fingerprints, watching_files
 from actors.rollout.engines.support import require_vllm
 from actors.rollout.loop import outside_running_loop
+from actors.rollout.splits import with_validation
 from actors.workers import Job, WarmstartActor, required_actors
 from envs import EnvSpec
 from t2spo_ray.config import Config, Resources, names_a_file, split_file_name
@@ -113,7 +114,7 @@ def choose_folder(config: Config) -> tuple[Config, RunFolder]:
     saved = run.config() if manifest else None
     if not manifest:
         run.require_unused()
-        config = preflight.with_validation(config)
+        config = with_validation(config)
     elif EVALUATION in manifest:
         raise ConfigError(f"run.dir: {run} holds an evaluation, and no run to resume. Choose another folder")
     elif saved:

@@ -47,12 +47,6 @@ def require_tensorboard(config: Config) -> None:
         raise ConfigError("run.tensorboard needs the tensorboard package. Install the `tensorboard` extra")
 
 
-def with_validation(config: Config) -> Config:
-    """The config of a new run, which evaluates on any validation split, so that the test split chooses nothing."""
-    is_open = config.eval.every and not config.eval.split
-    return with_settings(config, {"eval.split": "valid"}) if is_open and config.env.has_validation else config
-
-
 def load_needs(config: Config) -> Needs:
     """What the algorithm needs. An unknown name, reading or loss is refused, and so is a key that it would ignore."""
     needs = algorithm_needs(config)

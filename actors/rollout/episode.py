@@ -124,7 +124,7 @@ class EnvPlayer:
         """The assignment's episode. If the environment raises on an action, that is a failure of the policy's."""
         first, tools = await self.calls.call(begin, env, assignment.task, self.config, thread=thread)
         situation = Situation(assignment, env, self.prompter, self.config, tools, first)
-        opponent = Opponent(self.policy, situation, partial(self.calls.call, perform, env, thread=thread))
+        opponent = Opponent(self.policy, situation, partial(self.calls.call, thread=thread))
         situation = replace(situation, now=(first := await opponent.after(first)))
         steps: list[Step] = []
         exchanges = []

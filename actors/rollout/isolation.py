@@ -17,7 +17,7 @@ class IsolatedEnv(CheckedEnv):
     """Stands for an environment in a forked process of a host. Its methods wait for that."""
 
     blocking = True
-    has_task_types = is_judge = has_expert = ends_episodes = False
+    has_task_types = is_judge = has_expert = ends_episodes = has_opponent = False
 
     def __init__(self, host: Host, hang_seconds: float) -> None:
         self._connection = host.connect()
@@ -25,7 +25,7 @@ class IsolatedEnv(CheckedEnv):
         self._pid = self._ask("pid")
         self._limit = hang_seconds
         vars(self).update(
-            {name: self._ask(name) for name in ("has_task_types", "is_judge", "has_expert", "ends_episodes")}
+            {name: self._ask(name) for name in ("has_task_types", "is_judge", "has_expert", "ends_episodes", "has_opponent")}
         )
 
     def _ask(self, name: str, *arguments: object) -> Any:
@@ -49,6 +49,7 @@ class IsolatedEnv(CheckedEnv):
     score = partialmethod(_ask, "score")
     expert = partialmethod(_ask, "expert")
     task_type = partialmethod(_ask, "task_type")
+    is_opponents_turn = partialmethod(_ask, "is_opponents_turn")
     end_episode = partialmethod(_ask, "end_episode")
 
     def close(self) -> None:

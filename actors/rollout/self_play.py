@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from actors.rollout.limits import PromptTooLong
-from actors.rollout.moves import Move
+from actors.rollout.moves import perform
 from envs import Observation
 from envs.checked import CheckedEnv
-from envs.protocol import HasOpponent
 from t2spo_ray.runs.schedule import derive_seed
 
 if TYPE_CHECKING:
@@ -16,30 +15,34 @@ if TYPE_CHECKING:
 
 
 class Opponent:
-    """The other seat of one episode, with a history of its own. `start` is the episode's first situation."""
+    """The other seat of one episode, with a history of its own.
 
-    def __init__(self, policy: "Policy", start: "Situation", perform: Callable[[Move], Awaitable[Any]]) -> None:
-        own = start.assignment
-        # A group's members meet the same opponent, so that its luck is not taken for their skill.
-        self._situation = replace(start, assignment=replace(own, seed=derive_seed(own.task, own.round)), tools=())
+    `start` is the episode's first situation, and `call` makes a call into its environment.
+    """
+
+    def __init__(self, policy: "Policy", start: "Situation", call: Callable[..., Awaitable[Any]]) -> None:
         self._policy = policy
-        self._perform = perform
+        self._situation = start
+        self._call = call
         self._last: Decision | None = None
-        inner = start.env.inner if isinstance(start.env, CheckedEnv) else None
-        self._env: HasOpponent | None = inner if hasattr(inner, "opponents_turn") else None
+        self._env = start.env if isinstance(start.env, CheckedEnv) and start.env.has_opponent else None
 
     async def after(self, seen: Observation) -> Observation:
         """What the trained seat sees once the opponent has made any moves that are due."""
         now, reward = seen, seen.reward
-        while self._env and self._env.opponents_turn and not now.done:
-            earlier = self._situation
-            self._situation = earlier.after(self._last, now) if self._last else replace(earlier, now=now)
+        while self._env and not now.done and await self._call(self._env.is_opponents_turn):
+            self._situation = self._situation.after(self._last, now) if self._last else self._first(now)
             try:
                 self._last = await self._policy(self._situation)
             except PromptTooLong:
                 if not self._last:
                     raise
                 return Observation("", reward=reward, done=True, truncated=True)
-            now, _ = await self._perform(self._last.move)
+            now, _ = await self._call(perform, self._env, self._last.move)
             reward += now.reward
         return seen if now is seen else replace(now, reward=reward, rejected=seen.rejected)
+
+    def _first(self, now: Observation) -> "Situation":
+        """A group's members meet an opponent with one seed, so that its luck is not taken for their skill."""
+        own = self._situation.assignment
+        return replace(self._situation, assignment=replace(own, seed=derive_seed(own.task, own.round)), now=now, tools=())

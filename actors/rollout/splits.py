@@ -8,6 +8,7 @@ from actors.rollout.env_calls import retried
 from envs import EnvSpec
 from envs.mix import in_mix
 from t2spo_ray.config import Config
+from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError
 
 
@@ -42,6 +43,12 @@ class Splits:
                 "Give each split its own tasks, or set eval.every=0"
             )
         return cls(all_listed, by_env, held_out)
+
+
+def with_validation(config: Config) -> Config:
+    """The config of a new run, which evaluates on any validation split, so that the test split chooses nothing."""
+    is_open = config.eval.every and not config.eval.split
+    return with_settings(config, {"eval.split": "valid"}) if is_open and config.env.has_validation else config
 
 
 def held_out_tasks(env_spec: EnvSpec, config: Config) -> list[str]:

@@ -5,6 +5,7 @@ import difflib
 import random
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -40,6 +41,7 @@ class TextArena:
                 f"env.name: TextArena has no {id}. Its nearest are {difflib.get_close_matches(id, known)}"
             )
         self._game = textarena.make(id, **options)
+        self._kinds = textarena.ObservationType
         self._players = _players(self._game)
         self._opponent = None if opponent == "self" else self._fixed("opponent", opponent)
         self._eval_opponent = self._opponent or self._fixed("eval_opponent", eval_opponent)
@@ -85,11 +87,12 @@ class TextArena:
         """A player's new messages, without its own replies and any board that is out of date."""
         state = self._game.state
         news, state.observations[player] = state.observations[player], []
-        outdated = [at for at, (*_, kind) in enumerate(news) if kind.name == "GAME_BOARD"][:-1]
+        outdated = [at for at, (*_, kind) in enumerate(news) if kind == self._kinds.GAME_BOARD][:-1]
+        reply = self._kinds.PLAYER_ACTION
         text = "\n".join(
-            f"Player {sender}: {message}" if kind.name == "PLAYER_ACTION" else message
+            f"Player {sender}: {message}" if kind == reply else str(message)
             for at, (sender, message, kind) in enumerate(news)
-            if at not in outdated and (sender, kind.name) != (player, "PLAYER_ACTION")
+            if at not in outdated and (sender, kind) != (player, reply)
         )
         self._seen[player] += f"{text}\n"
         return text
@@ -125,12 +128,10 @@ def _is_accepted(game: Any, move: str) -> bool:
 
 
 def _players(game: Any) -> int:
-    """A game says how many play it only by refusing other numbers."""
+    """A game says how many play it only by refusing other numbers, or by ignoring them."""
     for count in (1, 2):
-        try:
+        with suppress(AssertionError, ValueError):
             game.reset(num_players=count, seed=0)
-        except (AssertionError, ValueError) as error:
-            refusal = error
-        else:
-            return count
-    raise ConfigError(f"env.name: {game.env_id} is not for one or two players: {refusal}")
+            if game.state.num_players == count:
+                return count
+    raise ConfigError(f"env.name: {game.env_id} is not for one or two players. Choose a game that is")

@@ -44,11 +44,13 @@ def evaluate(
     if policy == TINY and not (run or url):
         raise ConfigError("`tiny` is made by a warm start; name that run's folder")
     fresh = f"runs/eval-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    settings = [f"run.dir={fresh}", *overrides, "run.resume=false", "eval.every=0", "eval.patience=null"]
+    split = [each for each in overrides if each.startswith("eval.split=")]
+    settings = [f"run.dir={fresh}", *(each for each in overrides if each not in split), "run.resume=false"]
     if run:
-        config = load_config(recipe, settings) if recipe else override(run.required_config(), settings)
+        base = load_config(recipe, settings) if recipe else override(run.required_config(), settings)
     else:
-        config = load_config(recipe, [*settings, f"model.name={policy}"])
+        base = load_config(recipe, [*settings, f"model.name={policy}"])
+    config = override(base, [*split, "eval.every=0", "eval.patience=null"])  # which allows the training split
     folder = RunFolder(str(config.run.dir))
     folder.require_unused()
 
@@ -56,7 +58,7 @@ def evaluate(
     from actors.driver import evaluate as driver
 
     env_spec = envs.load(config.env)
-    tasks = driver.tasks_to_play(env_spec, config, run.required_config() if run else None)
+    tasks = driver.tasks_to_play(env_spec, config, base, run.required_config() if run else None)
     tasks = task_stream(tasks, config.run.seed, 0, min(limit, len(tasks))) if limit else tasks
     notes = []
     if url:

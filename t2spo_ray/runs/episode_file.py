@@ -346,6 +346,7 @@ def _episode(rows: list[dict[str, Any]], pictures: dict[str, Picture]) -> Episod
         info=dict(last["info"] or ()),
         error=last["error"] or "",
         states_success=last["states_success"] is not False,
+        conversations=last.get("conversations") or "",
         final_images=shown(last.get("final_images")),
     )
 

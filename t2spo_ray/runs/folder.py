@@ -163,7 +163,7 @@ class RunFolder:
     def results(self) -> dict[int, Result]:
         """By round, the results that can be compared: those since a resume last changed how the run evaluates."""
         resumes = (self.manifest() or {}).get("resumes", ())
-        since = max((job["round"] for job in resumes if EVALUATION_KEYS & {*job["changes"]}), default=-1)
+        since = max((job["round"] for job in resumes if EVALUATION_KEYS & {*job.get("changes", ())}), default=-1)
         lines = [line for line in self.metrics() if line["round"] > since and "eval/score" in line]
         return {int(line["round"]): result(line) for line in lines}
 

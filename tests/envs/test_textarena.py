@@ -96,5 +96,6 @@ def test_a_wrong_game_or_opponent_says_what_to_write():
         envs.make("textarena:TicTacToe")
     with pytest.raises(ConfigError, match="not for one or two players"):
         envs.make("textarena:ThreePlayerTicTacToe-v0")
+    assert envs.make("textarena:QuantumTicTacToe-v0").inner._players == 2  # which also lets itself be reset for one
     with pytest.raises(ConfigError, match="use random, self or FILE"):
         envs.make(TIC_TAC_TOE, opponent="best")

@@ -97,7 +97,8 @@ def test_predicted_values_resume_exactly_and_give_the_advantages_that_any_traine
         assert read_steps(file)["advantage"].to_numpy() == pytest.approx(found, abs=1e-6)
 
 
-def test_eval_repeats_a_runs_own_evaluation_by_task_type(policy, lora):
+def test_eval_repeats_a_runs_own_evaluation_by_task_type(policy, lora, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     start, *_, last = metrics(lora)
     for arguments, line in [([lora], last), ([lora / "checkpoints/round-000003"], last), ([lora, "--round=0"], start)]:
         found = json.loads(command("eval", *arguments, "--json"))
@@ -165,7 +166,8 @@ def test_configs_lists_every_recipe():
     assert [line.split()[0] for line in command("configs").splitlines()] == [*bundled()]
 
 
-def test_a_run_and_its_export_give_the_same_episodes_and_several_samples_are_reported(lora, tmp_path):
+def test_a_run_and_its_export_give_the_same_episodes_and_several_samples_are_reported(lora, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     command("export", lora, tmp_path / "export", "--merge")
     sampling = ["eval.samples=4", "eval.temperature=1.5"]
     ours = command("eval", lora, *sampling, "--json")

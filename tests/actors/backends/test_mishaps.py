@@ -155,7 +155,7 @@ def test_every_held_out_task_stays_in_the_denominator(setting, tmp_path, capsys,
     lines = train(*options, "run.rounds=1", "eval.every=1", "rollout.retries=0")
     assert [(line["eval/success"], line["eval/episodes"], line[f"eval/{key}"]) for line in lines] == [(0.75, 4, 1)] * 2
     assert f"success 75.0%  eval/{key} 1" in capsys.readouterr().out
-    scores = json.loads(command("eval", tmp_path / "run", "--json"))["all"]
+    scores = json.loads(command("eval", tmp_path / "run", "--json", f"run.dir={tmp_path}/scored"))["all"]
     assert (scores["tasks"], scores["success"]["value"], scores["faults"]) == (4, 0.75, 1)
     assert "75.0%, with 1 errors or faults" in command("compare", tmp_path / "run", f"--plot={tmp_path}/plot.svg")
 

@@ -158,9 +158,9 @@ def test_a_run_with_no_success_leads_with_its_score(policy, tmp_path):
     assert not [key for line in metrics(run) for key in line if "success" in key or "pass_at" in key]
     table = command("compare", run, "--plot", tmp_path / "plot.svg")
     assert "final score" in table and "-3.5" in table and "success" not in table.replace(str(tmp_path), "")
-    scores = json.loads(command("eval", run, "--json"))["all"]
+    scores = json.loads(command("eval", run, "--json", f"run.dir={tmp_path}/a"))["all"]
     assert (scores["success"], scores["score"]["value"]) == (None, -3.5)
-    assert "-3.500" in command("eval", run)
+    assert "-3.500" in command("eval", run, f"run.dir={tmp_path}/b")
     shown = describe(RunFolder(run), 10**6)["rounds"][0]["groups"][0]
     assert not shown["hasSuccess"] and {each["ending"] for each in shown["episodes"]} == {"done"}
 

@@ -50,6 +50,7 @@ OF_PLAYED = {
     "inadmissible": 1 / 11,
     "overflowed": 1 / 7,
     "uneven_starts": 1 / 5,
+    "tied_groups": 4 / 5,
     "info_hints": 1.5,
 }
 
