@@ -13,12 +13,14 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from actors.driver.screening import learning_curve
 from t2spo_ray.cli.rules import arm_config
@@ -56,6 +58,7 @@ TESTBEDS = {
     "lake": Testbed("benchmarks/games.yaml", LAKE, range(3)),
     "grid": Testbed("benchmarks/games.yaml", GRID, range(3)),
     "lava": Testbed("benchmarks/games.yaml", LAVA, range(3)),
+    "pixels": Testbed("benchmarks/pixels.yaml", "", range(3), {name: name for name in ("grpo", "t2spo-gae")}),
     "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", range(8), PLAYER_ARMS),
     "rooms": Testbed("benchmarks/roles-hard.yaml", "", range(3)),
     "webshop": Testbed("webshop-laptop", SHOP, range(3, 8)),  # the rule was designed on the seeds before
@@ -96,18 +99,13 @@ class Run:
 
     def _train(self, settings: list[str]) -> dict[int, float]:
         """Train the language model. All runs of a testbed start from one warm start."""
-        from filelock import FileLock
-
         from actors.driver import launch
 
-        warm = self.folder / "warm"
         name, *own = self.arm.split()
         shutil.rmtree(self.place, ignore_errors=True)
         with Path(f"{self.place}.log").open("w") as log, redirect_stdout(log):
-            with FileLock(f"{warm}.lock"):
-                if not (warm / "warmstart").exists():
-                    launch.warmstart(load_config(self.recipe, [*self.settings, f"run.dir={warm}", "run.resume=true"]))
-            start = [f"model.name={warm}/warmstart", "warmstart.steps=0", f"run.dir={self.place}"]
+            warm = warm_start(self.folder / "warm", self.recipe, self.settings)
+            start = [f"model.name={warm}", "warmstart.steps=0", f"run.dir={self.place}"]
             launch.train(load_config(self.recipe, [*settings, *start, f"algorithm.name={name}", *own]))
         shutil.rmtree(self.place / "checkpoints")
         run = RunFolder(self.place)
@@ -115,6 +113,16 @@ class Run:
             return training_curve(run)
         (arm,) = arms([run])
         return dict(zip(map(int, arm.episodes), arm.success[0].tolist(), strict=True))
+
+
+def warm_start(folder: Path, recipe: str | None, settings: Sequence[str]) -> Path:
+    """The model of a warm start in this run folder, which is made on the first call."""
+    from actors.driver import launch
+
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "warmstart").exists():
+            launch.warmstart(load_config(recipe, [*settings, f"run.dir={folder}", "run.resume=true"]))
+    return folder / "warmstart"
 
 
 def training_curve(run: RunFolder) -> dict[int, float]:

@@ -43,6 +43,18 @@ def test_each_recipe_fits_its_gpus_and_only_7b_recomputes(tmp_path, recipe):
     assert ("recomputes" in line) == ("7b" in recipe)
 
 
+def test_the_vision_recipe_fits_and_its_tower_counts(tmp_path):
+    text = {"hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34, "sliding_window": 1024}
+    tower = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16}
+    tower |= {"image_size": 896, "patch_size": 14, "vision_use_head": False}
+    AutoConfig.for_model("gemma3", text_config=text, vision_config=tower).save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text("{}")
+    seeing, blind = (
+        require_gpu_memory(tmp_path, load_config("vision-4b", [f"model.vision={on}"]), 80e9) for on in (True, False)
+    )
+    assert float(seeing.split()[1]) - float(blind.split()[1]) == pytest.approx(2 * 0.42, abs=0.11)
+
+
 def test_a_teacher_counts_with_its_share_of_the_weights(tmp_path):
     def learner(*options, card=80e9):
         line = estimate(tmp_path, "distill-1.5b", teacher, "learner.recompute=true", *options, card=card)

@@ -18,6 +18,7 @@ from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.pictures import Picture, with_pictures
 from t2spo_ray.runs.folder import RunFolder
+from tests.commands import command
 from tests.families import update, write_model
 from tests.helpers import Learner, buckets, episode
 from tests.learner.test_families import CHOICES, ROUNDING, forked_vllm, settings  # noqa: F401
@@ -212,3 +213,21 @@ def test_a_teacher_sees_the_students_images_with_a_tower_of_its_own(folder, tmp_
     ]
     readings = learner.read(learner.resampled([made]))
     assert np.concatenate(readings["teacher"]) == pytest.approx(np.concatenate(readings["policy"]), abs=ROUNDING)
+
+
+@pytest.mark.slow
+def test_a_run_with_images_and_a_teacher_resumes_as_if_unbroken_and_exports(folder, tmp_path):
+    settings = [f"model.name={folder}", f"teacher.name={folder}", "env.name=benchmarks/pixels.py", "env.max_steps=3"]
+    settings += ["env.context=conversation", "env.reply=text", "rollout={tasks: 2, group_size: 2, constrained: true}"]
+    settings += ["warmstart={steps: 2, episodes: 2, mistakes: 1}", "eval.every=0", "learner.lr=1e-2", "run.ray=false"]
+    for name, rounds in ("whole", 2), ("broken", 1), ("broken", 2):
+        own = [f"run.dir={tmp_path / name}", f"run.rounds={rounds}", "run.resume=true", "wandb.mode=offline"]
+        command("train", "agent", *settings, *own)
+    for name in ("whole", "broken"):
+        command("export", tmp_path / name, tmp_path / f"{name}-out")
+    whole, broken = (AutoModelForImageTextToText.from_pretrained(tmp_path / f"{name}-out") for name in ("whole", "broken"))
+    torch.testing.assert_close(whole.state_dict(), broken.state_dict(), atol=0, rtol=0)
+    start = AutoModelForImageTextToText.from_pretrained(folder)
+    torch.testing.assert_close(whole.model.vision_model.state_dict(), start.model.vision_model.state_dict())
+    assert not whole.lm_head.weight.equal(start.lm_head.weight)
+    assert any((tmp_path / "whole/wandb").glob("*/files/media/images/*.png"))
