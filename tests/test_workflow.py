@@ -34,7 +34,8 @@ def serve(arguments, stack, log):
         with suppress(OSError):
             return urlopen(f"http://127.0.0.1:{arguments[arguments.index('--port') + 1]}/health").status == 200
 
-    vllm = [sys.executable, "-m", "vllm.entrypoints.cli.main", *arguments, *ON_A_CPU]
+    # What `vllm serve` runs. The command itself asks for the version of a package `vllm`, which the CPU build is not.
+    vllm = [sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry", "--model", *arguments[1:], *ON_A_CPU]
     server = stack.enter_context(started(vllm, log, env=environment(**VARIABLES)))
     until(is_ready)
 
