@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,7 +20,6 @@ from actors.rollout.policies import read_move
 from t2spo_ray.config import Config
 from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.tool_calls import ParsedReply
-from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.text import without_secrets
 from t2spo_ray.types import Message, ToolCall, ToolSchema
 
@@ -43,8 +43,7 @@ class RemotePolicy:
         self._has_answered = False
 
     async def __call__(self, situation: Situation) -> Decision:
-        seed = derive_seed(situation.assignment.seed, len(situation.past))
-        answer = await self.complete(situation.messages, situation.tools, seed)
+        answer = await self.complete(situation.messages, situation.tools)
         reply = answer.reply
         if situation.config.env.reply == "tags" and reply.reasoning:  # which the server took out of its tags
             reply = ParsedReply(f"<think>{reply.reasoning}</think>{reply.content}")
@@ -53,9 +52,12 @@ class RemotePolicy:
         return Decision(move, exchange.message, reply_cut=answer.finish_reason == "length", exchange=exchange)
 
     async def complete(
-        self, messages: Sequence[Message], tools: Sequence[ToolSchema], seed: int, **options: Any
+        self, messages: Sequence[Message], tools: Sequence[ToolSchema], **options: Any
     ) -> Completion:
-        """The model's answer. `options` are more parameters of the request."""
+        """The model's answer. `options` are more parameters of the request.
+
+        It has no seed: some servers refuse one, and vLLM's on a CPU crashes on one with a long prompt.
+        """
         config = self._config
         given = {"tools": [*tools] or None, "max_completion_tokens": config.rollout.max_reply_tokens} | options
         if config.env.template_args:
@@ -65,7 +67,6 @@ class RemotePolicy:
                 model=config.model.name,
                 messages=[*_for_api(messages)],
                 temperature=config.eval.temperature,
-                seed=seed % 2**31,
                 **{name: value for name, value in given.items() if value is not None},
             )
         if not getattr(answer, "choices", None):
@@ -74,7 +75,7 @@ class RemotePolicy:
         choice = answer.choices[0]
         tokens = (answer.usage.prompt_tokens, answer.usage.completion_tokens) if answer.usage else (0, 0)
         reply = _parsed(without_secrets(choice.message.to_dict()))
-        return Completion(f"{seed:x}", config.model.name, reply, choice.finish_reason, None, *tokens)
+        return Completion(secrets.token_hex(8), config.model.name, reply, choice.finish_reason, None, *tokens)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -8,7 +8,6 @@ from actors.rollout.agents.session import Call, Session
 from actors.rollout.limits import PromptTooLong
 from actors.rollout.remote import RemotePolicy
 from envs.conversations import for_template
-from t2spo_ray.runs.schedule import derive_seed
 
 
 class RemoteSession(Session):
@@ -31,10 +30,10 @@ class RemoteSession(Session):
     def _accept(self, request: ChatRequest) -> asyncio.Task[Call]:
         self._require_steps_left()
         self.refused_at.clear()
-        self._tasks.append(asyncio.create_task(self._forward(request, len(self._tasks))))
+        self._tasks.append(asyncio.create_task(self._forward(request)))
         return self._tasks[-1]
 
-    async def _forward(self, request: ChatRequest, number: int) -> Call:
+    async def _forward(self, request: ChatRequest) -> Call:
         messages, tools = for_template(request.messages), request.tool_schemas
         options = request.model_dump(include={"tool_choice", "parallel_tool_calls"}, exclude_none=True) if tools else {}
         if request.json_schema is not None:
@@ -42,5 +41,5 @@ class RemoteSession(Session):
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
         limit = self._config.rollout.max_reply_tokens
         options |= {"stop": request.stop or None, "max_completion_tokens": min(request.max_tokens or limit, limit)}
-        answer = await self._policy.complete(messages, tools, derive_seed(self._assignment.seed, number), **options)
+        answer = await self._policy.complete(messages, tools, **options)
         return self._call(messages, tools, replace(answer, model=self.model), answer.reply.content)

@@ -3,7 +3,9 @@
 import json
 import re
 import shutil
-from itertools import count, pairwise
+from collections import defaultdict
+from functools import partial
+from itertools import count, cycle, pairwise
 
 import pytest
 
@@ -30,8 +32,8 @@ def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
 
 
-def analyst(request):
-    """Right about cities. About bosses it is right with an even seed. It refuses results that follow no call."""
+def analyst(request, table=lambda question: 1):
+    """Right about cities, and about bosses if `table` gives 1. It refuses results that follow no call."""
     messages = request["messages"]
     for before, message in pairwise(messages):
         if message["role"] == "tool" and message["tool_call_id"] != before["tool_calls"][0]["id"]:
@@ -40,8 +42,8 @@ def analyst(request):
     found = [json.loads(each["content"])[0][0] for each in messages if each["role"] == "tool"]
     if not found:
         return calls("sql", query=f"SELECT team FROM staff2 WHERE name='{question.split()[-1][:-1]}'")
-    column, table = ("city", 1) if "city" in question else ("boss", 1 + request["seed"] % 2)
-    query = f"SELECT {column} FROM teams{table} WHERE team='{found[0]}'"
+    column, number = ("city", 1) if "city" in question else ("boss", table(question))
+    query = f"SELECT {column} FROM teams{number} WHERE team='{found[0]}'"
     return calls("sql", query=query) if len(found) == 1 else {"content": found[1]}
 
 
@@ -54,7 +56,8 @@ def evaluate(answer, *arguments, run=command):
 def test_a_model_at_a_url_is_scored_and_its_best_play_becomes_conversations(recipe, tmp_path):
     settings = [recipe, "eval.split=train", "eval.samples=3", "--tasks=6", "run.dir=strong", "--json"]
     settings.append("rollout.isolate_agents=true")  # for the agent, which is async
-    output, requests = evaluate(analyst, *settings)
+    turns = defaultdict(lambda: cycle([1, 2]))
+    output, requests = evaluate(partial(analyst, table=lambda question: next(turns[question])), *settings)
     episodes, _ = read_episodes(tmp_path / "strong/episodes/eval-000000.parquet")
     won = {
         task: [each.success for each in episodes if each.assignment.task == task]
@@ -157,7 +160,7 @@ def test_a_call_that_cannot_be_read_is_malformed_and_is_not_taught():
         if len(messages) == 1:
             return {"tool_calls": [{"id": "a", "type": "function", "function": {"name": "sql", "arguments": "{"}}]}
         assert messages[2]["role"] == "user" and "JSON object" in messages[2]["content"]
-        return analyst(request | {"messages": [messages[0], *messages[3:]], "seed": 0})
+        return analyst(request | {"messages": [messages[0], *messages[3:]]})
 
     evaluate(stumbling, ENV, "eval.split=train", "--tasks=1", "run.dir=strong")
     assert [metrics("strong")[0][key] for key in ("eval/success", "eval/malformed")] == [1, 0.25]
