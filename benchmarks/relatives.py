@@ -1,4 +1,4 @@
-"""A task of three tool calls: follow two relations from a person, and greet whoever that is."""
+"""A task of three tool calls: follow three relations from a person, in their order."""
 
 import itertools
 import random
@@ -8,42 +8,43 @@ from typing import Literal
 from envs import Observation, ToolCall
 
 NAMES = ["Ann", "Bob", "Dan", "Eve", "Jim", "Joe", "Kim", "Lee", "Max", "Sam", "Tom", "Ben"]
-RELATIONS = ("boss", "friend", "son")
+RELATIONS = ("boss", "son")
 
 
 class Relatives:
-    """`demonstrator` is who plays for a warm start: one that guesses relations, knows them, or mistakes one."""
+    """`demonstrator` is who plays for a warm start: one that guesses, one that knows, or one that is sometimes wrong."""
 
     def __init__(self, demonstrator: Literal["guessing", "right", "flawed"] = "guessing") -> None:
         self.demonstrator = demonstrator
 
     def tasks(self, split: str) -> list[str]:
-        return [" ".join(each) for each in itertools.product(NAMES, RELATIONS, RELATIONS, map(str, range(50)))]
+        return [" ".join(each) for each in itertools.product(NAMES, RELATIONS, RELATIONS, RELATIONS, "0123")]
 
     def reset(self, task: str) -> Observation:
-        self.last, first, second, _ = task.split()
+        name, *self.wanted, _ = task.split()
         self.rng = random.Random(task)
-        self.people = {name: dict(zip(RELATIONS, self.rng.sample(NAMES, 3), strict=True)) for name in NAMES}
-        self.wanted = self.people[self.people[self.last][first]][second]
-        self.to_ask = ["friend" if (self.demonstrator, first) == ("flawed", "son") else first, second]
-        return Observation(f"Greet {self.last}'s {first}'s {second}.", success=False)
+        self.asked: list[str] = []
+        return Observation("Find " + "'s ".join([name, *self.wanted]) + ".", success=False)
 
     def tools(self) -> list[Callable[..., object]]:
-        return [self.find, self.greet]
+        return [self.boss, self.son]
 
-    def find(self, name: str, relation: str) -> str:
-        self.last = self.people.get(name, {}).get(relation, "nobody")
-        self.to_ask = self.to_ask[1:]
-        return self.last
+    def boss(self) -> Observation:
+        return self._follow("boss")
 
-    def greet(self, name: str) -> Observation:
-        return Observation("", reward=float(name == self.wanted), done=True, success=name == self.wanted)
+    def son(self) -> Observation:
+        return self._follow("son")
 
     def step(self, action: str) -> Observation:
         return Observation("", done=True, success=False)
 
     def expert(self) -> ToolCall:
-        if not self.to_ask:
-            return ToolCall("greet", {"name": self.last})
-        relation = self.rng.choice(RELATIONS) if self.demonstrator == "guessing" else self.to_ask[0]
-        return ToolCall("find", {"name": self.last, "relation": relation})
+        if self.demonstrator == "guessing":
+            return ToolCall(self.rng.choice(RELATIONS))
+        is_wrong = self.demonstrator == "flawed" and self.asked == ["son", "son"]
+        return ToolCall(RELATIONS[RELATIONS.index(self.wanted[len(self.asked)]) - is_wrong])
+
+    def _follow(self, relation: str) -> Observation:
+        self.asked.append(relation)
+        found = self.asked == self.wanted
+        return Observation(self.rng.choice(NAMES), reward=float(found), done=len(self.asked) == 3, success=found)

@@ -3,7 +3,7 @@
     python -m benchmarks.teachers OUT
 
 From the project's root. The teachers are copies of the student's model after SFT on a script's play. The flawed one
-takes a son for a friend in its first call, and so fails a third of the tasks. Finished runs in OUT are kept.
+makes the wrong call after two sons, and so fails a quarter of the tasks. Finished runs in OUT are kept.
 """
 
 import os

@@ -225,7 +225,9 @@ def test_a_run_with_images_and_a_teacher_resumes_as_if_unbroken_and_exports(fold
         command("train", "agent", *settings, *own)
     for name in ("whole", "broken"):
         command("export", tmp_path / name, tmp_path / f"{name}-out")
-    whole, broken = (AutoModelForImageTextToText.from_pretrained(tmp_path / f"{name}-out") for name in ("whole", "broken"))
+    whole, broken = (
+        AutoModelForImageTextToText.from_pretrained(tmp_path / f"{name}-out") for name in ("whole", "broken")
+    )
     torch.testing.assert_close(whole.state_dict(), broken.state_dict(), atol=0, rtol=0)
     start = AutoModelForImageTextToText.from_pretrained(folder)
     torch.testing.assert_close(whole.model.vision_model.state_dict(), start.model.vision_model.state_dict())
