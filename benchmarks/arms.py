@@ -50,19 +50,19 @@ class NoDeviation(T2SPOGAE):
             return super().advantages(batch)
 
 
+class NoSpread(T2SPOGAE):
+    """A group of close scores counts for less than one of wins and losses."""
+
+    def advantages(self, batch: Batch) -> Advantages:
+        with patch.object(gae, "spreads", lambda _: 1.0):
+            return super().advantages(batch)
+
+
 class NoCorrection(T2SPOGAE):
     """The predictions are used as they are."""
 
     def advantages(self, batch: Batch) -> Advantages:
         with patch.object(gae, "GROUP_CORRECTION", 0):
-            return super().advantages(batch)
-
-
-class NoContrast(T2SPOGAE):
-    """Credit keeps its size where the episodes tie."""
-
-    def advantages(self, batch: Batch) -> Advantages:
-        with patch.object(gae, "contrast", lambda _: 1.0):
             return super().advantages(batch)
 
 

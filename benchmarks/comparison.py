@@ -34,6 +34,7 @@ FIRST_TUNING_SEED = 2000
 ROUNDS_IN_A_POINT = 2
 ARMS = {name: name for name in ("grpo", "gigpo", "t2spo-gae")}
 """By label: the algorithm, and any settings of its own."""
+SHOP_ARMS = ARMS | {"no spread": "benchmarks/arms.py:NoSpread"}
 PLAYER_ARMS = ARMS | {"no estimator": "benchmarks/arms.py:NoEstimator", "t2spo-graph": "t2spo-graph"}
 
 
@@ -61,15 +62,15 @@ TESTBEDS = {
     "pixels": Testbed("benchmarks/pixels.yaml", "", range(3), {name: name for name in ("grpo", "t2spo-gae")}),
     "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", range(8), PLAYER_ARMS),
     "rooms": Testbed("benchmarks/roles-hard.yaml", "", range(3)),
-    "webshop": Testbed("webshop-laptop", SHOP, range(3, 8)),  # the rule was designed on the seeds before
+    "webshop": Testbed("webshop-laptop", SHOP, range(20, 28), SHOP_ARMS),  # designed on 0 to 11
 }
 PLAYER_TUNING = Testbed(
     None,
     "env.data={alfworld} eval.split=valid_unseen eval.every=18",
-    range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + 2),
+    range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + 4),
     PLAYER_ARMS,
 )
-PLAYER_RATES = (0.1, 0.2, 0.4)
+PLAYER_RATES = (0.1, 0.2, 0.4, 0.8)
 
 
 @dataclass(frozen=True)

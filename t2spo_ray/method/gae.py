@@ -2,7 +2,7 @@
 
     V(s)    = predicted(s) + half of the group's mean error
     delta_t = r_t + gamma * V(s_{t+1}) - V(s_t)
-    gae_t   = delta_t / deviation(s_t) + gamma * lam * gae_{t+1}
+    gae_t   = delta_t / (deviation(s_t) * spread) + gamma * lam * gae_{t+1}
     A_t     = A_outcome + weight * contrast * gae_t / rms
 
 A frozen snapshot predicts. Only after the batch is scored do its lambda-returns enter the history.
@@ -25,6 +25,8 @@ MIN_VARIANCE = 0.01
 """So a step counts at most five times as much as another."""
 HALF_CONTRAST = 0.05
 """The deviation of a batch's scaled returns at which credit has half its size."""
+NEAR_TIE = 0.02
+"""The deviation of a group's scaled returns below which it counts more as a tie than as a close contest."""
 GROUP_CORRECTION = 0.5
 """The share of a group's mean error that is taken for the estimator's. The rest is the luck of a few episodes."""
 
@@ -50,7 +52,7 @@ class T2SPOGAE(OnScaledRewards):
         if not prior:
             return Advantages(outcome, credit=np.zeros(len(outcome)), no_credit="no_prediction")
         values = corrected(prior.before, batch.episodes, steps)
-        gae = self._gae(batch.episodes, steps, values, deviations(steps.earned + prior.before))
+        gae = self._gae(batch.episodes, steps, values, deviations(steps.earned + prior.before) * spreads(steps))
         credit = self.options.weight * normalized(gae, steps)
         return Advantages(
             outcome + credit,
@@ -94,6 +96,18 @@ def deviations(expected: Floats) -> Floats:
     """
     chance = expected.clip(0, 1)
     return 2 * np.sqrt(chance * (1 - chance) + MIN_VARIANCE)
+
+
+def spreads(steps: Discounted) -> Floats:
+    """For each step, about twice the deviation of its group's returns. It goes smoothly to 1 as they near a tie.
+
+    As in GRPO, a group of close scores then counts as much as one of wins and losses. Without it, a policy on partial
+    scores learns to avoid the large losses, and stops short of the last few points. Wins and losses give about 1.
+    """
+    group = steps.group[~steps.goes_on]
+    deviation = np.sqrt(mean_among((steps.returns - mean_among(steps.returns, group)) ** 2, group))
+    by_episode = (2 * deviation**3 + NEAR_TIE**2) / (deviation**2 + NEAR_TIE**2)
+    return by_episode[np.cumsum(~steps.goes_on) - ~steps.goes_on]
 
 
 def normalized(gain: Floats, steps: Discounted) -> Floats:

@@ -11,6 +11,7 @@ from t2spo_ray import Trajectory, make_algorithm
 from t2spo_ray.config import AlgorithmConfig
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError
+from t2spo_ray.method.gae import spreads
 from t2spo_ray.method.outcome import next_values
 from t2spo_ray.method.registry import load_algorithm, resolved
 from t2spo_ray.types import Batch, Estimates, Prior
@@ -45,6 +46,18 @@ def test_gae_and_its_labels_by_hand():
     gae = np.array([0.25 + 0.5 * 0.25, 0.25, -0.5])
     assert algorithm.history_labels(batch) == pytest.approx(prior.before + gae)
     assert algorithm.history_labels(Batch(played, Estimates.none(played))).tolist() == [1, 1, 0]
+
+
+def test_a_group_of_close_scores_gets_about_the_credit_of_wins_and_losses_and_a_tied_one_no_boost():
+    scores = {0: (1.0, 0.0), 1: (1.0, 0.8), 2: (1.0, 1.0), 3: (1.0, 0.998)}
+    played = episodes(*(replace(path("ab", "failure"), group=at, rewards=[s]) for at in scores for s in scores[at]))
+    values = np.repeat([0.5, 0.9, 1, 0.999], 2)
+    batch = Batch(played, replace(Estimates.none(played), prior=Prior(values, np.zeros(8), trust=1)))
+    algorithm = load_algorithm(AlgorithmConfig())
+    algorithm.failures = np.zeros(100)
+    assert spreads(algorithm.scaled(played, None))[::2] == pytest.approx([1, 0.231, 1, 0.998], abs=1e-3)
+    wide, close, tied, nearly = algorithm.advantages(batch).credit[::2]
+    assert 2 * wide > close > wide / 2 and tied == 0 and 0 < nearly < wide / 50
 
 
 def test_a_rise_in_value_counts_for_more_where_success_is_far_off():
