@@ -52,7 +52,13 @@ def commands(*pages):
 
 
 NEEDS_MORE = {"data", "dashboard", "scale", "webshop", "webshop-laptop", "laptop", "agent", "chat"}
-NEEDS_MORE |= {"examples/notes.yaml", "runs/notes", "examples/sql/env.yaml", "examples/sql/agent.yaml", "examples/lake.yaml"}
+NEEDS_MORE |= {
+    "examples/notes.yaml",
+    "runs/notes",
+    "examples/sql/env.yaml",
+    "examples/sql/agent.yaml",
+    "examples/lake.yaml",
+}
 """Commands and recipes that need a download, an account or a running job."""
 SHRUNK = [*SMALL, "run.ray=false", "run.rounds=2", "wandb.mode=disabled", "rollout.tasks=6"]
 

@@ -45,10 +45,16 @@ def test_the_page_leads_from_a_baseline_to_a_served_model(tmp_path, monkeypatch)
     shutil.copytree(ROOT / "examples", "examples")
     # A tiny model is strong only on a few tasks that it knows by heart.
     shown = (tmp_path / "examples/sql/format.jsonl").read_text().splitlines(keepends=True)
-    right = {json.loads(line)["messages"][0]["content"]: line for line in shown[:32] if re.search("FROM staff2.*FROM teams1", line)}
+    right = {
+        json.loads(line)["messages"][0]["content"]: line
+        for line in shown[:32]
+        if re.search("FROM staff2.*FROM teams1", line)
+    }
     header, *tasks = (tmp_path / "examples/sql/train.csv").read_text().splitlines(keepends=True)
     (tmp_path / "examples/sql/format.jsonl").write_text("".join(right.values()))
-    (tmp_path / "examples/sql/train.csv").write_text("".join([header, *(each for each in tasks if each.split(",")[0] in right)]))
+    (tmp_path / "examples/sql/train.csv").write_text(
+        "".join([header, *(each for each in tasks if each.split(",")[0] in right)])
+    )
     command("warmstart", "examples/sql/env.yaml", *TINY, "run.dir=strong")
     page = (ROOT / "docs/workflow.md").read_text().replace("Qwen/Qwen2.5-7B-Instruct", "strong/warmstart")
     for written, port in zip(("8000", "8001"), free_ports(2), strict=True):
@@ -66,7 +72,10 @@ def test_the_page_leads_from_a_baseline_to_a_served_model(tmp_path, monkeypatch)
     assert teacher["eval/success"] > 0.25 and metrics("runs/sql")[1]["train/success"] > 0.25
     taught = [json.loads(line)["messages"] for line in (tmp_path / "demos.jsonl").read_text().splitlines()]
     assert len(taught) == round(len(right) * teacher["eval/pass_at_k"])
-    assert RunFolder("runs/sql").required_config().held_out_split == "valid" and (tmp_path / "runs/sql/report.html").exists()
+    assert (
+        RunFolder("runs/sql").required_config().held_out_split == "valid"
+        and (tmp_path / "runs/sql/report.html").exists()
+    )
     (own,), (served,) = metrics(*tmp_path.glob("runs/eval-*")), metrics("runs/served")
     assert own["round"] == RunFolder("runs/sql").best() and own["eval/episodes"] == served["eval/episodes"] == 8
     assert served["eval/episode_steps"] > 1 and served["eval/set_aside"] == 0  # so vLLM read the export's tool calls

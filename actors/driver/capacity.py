@@ -121,6 +121,7 @@ def require_disk_space(run: RunFolder, config: Config, size: int) -> str:
     every = config.run.checkpoint_every
     more = (last - 1) // every - start // every + 1 if start < last else 0
     if keep := config.run.keep_checkpoints:  # the best stays too, and an old one goes only once the new one is whole
+        more += (last - start) // config.eval.every if config.run.save_best and config.eval.every else 0
         more = min(more, max(keep + bool(config.eval.every) - len(saved), 0) + 1)
     found = f"checkpoints of {_gb(size)} each need {_gb(more * size)} more in {run}"
     if "://" in str(run):

@@ -25,7 +25,10 @@ class IsolatedEnv(CheckedEnv):
         self._pid = self._ask("pid")
         self._limit = hang_seconds
         vars(self).update(
-            {name: self._ask(name) for name in ("has_task_types", "is_judge", "has_expert", "ends_episodes", "has_opponent")}
+            {
+                name: self._ask(name)
+                for name in ("has_task_types", "is_judge", "has_expert", "ends_episodes", "has_opponent")
+            }
         )
 
     def _ask(self, name: str, *arguments: object) -> Any:

@@ -51,9 +51,7 @@ class RemotePolicy:
         move = read_move(exchange.message["content"], reply, situation, opened=False)
         return Decision(move, exchange.message, reply_cut=answer.finish_reason == "length", exchange=exchange)
 
-    async def complete(
-        self, messages: Sequence[Message], tools: Sequence[ToolSchema], **options: Any
-    ) -> Completion:
+    async def complete(self, messages: Sequence[Message], tools: Sequence[ToolSchema], **options: Any) -> Completion:
         """The model's answer. `options` are more parameters of the request.
 
         It has no seed: some servers refuse one, and vLLM's on a CPU crashes on one with a long prompt.

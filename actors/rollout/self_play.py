@@ -45,4 +45,6 @@ class Opponent:
     def _first(self, now: Observation) -> "Situation":
         """A group's members meet an opponent with one seed, so that its luck is not taken for their skill."""
         own = self._situation.assignment
-        return replace(self._situation, assignment=replace(own, seed=derive_seed(own.task, own.round)), now=now, tools=())
+        return replace(
+            self._situation, assignment=replace(own, seed=derive_seed(own.task, own.round)), now=now, tools=()
+        )
