@@ -1,6 +1,6 @@
 # SmolLM2-135M-Instruct answers questions on a SQLite file, on two cores. From the project's root.
 extends: agent
-run: {rounds: 3}
+run: {rounds: 6}
 env:
   name: examples/sql/agent.py
   tasks: {train: examples/sql/train.csv, valid: examples/sql/valid.csv, test: examples/sql/test.csv}
