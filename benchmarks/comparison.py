@@ -53,11 +53,9 @@ SHOP += "rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler algor
 SHOP += "warmstart.mistakes=0.15 algorithm.feedback=score eval.every=8"
 LAKE = "env.name=gym:FrozenLake-v1 env.max_steps=16 run.rounds=20 "
 LAKE += "'env.options={{map_name: 4x4, is_slippery: false, reward_schedule: [1, 0, -0.01]}}'"
-GRID = "env.name=gym:MiniGrid-Empty-Random-5x5-v0 env.max_steps=10 run.rounds=10"
 LAVA = "env.name=gym:MiniGrid-LavaGapS5-v0 env.max_steps=12 run.rounds=16"
 TESTBEDS = {
     "lake": Testbed("benchmarks/games.yaml", LAKE, range(3)),
-    "grid": Testbed("benchmarks/games.yaml", GRID, range(3)),
     "lava": Testbed("benchmarks/games.yaml", LAVA, range(3)),
     "pixels": Testbed("benchmarks/pixels.yaml", "", range(3), {name: name for name in ("grpo", "t2spo-gae")}),
     "player": Testbed(None, "env.data={alfworld} env.split=valid_train eval.every=12", range(8), PLAYER_ARMS),
@@ -67,7 +65,7 @@ TESTBEDS = {
 PLAYER_TUNING = Testbed(
     None,
     "env.data={alfworld} eval.split=valid_unseen eval.every=18",
-    range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + 4),
+    range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + 3),
     PLAYER_ARMS,
 )
 PLAYER_RATES = (0.1, 0.2, 0.4, 0.8)
