@@ -134,6 +134,12 @@ class MayBlock(Protocol):
 
 
 @runtime_checkable
+class HasOpponent(Protocol):
+    opponents_turn: bool
+    """Self-play: the last observation is the opponent's. The policy answers it too, and is not trained on that."""
+
+
+@runtime_checkable
 class HasPrompter(Protocol):
     prompter: type["Prompter"]
     """The class that words its prompts."""

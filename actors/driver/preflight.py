@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,6 +39,12 @@ def require_local_gpu(config: Config, sections: Sequence[str]) -> None:
     keys = [f"{name}.gpus" for name in sections if getattr(config, name).gpus]
     if keys and not torch.cuda.is_available():
         raise ConfigError(f"this machine has no GPU that torch can use. Set {' and '.join(keys)} to 0")
+
+
+def require_tensorboard(config: Config) -> None:
+    """Refuse `run.tensorboard` if the package is missing."""
+    if config.run.tensorboard and not find_spec("tensorboard"):
+        raise ConfigError("run.tensorboard needs the tensorboard package. Install the `tensorboard` extra")
 
 
 def load_needs(config: Config) -> Needs:
@@ -169,7 +176,7 @@ def require_policy_fits(folder: Path, config: Config) -> None:
     if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
         raise ModelError(
             f"model.name: {folder} lacks config.json or model.safetensors. Name a whole Hugging Face model with "
-            "safetensors weights; merge a LoRA adapter into its base first"
+            "safetensors weights, or a LoRA adapter. For a run's policy, name the folder that `t2spo export` writes"
         )
     require_supported(folder, config)
     positions = capacity.context_tokens(folder, config)

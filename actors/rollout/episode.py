@@ -6,11 +6,13 @@ The policy may be a model, a scripted teacher, a person at the keyboard or the l
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from actors.rollout.env_calls import EnvCalls, EnvCrash, EnvThread, blaming_the_prompter
+from actors.rollout.exchanges import Exchange, conversations
 from actors.rollout.limits import PromptTooLong
 from actors.rollout.moves import Move, begin, perform
+from actors.rollout.self_play import Opponent
 from envs import Env, Observation, Prompter, Turn
 from envs.checked import CheckedEnv
 from envs.prompter import view_state
@@ -31,6 +33,7 @@ class Decision:
     reply: Reply = NO_REPLY
     version: int = 0
     reply_cut: bool = False
+    exchange: Exchange | None = None
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,10 @@ class EnvPlayer:
         """The assignment's episode. If the environment raises on an action, that is a failure of the policy's."""
         first, tools = await self.calls.call(begin, env, assignment.task, self.config, thread=thread)
         situation = Situation(assignment, env, self.prompter, self.config, tools, first)
+        opponent = Opponent(self.policy, situation, partial(self.calls.call, thread=thread))
+        situation = replace(situation, now=(first := await opponent.after(first)))
         steps: list[Step] = []
+        exchanges = []
         info = {**first.info}
         overflowed = False
         states_success = first.success is not None
@@ -136,6 +142,7 @@ class EnvPlayer:
             step = situation.step(decision)
             try:
                 now, results = await self.calls.call(perform, env, decision.move, thread=thread)
+                now = await opponent.after(now)
             except EnvCrash as crash:
                 score = sum(step.reward for step in steps)
                 so_far = Episode(assignment, [*steps, step], "failure", "", score, goal=situation.goal(), info=info)
@@ -148,6 +155,7 @@ class EnvPlayer:
             )
             states_success |= now.success is not None
             steps.append(step.after(steps[-1:]))
+            exchanges.append(decision.exchange)
             info |= now.info
             situation = situation.after(decision, now, results)
         if isinstance(env, CheckedEnv) and env.ends_episodes:
@@ -157,6 +165,7 @@ class EnvPlayer:
         score = sum(step.reward for step in steps)
         episode = Episode(assignment, steps, now.ending, now.text, score, goal=situation.goal(), info=info)
         episode = replace(episode, states_success=states_success, final_images=tuple(now.images))
+        episode = replace(episode, conversations=conversations(exchanges, steps))
         return self._cut_off(episode, situation, overflowed) if now.ending == "truncated" else episode
 
     def _cut_off(self, episode: Episode, situation: Situation, overflowed: bool) -> Episode:

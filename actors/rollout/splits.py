@@ -8,6 +8,7 @@ from actors.rollout.env_calls import retried
 from envs import EnvSpec
 from envs.mix import in_mix
 from t2spo_ray.config import Config
+from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError
 
 
@@ -33,7 +34,8 @@ class Splits:
         listed = {name: _tasks(name, each, each.config.split, config) for name, each in env_spec.members.items()}
         held_out = held_out_tasks(env_spec, config) if config.eval.every else []
         all_listed = [task for tasks in listed.values() for task in tasks]
-        barred = {*held_out} | env_spec.duplicates(all_listed, held_out)
+        others = [*held_out, *_kept_for_the_test(env_spec, config)]
+        barred = {*others} | env_spec.duplicates(all_listed, others)
         by_env = {name: [task for task in tasks if task not in barred] for name, tasks in listed.items()}
         if not all(by_env.values()):
             raise ConfigError(
@@ -43,12 +45,28 @@ class Splits:
         return cls(all_listed, by_env, held_out)
 
 
+def with_validation(config: Config) -> Config:
+    """The config of a new run, which evaluates on any validation split, so that the test split chooses nothing."""
+    is_open = config.eval.every and not config.eval.split
+    return with_settings(config, {"eval.split": "valid"}) if is_open and config.env.has_validation else config
+
+
 def held_out_tasks(env_spec: EnvSpec, config: Config) -> list[str]:
     """The tasks of each environment's held-out split."""
     return [
         task
         for name, member in env_spec.members.items()
         for task in _tasks(name, member, config.with_env(member.config).held_out_split, config)
+    ]
+
+
+def _kept_for_the_test(env_spec: EnvSpec, config: Config) -> list[str]:
+    """The rows of `env.tasks.test`, in a run that evaluates on another split."""
+    return [
+        in_mix(name, task)
+        for name, each in env_spec.members.items()
+        if each.task_files and each.config.tasks.test and "test" not in (each.config.split, config.held_out_split)
+        for task in each.task_files.ids("test")
     ]
 
 
