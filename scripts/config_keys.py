@@ -4,7 +4,7 @@ import json
 from operator import attrgetter
 from pathlib import Path
 
-from t2spo_ray.config import Config
+from t2spo_ray.config import Config, Resources
 from t2spo_ray.config.parsing import fields
 
 HEADING = "## Keys\n"
@@ -12,9 +12,11 @@ HEADING = "## Keys\n"
 
 def with_keys(page: str) -> str:
     """The page, with its table of keys generated from the schema."""
-    lines = ["", "Generated from [the types](../t2spo_ray/config), which also have the bounds.", ""]
+    lines = ["", "From [the types](../t2spo_ray/config). `estimator` and `learner` have `rollout`'s first four keys too.", ""]
     lines += ["| key | default | meaning |", "|---|---|---|"]
     for key, field in fields(Config).items():
+        if key.startswith(("estimator.", "learner.")) and key.partition(".")[2] in Resources.model_fields:
+            continue
         default = json.dumps(attrgetter(key)(Config()), separators=(",", ":")).replace('"', "")
         lines.append(f"| `{key}` | `{default}` | {' '.join(str(field.description).split())} |")
     return page.partition(HEADING)[0] + HEADING + "\n".join(lines) + "\n"
