@@ -1,4 +1,7 @@
-"""`t2spo-gae` with one part taken out, for the ablations: `algorithm.name=benchmarks/arms.py:CLASS`."""
+"""`t2spo-gae` with parts taken out, for the ablations: `algorithm.name=benchmarks/arms.py:CLASS`.
+
+All lack the group's spread, so compare the others with `NoSpread`.
+"""
 
 from dataclasses import replace
 from unittest.mock import patch
@@ -12,7 +15,15 @@ from t2spo_ray.method.outcome import next_values
 from t2spo_ray.types import Floats, Needs, Prior, by_episode
 
 
-class NoEstimator(T2SPOGAE):
+class NoSpread(T2SPOGAE):
+    """A group of close scores counts for less than one of wins and losses."""
+
+    def advantages(self, batch: Batch) -> Advantages:
+        with patch.object(gae, "spreads", lambda _: 1.0):
+            return super().advantages(batch)
+
+
+class NoEstimator(NoSpread):
     """Every state has one value: the mean of the batch's returns from its states."""
 
     needs = Needs()
@@ -23,7 +34,7 @@ class NoEstimator(T2SPOGAE):
         return super().advantages(replace(batch, estimates=replace(batch.estimates, prior=prior)))
 
 
-class Shuffled(T2SPOGAE):
+class Shuffled(NoSpread):
     """Each episode's credit goes to its steps at random. What is lost was gained by telling steps apart."""
 
     def advantages(self, batch: Batch) -> Advantages:
@@ -34,7 +45,7 @@ class Shuffled(T2SPOGAE):
         return replace(found, per_step=found.per_step - own + credit, credit=credit)
 
 
-class NoOutcome(T2SPOGAE):
+class NoOutcome(NoSpread):
     """The credit alone, without GRPO's advantage."""
 
     def advantages(self, batch: Batch) -> Advantages:
@@ -42,7 +53,7 @@ class NoOutcome(T2SPOGAE):
         return replace(found, per_step=batch_credit(found))
 
 
-class NoDeviation(T2SPOGAE):
+class NoDeviation(NoSpread):
     """A change in value counts the same in every state."""
 
     def advantages(self, batch: Batch) -> Advantages:
@@ -50,15 +61,7 @@ class NoDeviation(T2SPOGAE):
             return super().advantages(batch)
 
 
-class NoSpread(T2SPOGAE):
-    """A group of close scores counts for less than one of wins and losses."""
-
-    def advantages(self, batch: Batch) -> Advantages:
-        with patch.object(gae, "spreads", lambda _: 1.0):
-            return super().advantages(batch)
-
-
-class NoCorrection(T2SPOGAE):
+class NoCorrection(NoSpread):
     """The predictions are used as they are."""
 
     def advantages(self, batch: Batch) -> Advantages:

@@ -20,20 +20,22 @@ from t2spo_ray.config import Config
 from t2spo_ray.studies.suite import SETS
 
 DEFAULT = "t2spo-gae"
+NO_SPREAD = "benchmarks/arms.py:NoSpread"
 FRESH_SEEDS = ["run.seed=100"]
 ARMS = {
     "grpo": "grpo",
     "gigpo": "gigpo",
     "no estimator": "benchmarks/arms.py:NoEstimator",
     "shuffled": "benchmarks/arms.py:Shuffled",
+    "no spread": NO_SPREAD,
     DEFAULT: DEFAULT,
 }
 ABLATIONS = {
     "no outcome": "benchmarks/arms.py:NoOutcome",
     "no deviation": "benchmarks/arms.py:NoDeviation",
     "no correction": "benchmarks/arms.py:NoCorrection",
-    "no discount": f"{DEFAULT} algorithm.options.gamma=1",
-    DEFAULT: DEFAULT,
+    "no discount": f"{NO_SPREAD} algorithm.options.gamma=1",
+    "no spread": NO_SPREAD,
 }
 
 
@@ -44,7 +46,7 @@ class AtTheDefaultsRate(Suite):
         return islice(super().tables(train), 2)  # the first player's: by environment, and the means
 
     def _best_rate(self, arm: str, player: str, train: Train) -> float:
-        return super()._best_rate(DEFAULT, player, train)
+        return super()._best_rate("no spread", player, train)
 
 
 TABLES = {
