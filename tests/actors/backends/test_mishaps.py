@@ -393,4 +393,4 @@ def test_train_runs_in_a_notebooks_cell_and_leaves_its_loop_running(setting, cap
         return run
 
     assert [line["round"] for line in metrics(asyncio.run(cell()))] == [0, 1]
-    assert "round 1, held-out: score" in capsys.readouterr().out
+    assert "tied groups" in capsys.readouterr().out
