@@ -12,7 +12,7 @@ RELATIONS = ("boss", "son")
 
 
 class Relatives:
-    """`demonstrator` is who plays for a warm start: one that guesses, one that knows, or one that is sometimes wrong."""
+    """`demonstrator` is who plays for a warm start: one that guesses, knows, or is sometimes wrong."""
 
     def __init__(self, demonstrator: Literal["guessing", "right", "flawed"] = "guessing") -> None:
         self.demonstrator = demonstrator

@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 
 from envs import Observation
 
-NAMES = {"A": "red", "B": "blue", "C": "green", "D": "yellow"}
+NAMES = {"R": "red", "B": "blue", "G": "green", "Y": "yellow"}
 
 
 class Colours:
@@ -19,7 +19,7 @@ class Colours:
         picture = Image.new("RGB", (128, 128), "white")
         centre = rng.randint(32, 96), rng.randint(32, 96)
         ImageDraw.Draw(picture).circle(centre, rng.randint(16, 32), NAMES[self.answer])
-        return Observation("Which letter is this?", actions=[*NAMES], images=[picture])
+        return Observation("Give one letter.", actions=[*NAMES], images=[picture])
 
     def step(self, action: str) -> Observation:
         return Observation("", reward=float(action == self.answer), done=True, success=action == self.answer)

@@ -1,11 +1,11 @@
-# SmolVLM learns which letter stands for which colour, on a CPU.
+# SmolVLM learns to answer with the first letter of a colour, on a CPU.
 extends: agent
-run: {rounds: 20}
+run: {rounds: 12}
 env: {name: examples/colours.py, context: conversation, reply: text}
 model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
   # One tile of 128 pixels, which gives 4 tokens. By default each picture is 17 tiles of 512.
   processor: {do_image_splitting: false, max_image_size: {longest_edge: 128}, size: {longest_edge: 128}, image_seq_len: 4}
 rollout: {tasks: 8, group_size: 8, temperature: 1, constrained: true}
-eval: {every: 10}
-learner: {lr: 2e-4, lora: {rank: 16}}
+eval: {every: 12}
+learner: {lr: 2e-4, epochs: 4, lora: {rank: 16}}
