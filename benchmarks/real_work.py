@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -12,7 +12,7 @@ from actors.rollout.engines import Request
 from benchmarks.workload import SMOLLM2, Workload
 from envs import Turn
 from t2spo_ray.config import Config, EnvConfig, ModelConfig
-from t2spo_ray.config.loading import load_config, with_settings
+from t2spo_ray.config.loading import with_settings
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_policy
 from t2spo_ray.prompt import Prompt
@@ -21,8 +21,6 @@ from t2spo_ray.types import Tokens
 
 NOISE = 0.5
 """How often the script acts at random, which gives episodes like those of a half-trained policy."""
-BASELINE_ROWS = 16
-"""verl-agent counts a micro-batch in rows. Published scripts mostly have 16 or 32; the smaller needs less memory."""
 SPREAD, LONGEST = 0.5, 512
 """Reply lengths are log-normal, with this deviation, and cut at this length."""
 
@@ -59,13 +57,9 @@ class RealWorkload(Workload):
     prompts: Sequence[Sequence[Tokens]] = ()
 
     @classmethod
-    def of(cls, size: Workload, games: str, style: str) -> "RealWorkload":
-        """The recipe's round with the model and the groups of `size`, on a folder's games, with `env.prompt=style`."""
-        recipe = load_config("alfworld-1.5b")
-        batches = recipe.learner.model_dump(include={"minibatch", "microbatch_tokens"})
-        if not size.pretrained:  # whose round has to be short
-            size = replace(size, max_steps=recipe.env.max_steps, baseline_rows=BASELINE_ROWS, **batches)
-        env = EnvConfig(data=games, prompt=style, max_steps=size.max_steps)
+    def of(cls, size: Workload, games: str) -> "RealWorkload":
+        """The groups of `size` on a folder's games, with a prompt that is ordered as verl-agent's."""
+        env = EnvConfig(data=games, prompt="full", max_steps=size.max_steps)
         return cls(**vars(size), prompts=scripted_prompts(env, size.tasks, size.group_size))
 
     def config(self, **learner: object) -> Config:
@@ -75,8 +69,7 @@ class RealWorkload(Workload):
         return [*map(len, self.prompts)]
 
     def request(self, episode: int, step: int) -> Request:
-        prompts = self.prompts[episode]  # in lock-step, a finished episode goes on with its last prompt
-        prompt = prompts[min(step, len(prompts) - 1)] % self.shape["vocab_size"]
+        prompt = self.prompts[episode][step] % self.shape["vocab_size"]
         return Request(
             Prompt(prompt), 1.0, episode * self.max_steps + step, max_tokens=reply_length(self.reply, episode, step)
         )

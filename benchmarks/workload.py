@@ -31,8 +31,6 @@ class Workload:
     minibatch: int
     microbatch_tokens: int
     device: str
-    baseline_rows: int | None = None
-    """The rows in a micro-batch of the baseline. None: as many as fit `microbatch_tokens`."""
     pretrained: str | None = None
     """A model of this shape on the Hub, in place of random weights."""
     engine: str = "transformers"

@@ -23,6 +23,12 @@ def enable_gradient_checkpointing(model: PreTrainedModel) -> None:
         block.training = True  # checkpointing needs this. Its children stay in eval mode, so dropout stays off
 
 
+def checkpoint_next_pass(model: nn.Module, recompute: bool) -> None:
+    """Switch gradient checkpointing on or off, once it has been enabled."""
+    for block in blocks(model):
+        block.gradient_checkpointing = recompute  # type: ignore[assignment]
+
+
 def can_recompute_gates(shape: Any, config: Config) -> bool:
     """Whether `recompute_gates` suits a model with this transformers config.
 

@@ -13,7 +13,7 @@ from t2spo_ray.prompt import NO_PROMPT, Prompt
 from t2spo_ray.types import Episode, Floats, Mask, Step, Tokens
 
 PATH_SLACK = 3
-"""Attention unpacks and pads a micro-batch's rows. Their tokens may be this many times the token budget."""
+"""Attention copies a shared prefix's keys for each row. A micro-batch's may be this many times the token budget."""
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,18 @@ class Row:
         return cls(prompt, NO_PROMPT.ids, joined=prompt)
 
     @cached_property
-    def unforced(self) -> list[int]:
+    def unforced(self) -> np.ndarray:
         """The positions in the reply where constrained decoding left a choice. The other tokens have probability 1.
 
         Under a grammar, every position counts as a choice.
         """
-        return [at for at in range(len(self.reply)) if not self.allowed or len(self.allowed[at]) > 1]
+        return np.flatnonzero([len(mask) > 1 for mask in self.allowed]) if self.allowed else np.arange(len(self.reply))
 
     @cached_property
     def inputs(self) -> Prompt:
         """The tokens that the model must see: up to the last one that predicts an unforced token."""
         joined = Prompt.joined(self.prompt, self.reply) if self.joined is None else self.joined
-        return joined[: len(self.prompt) + (self.unforced[-1] if self.unforced else 0)]
+        return joined[: len(self.prompt) + self.unforced.max(initial=0)]
 
 
 def token_weights(episodes: Sequence[Episode], loss_mean: str) -> Floats | None:
@@ -132,18 +132,16 @@ def _padded(rows: Sequence[Row], by_length: list[int], budget: int) -> Iterator[
 def _packed(rows: Sequence[Row], order: list[tuple[int, int]], budget: int) -> Iterator[list[int]]:
     """Micro-batches of sorted rows, each given with the number of tokens that the row before it does not have."""
     group: list[int] = []
-    tokens = paths = longest = 0
+    tokens = keys = 0
     for index, own in order:
         length = len(rows[index].inputs)
-        if group and (tokens + own > budget or (paths + 1) * max(longest, length) > PATH_SLACK * budget):
+        if group and (tokens + own > budget or keys + length > PATH_SLACK * budget):
             yield group
             group = []
             tokens = 0
-            paths = 0
-            longest = 0
+            keys = 0
         tokens = tokens + (own if group else length)
-        paths = paths + 1
-        longest = max(longest, length)
+        keys += length
         group.append(index)
     if group:
         yield group

@@ -11,9 +11,6 @@ from learner.activations import blocks
 P = ParamSpec("P")
 R = TypeVar("R")
 
-LONG_SUM = 4096
-"""On a CPU, torch has other kernels for sums of more terms. The first pack on each side of this is compiled."""
-
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
     """The function, compiled at its first call."""

@@ -16,7 +16,7 @@ from learner.ranks import Ranks
 from learner.shards import own_files
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.hub import loading
-from t2spo_ray.modeling.policy import Weights, load_policy
+from t2spo_ray.modeling.policy import Weights, indices, load_policy
 from t2spo_ray.modeling.vision import VisionTower
 from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.store import Store
@@ -45,7 +45,7 @@ class Critic:
         rows = [*map(Row.of_prompt, prompts)]
         found = torch.zeros(len(prompts), device=self._ranks.device)
         for group, is_real in self.value_model.microbatches(rows, range(len(rows))):
-            found[group] += self._values(rows, group) * is_real
+            found[indices(group, found.device)] += self._values(rows, group) * is_real
         return self._ranks.sum(found).double().cpu().numpy()
 
     def fit(self, prompts: Sequence[Prompt], old: Floats, targets: Floats, minibatches: list[list[int]]) -> Metrics:
@@ -56,7 +56,8 @@ class Critic:
         for chosen in minibatches:
             total = before.new_zeros(())
             for group, is_real in self.value_model.microbatches(rows, chosen):
-                terms = value_loss(self._values(rows, group), before[group], wanted[group], self._clip)
+                at = indices(group, before.device)
+                terms = value_loss(self._values(rows, group), before[at], wanted[at], self._clip)
                 share = terms.sum() * is_real / len(chosen)
                 (share * self._ranks.size).backward()
                 total += share.detach()

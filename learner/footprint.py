@@ -1,5 +1,6 @@
 """GPU memory, by arithmetic: the learner's, and that of the actors which may share its card."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,10 @@ class Footprint:
     """The activations with gradient checkpointing."""
     gathered: float
     """The extra bytes without resharding, when a rank keeps the full weights and gradients through a mini-batch."""
+    any_pass: float
+    """The part of `activations` that does not grow with a pass's tokens."""
+    per_token: float
+    """The most that a token adds to that."""
 
     @classmethod
     def of(cls, parameters: int, shape: Any, config: Config, needs: Needs) -> "Footprint":
@@ -57,12 +62,14 @@ class Footprint:
         inner = _mlp_width(shape)
         casts = parameters * 2 * (width == 2 and not working)  # copies of the weights, by autocast or by FSDP2
         gates = tokens * width * 2 * inner * can_recompute_gates(shape, config)  # only one block's at a time
-        activations = layers * (block - gates) + gates + casts + logits
+        kept = layers * (block - gates) + gates
+        activations = kept + casts + logits
         recomputed = layers * tokens * 4 * hidden + block + casts / layers + logits
         teacher, teachers_pass = _teacher_bytes(config)
-        return cls(
-            state + teacher, gradients, max(activations, teachers_pass), max(recomputed, teachers_pass), gathered
-        )
+        activations, recomputed = max(activations, teachers_pass), max(recomputed, teachers_pass)
+        fused = can_fuse_head(shape)
+        per_token = kept / tokens + (0 if fused else 16 * shape.vocab_size)
+        return cls(state + teacher, gradients, activations, recomputed, gathered, casts + logits * fused, per_token)
 
     def savings(self, config: Config, room: float) -> tuple[bool, bool]:
         """Whether to recompute activations, and whether to reshard weights: as configured, or else to fit in `room`."""
@@ -73,6 +80,14 @@ class Footprint:
         if reshard is None:
             reshard = self.peak(recompute=recompute, reshard=False) > room
         return recompute, reshard
+
+    def tokens_kept(self, config: Config, room: float) -> float:
+        """The most tokens in a pass that keeps its activations. A larger pass recomputes them."""
+        recompute, reshard = self.savings(config, room)
+        if not recompute:
+            return math.inf
+        fitting = (room - self.state - self.any_pass - (0 if reshard else self.gathered)) // self.per_token
+        return 0 if config.learner.recompute or fitting < config.learner.microbatch_tokens else fitting
 
     def peak(self, *, recompute: bool, reshard: bool) -> float:
         """The most that an update holds at once."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from learner.compiling import compiled
 from t2spo_ray.modeling.grammar import unpack_mask
+from t2spo_ray.modeling.policy import indices, on_device
 from t2spo_ray.types import Mask
 
 FORBIDDEN = -1e9
@@ -22,14 +23,14 @@ def masked(logits: Tensor, allowed: Allowed) -> Tensor:
     """The logits, with `FORBIDDEN` for the tokens that could not be sampled."""
     if not any(allowed):
         return logits
-    forbidden = torch.zeros_like(logits, dtype=torch.bool)
+    forbidden = logits.new_zeros(logits.shape, dtype=torch.bool)
     masks = {position: mask for position, mask in enumerate(allowed) if isinstance(mask, list)}
-    forbidden[list(masks)] = True
-    positions = [position for position, tokens in masks.items() for _ in tokens]
-    forbidden[positions, [token for tokens in masks.values() for token in tokens]] = False
+    forbidden.index_fill_(0, indices([*masks], logits.device), True)
+    places = [position * logits.shape[1] + token for position, tokens in masks.items() for token in tokens]
+    forbidden.view(-1).index_fill_(0, indices(places, logits.device), False)
     for bits in {mask for mask in allowed if isinstance(mask, bytes)}:
-        positions = [position for position, mask in enumerate(allowed) if mask == bits]
-        forbidden[positions] = torch.tensor(~unpack_mask(bits, logits.shape[1]), device=logits.device)
+        positions = indices([position for position, mask in enumerate(allowed) if mask == bits], logits.device)
+        forbidden[positions] = on_device(~unpack_mask(bits, logits.shape[1]), logits.device, torch.bool)
     return logits.masked_fill(forbidden, FORBIDDEN)
 
 

@@ -15,6 +15,7 @@ from learner.activations import blocks
 from learner.batching import Row
 from learner.logprobs import PLAIN_HEADS
 from learner.model import TrainableModel
+from t2spo_ray.modeling.policy import indices
 
 MAX_WIDTH = 512
 """Only this many columns are kept, to bound the history's size. A layer's information is spread over all columns."""
@@ -34,12 +35,13 @@ class HiddenStates:
     def of_pass(self, model: Any, group: list[int], is_real: bool) -> Iterator[None]:
         """A context for one pass of the model over these rows."""
         paths, path_of, *_ = self._policy.forward.layout([self._rows[index].inputs for index in group])
+        places = indices(paths, self._policy.device)
 
         def keep(_: object, __: object, output: Tensor | tuple[Tensor]) -> None:
             states = output[0] if isinstance(output, tuple) else output
             by_token = states.flatten(0, -2)[:, : self.means.shape[1]].float()
             for index, path in zip(group, path_of.tolist(), strict=True):
-                self.means[index] += by_token[paths[path, : len(self._rows[index].prompt)]].mean(0) * is_real
+                self.means[index] += by_token[places[path, : len(self._rows[index].prompt)]].mean(0) * is_real
 
         with blocks(model)[_half_depth(model) - 1].register_forward_hook(keep):
             yield

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -15,7 +16,7 @@ from learner.head import FORBIDDEN as FORBIDDEN
 from learner.head import FusedHead, logprob_and_entropy, masked
 from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, covering
-from t2spo_ray.modeling.policy import logits_at
+from t2spo_ray.modeling.policy import indices, logits_at
 from t2spo_ray.modeling.vision import VisionTower
 from t2spo_ray.prompt import Piece, Prompt
 
@@ -49,12 +50,13 @@ class ForwardPass:
 
     def replies(self, model: Any, rows: Sequence[Row], temperature: float) -> tuple[Tensor, Tensor]:
         """The log-probability and the entropy at every reply token, after the temperature and the token mask."""
-        unforced = [(number, at) for number, row in enumerate(rows) for at in row.unforced]
-        places = [(number, len(rows[number].prompt) - 1 + at) for number, at in unforced]
-        targets = torch.tensor(
-            [rows[number].reply[at] for number, at in unforced], dtype=torch.long, device=self.device
-        )
-        allowed = [row.allowed[at] if row.allowed else None for row in rows for at in row.unforced]
+        unforced = np.concatenate([row.unforced for row in rows])
+        number = np.repeat(range(len(rows)), [len(row.unforced) for row in rows])
+        starts = np.cumsum([0, *(len(row.reply) for row in rows)])
+        among_replies = starts[number] + unforced
+        places = np.stack([number, np.array([len(row.prompt) - 1 for row in rows])[number] + unforced], axis=1)
+        targets = indices(np.concatenate([row.reply for row in rows])[among_replies], self.device)
+        allowed = [row.allowed[at] if row.allowed else None for row in rows for at in row.unforced.tolist()]
         inputs = [row.inputs for row in rows]
         head = model.get_output_embeddings()
 
@@ -68,23 +70,22 @@ class ForwardPass:
                 found = self.outputs(model, inputs, places)
         else:
             found = logprob_and_entropy(masked(self.outputs(model, inputs, places), allowed), targets, temperature)
-        starts = np.cumsum([0, *(len(row.reply) for row in rows)])
-        at = torch.tensor([starts[number] + at for number, at in unforced], dtype=torch.long, device=self.device)
+        at = indices(among_replies, self.device)
         logprob, entropy = found.new_zeros((starts[-1], 2)).index_copy(0, at, found).unbind(1)
         return logprob, entropy
 
-    def outputs(self, model: Any, inputs: Sequence[Prompt], places: Sequence[tuple[int, int]]) -> Tensor:
+    def outputs(self, model: Any, inputs: Sequence[Prompt], places: ArrayLike) -> Tensor:
         """What the model's head gives at each place: a sequence's number and a position in it."""
-        sequence, position = torch.tensor(places, dtype=torch.long, device=self.device).reshape(-1, 2).unbind(1)
+        sequence, position = np.reshape(places, (-1, 2)).T
         paths, path_of, arguments, pieces = self.layout(inputs)
         if self.tower:
             arguments = self.tower.with_images(arguments, pieces, model.config)
         elif any(prompt.images for prompt in inputs):
             raise ModelError("a prompt has an image, and teacher.name takes none. Choose a teacher that does")
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            return logits_at(model, paths[path_of[sequence], position], **arguments)
+            return logits_at(model, indices(paths[path_of[sequence], position], self.device), **arguments)
 
-    def layout(self, inputs: Sequence[Prompt]) -> tuple[Tensor, Tensor, dict[str, Any], list[Piece]]:
+    def layout(self, inputs: Sequence[Prompt]) -> tuple[np.ndarray, np.ndarray, dict[str, Any], list[Piece]]:
         """Sequences as one batch: paths of places in its flattened tokens, each one's path, and the model's inputs."""
         if self.packed:
             pack = Pack.of(inputs, self.device)
@@ -92,9 +93,9 @@ class ForwardPass:
         kept, path_of = np.unique(covering(inputs), return_inverse=True)
         # Padding on the right needs no mask: neither causal attention nor a recurrent layer looks ahead.
         ids = pad_sequence([torch.tensor(inputs[number].ids, dtype=torch.long) for number in kept], batch_first=True)
-        paths = torch.arange(ids.numel(), device=self.device).view_as(ids)
+        paths = np.arange(ids.numel()).reshape(ids.shape)
         pieces = [Piece(inputs[at], 0, len(inputs[at]), row * ids.shape[1]) for row, at in enumerate(kept)]
-        return paths, torch.tensor(path_of, device=self.device), {"input_ids": ids.to(self.device)}, pieces
+        return paths, path_of, {"input_ids": ids.to(self.device, non_blocking=True)}, pieces
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,12 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from learner.activations import can_recompute_gates, enable_gradient_checkpointing, recompute_gates
+from learner.activations import (
+    can_recompute_gates,
+    checkpoint_next_pass,
+    enable_gradient_checkpointing,
+    recompute_gates,
+)
 from learner.batching import Row, plan_microbatches
 from learner.compiling import compile_blocks
 from learner.footprint import Footprint, learner_room, reads_reference
@@ -58,7 +64,8 @@ class TrainableModel:
         self._lora = config.lora.rank > 0
         head = FusedHead.compiled() if config.compile else FusedHead()
         self.forward = ForwardPass(ranks.device, dtype, settings.model.packing and enable_packing(model), head, tower)
-        recompute, self._reshards = ranks.broadcast(_savings_needed(model, tower, settings, ranks.device, needs))
+        savings = _savings_needed(model, tower, settings, ranks.device, needs)
+        self._tokens_kept, self._reshards = ranks.broadcast(savings)
         self._frozen = None
         self._masters = None
         if reads_reference(needs) and not (self._lora or new_head):
@@ -82,9 +89,9 @@ class TrainableModel:
         self.model = model.eval()
         if new_head:
             new_head.requires_grad_(True)
-        if recompute:
+        if self._tokens_kept < math.inf:
             enable_gradient_checkpointing(model)
-        elif can_recompute_gates(self._base.config, settings):
+        if self._tokens_kept and can_recompute_gates(self._base.config, settings):
             recompute_gates(model)
         ranks.shard(model, dtype, reshard=self._reshards)
         if dtype != torch.float32 and ranks.size == 1 and not self._lora:
@@ -106,11 +113,14 @@ class TrainableModel:
         """
         budget = self._settings.learner.microbatch_tokens
         parts = plan_microbatches(rows, chosen, budget, self._ranks.size, (forward or self.forward).packed)
-        mine = parts[self._ranks.rank]
         turns = max(1, *map(len, parts))
         for turn in range(turns):
             reduce_in_next_backward(self.model, self._reshards or turn == turns - 1)
-            yield (mine[turn], True) if turn < len(mine) else ([0], False)
+            groups = [part[turn] if turn < len(part) else [0] for part in parts]
+            if 0 < self._tokens_kept < math.inf:  # it is at least the budget, so only a single long row can exceed it
+                longest = max(len(rows[index].inputs) for group in groups for index in group)
+                checkpoint_next_pass(self.model, longest > self._tokens_kept)
+            yield groups[self._ranks.rank], turn < len(parts[self._ranks.rank])
         for each in [self.model] if self._frozen is None else [self.model, self._frozen]:
             reshard_now(each)
 
@@ -260,11 +270,12 @@ def adapted_layers(model: PreTrainedModel) -> dict[str, Any]:
 
 def _savings_needed(
     model: PreTrainedModel, tower: VisionTower | None, config: Config, device: torch.device, needs: Needs
-) -> tuple[bool, bool]:
-    """Whether to recompute activations, and whether to reshard weights: as configured, or else as memory requires."""
+) -> tuple[float, bool]:
+    """The most tokens in a pass without gradient checkpointing, and whether to reshard weights."""
     if device.type != "cuda":
-        return bool(config.learner.recompute), bool(config.learner.reshard)
+        return 0 if config.learner.recompute else math.inf, bool(config.learner.reshard)
     parameters = model.num_parameters()
     room = learner_room(parameters, model.config, config, torch.cuda.get_device_properties(device).total_memory)
     room -= sum(each.nbytes for each in tower.tensors().values()) if tower else 0
-    return Footprint.of(parameters, model.config, config, needs).savings(config, room)
+    footprint = Footprint.of(parameters, model.config, config, needs)
+    return footprint.tokens_kept(config, room), footprint.savings(config, room)[1]

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from learner.activations import blocks
 from learner.batching import Row
@@ -44,7 +45,7 @@ class ReadPass:
         logprobs = []
         with policy.reference() as model:
             if "reference" in asked:
-                logprobs = [each.cpu().numpy() for each in self.learner.logprobs(rows, model=model, hidden=hidden)]
+                logprobs = on_host(self.learner.logprobs(rows, model=model, hidden=hidden))
             elif hidden:
                 hidden.read(model)
         return logprobs, self.learner.ranks.sum(hidden.means).cpu().numpy() if hidden else None
@@ -96,9 +97,9 @@ class PolicyLogprobs(Reading):
         steps = steps_of(batch.episodes)
         found = [step.reply.logprobs for step in steps]
         if stale := [index for index, step in enumerate(steps) if step.version < self.learner.version]:
-            present = self.learner.logprobs(batch.rows, stale)
+            present = on_host(self.learner.logprobs(batch.rows, stale))
             for index in stale:
-                found[index] = present[index].cpu().numpy()
+                found[index] = present[index]
         return found
 
 
@@ -120,7 +121,7 @@ class TeacherLogprobs(Reading):
         reshard_now(self.model)
         if self._forward.tower:
             self._forward.tower.trim()
-        return [each.cpu().numpy() for each in found]
+        return on_host(found)
 
 
 READINGS: dict[str, type[Reading]] = {
@@ -130,6 +131,12 @@ READINGS: dict[str, type[Reading]] = {
     "policy": PolicyLogprobs,
     "teacher": TeacherLogprobs,
 }
+
+
+def on_host(by_row: list[torch.Tensor]) -> list[np.ndarray]:
+    """The tensors as arrays, from one copy. Each copy from a GPU waits for all its queued work."""
+    ends = np.cumsum([*map(len, by_row)])
+    return np.split(torch.cat(by_row).cpu().numpy(), ends[:-1]) if by_row else []
 
 
 def reading_type(name: str) -> type[Reading]:

@@ -24,7 +24,7 @@ from learner.optimizer import Optimizer, rate_share
 from learner.ranks import Ranks
 from learner.readings import ReadPass, reading_type
 from t2spo_ray.config import Config
-from t2spo_ray.modeling.policy import Weights, in_buckets, load_policy
+from t2spo_ray.modeling.policy import Weights, in_buckets, indices, load_policy, on_device
 from t2spo_ray.modeling.vision import load_tower
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Episode, Flags, Floats, Metrics, Needs, Readings, ScoredBatch, Step, steps_of
@@ -175,7 +175,7 @@ class Learner:
                 loss = (loss.sum() + penalty.sum()) / units
             else:
                 each = np.repeat(weight[group], lengths[group])
-                loss = ((loss + penalty) * torch.tensor(each, dtype=torch.float32, device=policy.device)).sum()
+                loss = ((loss + penalty) * on_device(each, policy.device)).sum()
             (loss * (is_real * self.ranks.size)).backward()  # FSDP takes the mean over ranks
             for name, term in (terms | {"loss": loss}).items():
                 sums[name] = sums.get(name, 0) + term.detach().double() * is_real
@@ -204,7 +204,8 @@ class Learner:
         lengths = [len(row.reply) for row in rows]
         every = torch.zeros(sum(lengths), device=self.policy.device)
         found = [*every.split(lengths)]
-        wanted = [index for index in (range(len(rows)) if chosen is None else chosen) if hidden or rows[index].unforced]
+        chosen = range(len(rows)) if chosen is None else chosen
+        wanted = [index for index in chosen if hidden or rows[index].unforced.size]
         temperature = self.config.rollout.temperature
         for group, is_real in self.policy.microbatches(rows, wanted, forward) if wanted else ():
             with hidden.of_pass(model, group, is_real) if hidden else nullcontext():
@@ -311,7 +312,7 @@ class Learner:
         """The chosen rows that can have a gradient, or a part in the loss."""
         everywhere = self.config.algorithm.kl or self.config.algorithm.entropy
         in_loss = self._in_policy_loss(batch)
-        return [index for index in chosen if in_loss[index] or (everywhere and batch.rows[index].unforced)]
+        return [index for index in chosen if in_loss[index] or (everywhere and batch.rows[index].unforced.size)]
 
     def _policy_loss(
         self, batch: PreparedBatch, group: list[int], logprob: Tensor, old: Tensor
@@ -328,11 +329,15 @@ class Learner:
         sampled = by_step(torch.cat([batch.sampled[index] for index in group]))
         logprob = by_step(logprob)
         old = by_step(old)
-        advantage = torch.tensor(batch.advantage[group, None], dtype=torch.float32, device=self.policy.device)
+        advantage = on_device(batch.advantage[group, None], self.policy.device)
         if batch.token_advantage is not None:
             advantage = advantage + by_step(torch.cat([batch.token_advantage[index] for index in group]))
         loss = self._loss(logprob, old, advantage, mask) * importance(old, sampled, algorithm.importance_cap)
-        return loss[mask], is_clipped(logprob.detach() - old, advantage, mask, algorithm)[mask]
+        clipped = is_clipped(logprob.detach() - old, advantage, mask, algorithm)
+        # Not `loss[mask]`, whose size a GPU would have to report before the backward pass could be queued.
+        widths = np.ones_like(lengths) if self.critic else np.array(lengths)
+        inside = indices(np.flatnonzero(np.arange(mask.shape[1]) < widths[:, None]), self.policy.device)
+        return loss.flatten()[inside], clipped.flatten()[inside]
 
 
 def _scatter(flat: Tensor, by_row: list[Tensor], group: list[int]) -> None:

@@ -47,7 +47,9 @@ VARIANTS: dict[str, Mapping[str, object]] = {
     "packing+compile": _PACKING | _COMPILE,
 }
 """Settings over `BASE`. Two fast paths have no setting: all variants have the fused head, and in full training all
-without gradient checkpointing recompute the MLP's gates. So `padded` checks both, and `checkpointing` only the head."""
+without gradient checkpointing recompute the MLP's gates. So `padded` checks both, and `checkpointing` only the head.
+On a GPU, `packing` attends path by path, and `bfloat16+packing` in one call of variable-length FlashAttention. The rows
+share prefixes of 86 tokens or more, so both have fewer queries than keys."""
 
 Tensors = dict[str, Tensor]
 

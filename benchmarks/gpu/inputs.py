@@ -33,7 +33,7 @@ TINY_SETTINGS = {
 
 
 class ShortPrompts(Workload):
-    """A workload with every fourth token of each prompt. On sequences this short, a CPU attends as a GPU does."""
+    """A workload with every fourth token of each prompt. On these, a CPU attends as a GPU does in float32."""
 
     def request(self, episode: int, step: int) -> Request:
         request = super().request(episode, step)

@@ -21,6 +21,7 @@ from benchmarks.round import Phases, broadcast, compile_passes, generate, hold_m
 from learner.agreement import require_agreement
 from learner.batching import Row
 from learner.footprint import Footprint, estimator_bytes
+from learner.readings import on_host
 from learner.update import Learner
 from t2spo_ray.method.estimator.features import COUNTERS
 from t2spo_ray.method.estimator.history import History
@@ -182,7 +183,7 @@ def _compile_seconds() -> float:
 
 
 def _logprobs(learner: Learner, episodes: list[Episode]) -> list[np.ndarray]:
-    return [each.cpu().numpy() for each in learner.logprobs(Row.of_steps(steps_of(episodes)))]
+    return on_host(learner.logprobs(Row.of_steps(steps_of(episodes))))
 
 
 def _as_sampled(episodes: list[Episode], logprobs: Iterable[np.ndarray], version: int) -> list[Episode]:

@@ -40,7 +40,7 @@ class LearnerConfig(Resources):
     microbatch_tokens: int = Field(8192, ge=1)
     """Tokens in one forward pass. It bounds memory and does not change the gradient."""
     recompute: bool | None = None
-    """Gradient checkpointing, which saves memory. Unset: if they would not fit the GPU."""
+    """Gradient checkpointing, which saves memory. Unset: in each pass whose activations would not fit the GPU."""
     compile: bool = False
     """Compile the blocks and the head with `torch.compile`."""
     reshard: bool | None = None

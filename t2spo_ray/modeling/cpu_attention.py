@@ -1,6 +1,6 @@
 """Causal attention on a CPU, as plain matrix products over blocks of queries.
 
-torch's fused kernel computes every score that a mask hides, and in bfloat16 can be eight times slower than a product.
+torch's fused kernel computes every score that a mask hides, and in bfloat16 it takes nearly three times as long.
 """
 
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def query_blocks(own: list[int], lengths: list[int]) -> Iterator[Block]:
 
 
 def blockwise_attention(query: Tensor, key: Tensor, value: Tensor, blocks: list[Block], scale: float) -> Tensor:
-    """Attention for the blocks' queries, and zeros for the others. All tensors are [tokens, heads, width]."""
+    """Attention for the blocks' queries. All tensors are [tokens, heads, width]."""
     # Scores are rounded to the tensors' type. What all keys have in common changes no weight, but would cost digits.
     key = (key - key.detach().mean(0)) * scale
     grouped = query.unflatten(1, (key.shape[1], -1))
@@ -76,7 +76,7 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, query: Tensor, key: Tensor, value: Tensor, blocks: list[Block]) -> Tensor:
-        attended = torch.zeros_like(query)
+        attended = torch.empty_like(query)
         for block in blocks:
             _rows(attended, block).copy_(_weights(query, _seen(key, block), block) @ _seen(value, block))
         context.save_for_backward(query, key, value)
@@ -87,7 +87,7 @@ class _Attention(torch.autograd.Function):
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         query, key, value = context.saved_tensors
         upstream = upstream.contiguous()
-        for_query = torch.zeros_like(query)
+        for_query = torch.empty_like(query)
         for_key = torch.zeros_like(key, dtype=torch.float32)  # a sum over blocks would lose small terms in bfloat16
         for_value = torch.zeros_like(value, dtype=torch.float32)
         for block in context.blocks:

@@ -4,14 +4,11 @@
                 a b e        positions   0 1 2 3 2 0 1              0 1 4 .
                 x y                                                 5 6 . .
 
-Every layer but attention sees only `tokens`. Attention gathers each path, which makes it plain causal attention with
-padding on the right, so the fastest kernel applies and no mask is built. A CPU gains nothing from one large call, so
-there long paths go one by one, with no padding and with only their own tokens as queries.
+Every layer but attention sees only `tokens`. In attention, the tokens that a path adds attend to the whole path.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -22,14 +19,13 @@ from transformers import AttentionInterface, AttentionMaskInterface, Cache, PreT
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from t2spo_ray.modeling.cpu_attention import Block, blockwise_attention, query_blocks
-from t2spo_ray.prompt import Piece, Prompt, Tokens
+from t2spo_ray.modeling.attention import Spans, attention
+from t2spo_ray.modeling.policy import indices
+from t2spo_ray.prompt import Piece, Prompt
 
 ATTENTION = "t2spo_packed"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 """Tokens meet only in plain attention in these. A recurrent layer would carry one sequence's state into the next."""
-LONG_PATH = 160
-"""From this many tokens on, a call of attention for each path costs a CPU less than it saves."""
 
 
 def can_pack(shape: Any) -> bool:
@@ -69,47 +65,41 @@ class Pack:
     pieces: list[Piece]  # what each path adds to `tokens`
     tokens: Tensor  # [1, tokens]
     positions: Tensor  # [1, tokens]
-    paths: Tensor  # [sequences that are no prefix of another, longest]: places in `tokens`
-    owners: Tensor  # [tokens]: where each first is in the flattened paths
-    path_of: Tensor  # [sequences]
+    paths: np.ndarray  # [sequences that are no prefix of another, longest]: places in `tokens`
+    path_of: np.ndarray  # [sequences]
+    keys: Tensor  # the paths end to end, without padding
+    spans: Spans
 
     @classmethod
     def of(cls, sequences: Sequence[Prompt], device: torch.device) -> "Pack":
         """The pack of these sequences."""
-        width = max(map(len, sequences))
         covers = covering(sequences)
         longest = sorted({*covers}, key=lambda index: sequences[index].key())
-        paths = np.zeros((len(longest), width), np.int64)
+        paths = np.zeros((len(longest), max(map(len, sequences))), np.int64)
         path_of = np.zeros(len(sequences), np.int64)
-        tokens: list[Tokens] = []
-        owners = []
         pieces = []
         previous = sequences[0][:0]
         count = 0
         for row, index in enumerate(longest):
             sequence = sequences[index]
             shared = sequence.shared_length(previous)
-            own = np.arange(shared, len(sequence))
             paths[row, :shared] = paths[row - 1, :shared]
-            paths[row, own] = own - shared + count
+            paths[row, shared : len(sequence)] = np.arange(count, count + len(sequence) - shared)
             path_of[index] = row
-            tokens.append(sequence.ids[shared:])
-            owners.append(own + row * width)
             pieces.append(Piece(sequence, shared, len(sequence), count))
             previous = sequence
-            count += len(own)
-        first = np.concatenate(owners)
-        arrays = np.concatenate(tokens)[None], first[None] % width, paths, first, path_of[covers]
-        tensors = [torch.tensor(array, dtype=torch.long, device=device) for array in arrays]
-        return cls(pieces, *tensors)
+            count += len(sequence) - shared
+        return cls.of_pieces(pieces, paths, path_of[covers], device)
 
-    @cached_property
-    def spans(self) -> tuple[list[Block], Tensor]:
-        """The paths' own tokens as blocks of queries, and the paths end to end, without padding."""
-        own = torch.bincount(self.owners // self.paths.shape[1])
-        lengths = self.positions[0, own.cumsum(0) - 1] + 1
-        places = self.paths[torch.arange(self.paths.shape[1]) < lengths[:, None]]
-        return [*query_blocks(own.tolist(), lengths.tolist())], places
+    @classmethod
+    def of_pieces(cls, pieces: list[Piece], paths: np.ndarray, path_of: np.ndarray, device: torch.device) -> "Pack":
+        """The pack whose tokens are those of these pieces, one for each path."""
+        tokens = np.concatenate([each.prompt.ids[each.start : each.end] for each in pieces])
+        positions = np.concatenate([np.arange(each.start, each.end) for each in pieces])
+        keys = np.concatenate([path[: each.end] for path, each in zip(paths, pieces, strict=True)])
+        spans = Spans.of([each.end - each.start for each in pieces], [each.end for each in pieces], device)
+        inputs = indices(tokens[None], device), indices(positions[None], device)
+        return cls(pieces, *inputs, paths, path_of, indices(keys, device), spans)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -121,11 +111,11 @@ class Pack:
             "pack": self,
         }
 
-    def after(self, known: int) -> tuple[dict[str, Any], list[Piece]]:
-        """The model's inputs and their pieces, without some first tokens that all sequences share."""
+    def after(self, known: int) -> "Pack":
+        """The pack without some first tokens that all sequences share. Its paths still count them."""
         first, *others = self.pieces
         pieces = [replace(first, start=known), *(replace(each, place=each.place - known) for each in others)]
-        return self.arguments | {"input_ids": self.tokens[:, known:], "position_ids": self.positions[:, known:]}, pieces
+        return self.of_pieces(pieces, self.paths, self.path_of, self.tokens.device)
 
 
 # Compiled code sees one row of tokens, whose strides are the same in every pack. Those of gathered paths are not, and
@@ -150,31 +140,15 @@ def _attend(
     if pack is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     query, key, value = (each[0].transpose(0, 1).to(value.dtype) for each in (query, key, value))
-    known = pack.tokens.shape[1] - len(query)
     if pack_start is not None:
         known_key, known_value = pack_start[module.layer_idx].transpose(1, 2)
         key = torch.cat([known_key, key])
         value = torch.cat([known_value, value])
-        query = nn.functional.pad(query, (0, 0, 0, 0, known, 0))
     if pack_cache is not None:
-        pack_cache.update(*(_gathered(each, pack.paths[pack.path_of]) for each in (key, value)), module.layer_idx)
-    if query.is_cpu and pack.paths.shape[1] >= LONG_PATH:
-        blocks, places = pack.spans
-        key, value = (each.index_select(0, places) for each in (key, value))
-        return blockwise_attention(query, key, value, blocks, options["scaling"])[None, known:], None
-    if query.dtype == torch.float32 and not query.is_cpu:
-        # Before torch 2.14, the only float32 kernel for grouped-query attention builds the whole score matrix.
-        key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for each in (key, value))
-    query, key, value = (_gathered(each, pack.paths) for each in (query, key, value))
-    attended = nn.functional.scaled_dot_product_attention(
-        query, key, value, is_causal=True, scale=options.get("scaling"), enable_gqa=True
-    )
-    return attended.transpose(1, 2).flatten(0, 1).index_select(0, pack.owners[known:])[None], None
-
-
-def _gathered(by_token: Tensor, paths: Tensor) -> Tensor:
-    """[paths, heads, longest, width], from [tokens, heads, width]."""
-    return by_token.index_select(0, paths.ravel()).unflatten(0, paths.shape).transpose(1, 2)
+        rows = indices(pack.paths[pack.path_of], key.device)
+        pack_cache.update(key[rows].transpose(1, 2), value[rows].transpose(1, 2), module.layer_idx)
+    key, value = (each.index_select(0, pack.keys) for each in (key, value))
+    return attention(query.contiguous(), key, value, pack.spans, options["scaling"])[None], None
 
 
 def _grouped(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig, PreTrainedConfig, PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import PrefixChange, revert_weight_conversion
@@ -101,6 +102,16 @@ def meta_policy(folder: Path, key: str = "model.name", *, trust: bool = False) -
     shape = text_config(folder, key, trust=trust)
     with loading(key, folder), torch.device("meta"):
         return AutoModelForCausalLM.from_config(shape, trust_remote_code=trust)
+
+
+def on_device(values: ArrayLike, device: torch.device, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    """The values as a tensor. `torch.tensor(values, device=...)` would first wait for all of a GPU's queued work."""
+    return torch.tensor(values, dtype=dtype).to(device, non_blocking=True)
+
+
+def indices(values: ArrayLike, device: torch.device) -> torch.Tensor:
+    """`on_device` for integers."""
+    return on_device(values, device, torch.long)
 
 
 def logits_at(

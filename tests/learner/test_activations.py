@@ -10,19 +10,20 @@ from torch.torch_version import TorchVersion
 from torch.utils.flop_counter import FlopCounterMode
 
 from learner import logprobs
+from learner import model as trainable_model
 from learner.activations import recompute_gates
 from learner.batching import Row
 from learner.footprint import Footprint
 from learner.logprobs import ForwardPass
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.registry import algorithm_needs
-from t2spo_ray.modeling import packing
+from t2spo_ray.modeling import attention
 from t2spo_ray.modeling.packing import ARCHITECTURES, enable_packing
 from t2spo_ray.prompt import Prompt
 from tests.families import write_model
-from tests.helpers import Learner, row_of
+from tests.helpers import Learner, row_of, small
 from tests.learner.test_fast_paths import CPU, model
-from tests.learner.test_update import gradient
+from tests.learner.test_update import gradient, noise
 
 
 def bytes_kept(run):
@@ -87,7 +88,7 @@ WIDER = {"hidden_size": 256, "intermediate_size": 768, "num_attention_heads": 4,
     ],
 )
 def test_the_estimate_of_activations_is_near_what_autograd_keeps(tmp_path, monkeypatch, family, shape, rank):
-    monkeypatch.setattr(packing, "LONG_PATH", 1 << 30)  # attention as on a GPU, which the estimate is for
+    monkeypatch.setattr(attention, "LONG_PATH", 1 << 30)  # attention as on a GPU, which the estimate is for
     write_model(family, tmp_path, **WIDER | shape)
     options = ["learner.microbatch_tokens=1600", "rollout.max_prompt_tokens=500", f"learner.lora.rank={rank}"]
     config = load_config("laptop", options)
@@ -118,18 +119,18 @@ def test_the_estimate_counts_a_score_matrix_that_attention_builds_whole(tmp_path
     assert 0.8 < (footprint.activations - chunk_of_logits) / kept < 1.4
 
 
-def test_off_the_cpu_packed_float32_attention_gives_every_query_head_its_own_keys(monkeypatch):
-    heads = []
-
-    def attention(query, key, value, plain=torch.nn.functional.scaled_dot_product_attention, **options):
-        heads.append((query.shape[1], key.shape[1], value.shape[1]))
-        return plain(query, key, value, **options)
-
-    network = model("qwen2", num_attention_heads=4, num_key_value_heads=2)
-    enable_packing(network)
-    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attention)
-    batch = [Row(Prompt(np.arange(5, dtype=np.int32)), np.arange(at, at + 4, dtype=np.int32)) for at in range(3)]
-    grouped = ForwardPass(CPU, torch.float32, True).replies(network, batch, 1)
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    torch.testing.assert_close(ForwardPass(CPU, torch.float32, True).replies(network, batch, 1), grouped)
-    assert heads == [(4, 2, 2)] * 2 + [(4, 4, 4)] * 2
+@pytest.mark.parametrize("options", [[], ["learner.lora.rank=2"]], ids=str)
+def test_only_a_pass_that_would_not_fit_is_recomputed_and_the_gradient_is_the_same(tmp_path, monkeypatch, options):
+    model("qwen2").save_pretrained(tmp_path)
+    rng, found = np.random.default_rng(0), []
+    batch = [row_of(np.full(size, at, np.int32), rng.integers(300, size=5)) for at, size in enumerate([20, 90, 20])]
+    for kept in (np.inf, 50):
+        monkeypatch.setattr(trainable_model, "_savings_needed", lambda *_, kept=kept: (kept, False))
+        learner = Learner(tmp_path, small("learner.microbatch_tokens=30", *options))
+        prepared, seen = learner.prepare(batch, noise(3)), []
+        norm = next(each for name, each in learner.policy.model.named_modules() if name.endswith("input_layernorm"))
+        norm.register_forward_pre_hook(lambda _, given, seen=seen: seen.append(given[0].shape[1]))
+        learner.accumulate(prepared, range(3))
+        found.append(gradient(learner.policy.parameters))
+        assert seen == ([24, 94, 94, 24] if kept == 50 else [24, 94, 24])
+    torch.testing.assert_close(*found)

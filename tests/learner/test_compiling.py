@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch import distributed as dist
 
-from learner.compiling import LONG_SUM
+from benchmarks.round import LONG_SUM
 from learner.ranks import full_tensor
-from t2spo_ray.modeling import packing
+from t2spo_ray.modeling import attention
 from t2spo_ray.types import Reply
 from tests.families import update
 from tests.helpers import Learner, row_of, rows, small
@@ -80,7 +80,7 @@ def train(learner):
 
 def as_rank(rank, folder, device):
     join_two_ranks(rank, folder, device)
-    packing.LONG_PATH = 1 << 30  # as on a GPU
+    attention.LONG_PATH = 1 << 30  # torch's kernel, as on a GPU
     steady, resumed = (Learner(folder / "start", small(*TRAINING, *AS_7B), device) for _ in range(2))
     with torch.compiler.config.patch(fail_on_recompile_limit_hit=True):
         found = {"gradients": gradients(steady), "first": train(steady)}

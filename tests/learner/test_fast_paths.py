@@ -1,29 +1,35 @@
 """Each saving against the slow, obvious way."""
 
 import asyncio
+import inspect
 import tracemalloc
 from dataclasses import replace
-from itertools import permutations
+from itertools import pairwise, permutations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.attention.varlen import varlen_attn
+from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from actors.rollout.engines import make_engine
 from benchmarks import arithmetic
 from benchmarks.arithmetic import attending, counting, learner_flops
-from benchmarks.lockstep import Lockstep
 from benchmarks.round import play, train
 from benchmarks.workload import SIZES
 from learner import logprobs
 from learner.batching import Row, plan_microbatches, plan_minibatches
 from learner.head import FusedHead, logprob_and_entropy, masked
 from learner.logprobs import ForwardPass
-from t2spo_ray.modeling import cpu_attention, packing
+from learner.loss import k3, surrogate
+from t2spo_ray.method.outcome import outcome_advantage
+from t2spo_ray.modeling import attention, cpu_attention, packing
 from t2spo_ray.modeling.packing import ARCHITECTURES, Pack, enable_packing
 from t2spo_ray.prompt import Prompt
 from t2spo_ray.types import Reply
@@ -57,12 +63,34 @@ def test_a_pack_holds_each_prefix_once_and_every_sequence(sequences):
         assert pack.positions[0, path[: len(each)]].tolist() == [*range(len(each))]
 
 
+def flash_attention(*given, **named):
+    """What `varlen_attn` computes on a GPU. torch's own function checks the call first, on tensors without values."""
+    call = SimpleNamespace(**inspect.signature(varlen_attn).bind(*given, **named).arguments)
+    shaped = varlen_attn(*(each.to("meta") if torch.is_tensor(each) else each for each in given), **named)
+    assert call.window_size == (-1, 0) and call.cu_seq_q.dtype == call.cu_seq_k.dtype == torch.int32
+    assert all(each.is_contiguous() and each.dtype == call.query.dtype for each in (call.query, call.key, call.value))
+    assert (call.max_q, call.max_k) == (call.cu_seq_q.diff().max(), call.cu_seq_k.diff().max())
+    seen = torch.zeros((len(call.query), len(call.key)), dtype=torch.bool)
+    for (start, end), keys in zip(pairwise(call.cu_seq_q), pairwise(call.cu_seq_k), strict=True):
+        seen[start:end, slice(*keys)] = causal_lower_right(int(end - start), int(keys[1] - keys[0]))._materialize()
+    by_head = (each.transpose(0, 1) for each in (call.query, call.key, call.value))
+    found = torch.nn.functional.scaled_dot_product_attention(*by_head, seen, scale=call.scale, enable_gqa=True)
+    return found.transpose(0, 1).reshape(shaped.shape)
+
+
+KERNELS = {
+    "blocks": {"LONG_PATH": 1},
+    "path by path": {},
+    "flash": {"has_flash_kernel": lambda *_: True, "varlen_attn": flash_attention},
+}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 @settings(max_examples=8)
 @given(SEQUENCES)
-@pytest.mark.parametrize("long_path", [1, 100], ids=["path by path", "paths at once"])
-def test_packing_changes_no_value_and_no_gradient(kind, long_path, sequences):
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_packing_changes_no_value_and_no_gradient(kind, kernel, sequences):
     found = []
     for packed in (True, False):
         network = model(kind)
@@ -71,12 +99,66 @@ def test_packing_changes_no_value_and_no_gradient(kind, long_path, sequences):
             Row(Prompt(np.array([7, *each[:2]], np.int32)), np.array([*each[2:], 9], np.int32)) for each in sequences
         ]
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(packing, "LONG_PATH", long_path)
+            for name, value in KERNELS[kernel].items():
+                patch.setattr(attention, name, value)
             patch.setattr(cpu_attention, "QUERY_BLOCK", 3)
             values = torch.cat(ForwardPass(CPU, torch.float32, packed).replies(network, batch, 0.7))
         (values * torch.tensor(noise(len(values)))).mean().backward()
         found.append((values, gradient(network.parameters())))
     torch.testing.assert_close(*found, atol=2e-5, rtol=1e-3)
+
+
+@given(SEQUENCES)
+def test_attention_is_asked_for_each_pair_of_tokens_once(sequences):
+    spans = Pack.of([Prompt(np.array(each, np.int32)) for each in sequences], CPU).spans
+    asked = sum(sum(range(keys - own + 1, keys + 1)) for own, keys in zip(spans.queries, spans.keys, strict=True))
+    assert asked == sum(map(len, {(*each[: end + 1],) for each in sequences for end in range(len(each))}))
+
+
+@pytest.mark.gpus(1)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_attention_on_a_gpu_has_the_values_and_gradients_of_that_on_a_cpu(dtype):
+    torch.manual_seed(0)
+    queries, keys, found = [300, 1, 130], [300, 200, 400], []
+    given = [torch.randn(sum(counts), heads, 128).to(dtype) for counts, heads in ((queries, 4), (keys, 2), (keys, 2))]
+    for device, kind in (("cuda", dtype), ("cpu", torch.float32)):
+        inputs = [each.to(device, kind, copy=True).requires_grad_() for each in given]
+        assert attention.has_flash_kernel(*inputs) == (kind == torch.bfloat16)
+        output = attention.attention(*inputs, attention.Spans.of(queries, keys, torch.device(device)), 0.1)
+        found.append([output, *torch.autograd.grad(output.square().sum(), inputs)])
+    for ours, right in zip(*found, strict=True):
+        assert (ours.cpu() - right).norm() < 0.02 * right.norm()
+
+
+class Waits(TorchFunctionMode):
+    """Counts the calls at which Python would wait for a GPU: those that need a tensor's values, or copy blockingly."""
+
+    READS = ("cpu", "item", "tolist", "nonzero", "masked_select", "__bool__", "__int__", "__float__", "__index__")
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, kwargs or {}
+        by = args[1] if name in ("__getitem__", "__setitem__") else None
+        self.count += (
+            name in self.READS
+            or (name == "tensor" and "device" in kwargs)
+            or isinstance(by, list)
+            or (torch.is_tensor(by) and by.dtype == torch.bool)
+        )
+        return function(*args, **kwargs)
+
+
+@pytest.mark.parametrize("algorithm", ["t2spo-gae", "ppo"])
+def test_the_learner_waits_for_its_device_no_more_often_with_more_rows_and_passes(policy, played, algorithm):
+    found, ended = [], [each for each in played if each.ending != "truncated"]
+    for episodes in (ended[:1], ended):
+        options = "algorithm.kl=0.1", "learner={minibatch: 999, microbatch_tokens: 200}"
+        learner = Learner(policy, small(f"algorithm.name={algorithm}", *options))
+        with counting(passes := []), Waits() as waits:
+            learner.train(episodes, noise(len(steps(episodes))))
+        found.append((len(passes), waits.count))
+    (few, waits_of_few), (many, waits_of_many) = found
+    assert many > 2 * few and 0 < waits_of_many == waits_of_few
 
 
 @pytest.mark.parametrize("offset", [0, 30], ids=["plain keys", "keys with a large bias, as in Qwen2"])
@@ -144,7 +226,7 @@ def test_dealing_loses_no_row_and_keeps_the_budget(sequences, budget, ranks, pac
     assert sorted(index for group in groups for index in group) == [*range(len(batch))]
     for group in groups:
         pack = Pack.of([batch[index].inputs for index in group], CPU)
-        tokens = pack.tokens.numel() if packed else pack.paths.numel()
+        tokens = pack.tokens.numel() if packed else pack.paths.size
         assert tokens <= budget or len(pack.paths) == 1
 
 
@@ -198,21 +280,34 @@ def test_rows_without_gradient_cost_nothing_and_change_nothing(policy, played):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("old", ["learner", "sampler"])
-def test_a_whole_update_equals_the_baselines_three_passes(tmp_path, old):
+def test_a_whole_update_equals_plain_transformers_row_by_row(tmp_path, old):
+    def forward(step):
+        ids = torch.tensor(np.concatenate([step.prompt, step.reply.ids]), dtype=torch.long)
+        every = plain(ids[None]).logits[0, len(step.prompt) - 1 : -1].log_softmax(-1)
+        return every.gather(1, ids[len(step.prompt) :, None])[:, 0], -(every.exp() * every).sum(-1)
+
     shape = SIZES["cpu"].shape | {"num_hidden_layers": 1, "intermediate_size": 32}
     work = replace(SIZES["cpu"], shape=shape, tasks=1, group_size=4, max_steps=3, reply=6, minibatch=4)
     work.write_model(tmp_path)
     config = work.config(old_logprobs=old, lr=1e-4)
-    ours, theirs, engine = (
-        Learner(tmp_path, config),
-        Lockstep(tmp_path, config, "cpu"),
-        make_engine(tmp_path, (), config),
-    )
-    episodes, start = asyncio.run(play(engine, work, ours)), flat(ours)
-    assert story(asyncio.run(theirs.play(engine, work))) == story(episodes)
-    ours.train(episodes, np.zeros(len(steps(episodes))))
-    theirs.update(episodes)
-    moved = torch.cat([each.detach().ravel() for each in theirs.model.parameters()]) - start
+    ours, plain = Learner(tmp_path, config), AutoModelForCausalLM.from_pretrained(tmp_path)
+    episodes, start = asyncio.run(play(make_engine(tmp_path, (), config), work, ours)), flat(ours)
+    batch, algorithm, minibatches = steps(episodes), config.algorithm, ours._plan(episodes, 0)
+    ours.train(episodes, np.zeros(len(batch)))
+
+    advantage = torch.tensor(outcome_advantage(episodes, algorithm))
+    before = [forward(step)[0].detach() for step in batch]
+    adam = torch.optim.AdamW(plain.parameters(), config.learner.lr, weight_decay=config.learner.weight_decay)
+    for chosen in minibatches:
+        for at in chosen:
+            logprob, entropy = forward(batch[at])
+            loss = surrogate(logprob - before[at], advantage[at], algorithm)
+            loss = loss + algorithm.kl * k3(logprob, before[at]) - algorithm.entropy * entropy
+            (loss.sum() / (len(chosen) * work.reply)).backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), config.learner.max_grad_norm)
+        adam.step()
+        adam.zero_grad()
+    moved = torch.cat([each.detach().ravel() for each in plain.parameters()]) - start
     assert (flat(ours) - start - moved).norm() < 0.01 * moved.norm()
 
 

@@ -19,7 +19,7 @@ from actors.rollout.engines.protocol import Request
 from learner.head import masked
 from t2spo_ray.config import Config
 from t2spo_ray.modeling.packing import Pack, enable_packing
-from t2spo_ray.modeling.policy import load_policy, logits_at, model_tensors
+from t2spo_ray.modeling.policy import indices, load_policy, logits_at, model_tensors
 from t2spo_ray.modeling.vision import VisionTower, load_tower
 from t2spo_ray.prompt import Piece, Prompt
 from t2spo_ray.types import Reply
@@ -105,15 +105,15 @@ class _Batch:
 
     def _prefill(self, model: PreTrainedModel, prefixes: PrefixCache) -> torch.Tensor:
         prompts = [stream.so_far() for stream in self.streams]
-        pack = Pack.of(prompts, model.device)
-        lengths = torch.tensor([*map(len, prompts)], device=model.device)
-        self.mask = (torch.arange(pack.paths.shape[1], device=model.device) < lengths[:, None]).long()
+        lengths = np.array([*map(len, prompts)])
+        self.mask = indices(np.arange(lengths.max()) < lengths[:, None], model.device)
         common = min(prompts[0].shared_length(each[:-1]) for each in prompts)
         start = prefixes.find(prompts[0][:common])
         known = 0 if start is None else start.shape[3]
-        inputs, pieces = pack.after(known)
-        places = pack.paths[pack.path_of, lengths - 1] - known
-        return self._logits(model, places, inputs | {"pack_cache": self.cache, "pack_start": start}, pieces)
+        pack = Pack.of(prompts, model.device).after(known)
+        places = indices(pack.paths[pack.path_of, lengths - 1] - known, model.device)
+        inputs = pack.arguments | {"pack_cache": self.cache, "pack_start": start}
+        return self._logits(model, places, inputs, pack.pieces)
 
     def _feed(self, model: PreTrainedModel, unfed: list[list[int]]) -> torch.Tensor:
         ids, filled = np.zeros((2, len(unfed), max(map(len, unfed))), np.int64)
