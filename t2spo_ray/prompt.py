@@ -89,8 +89,9 @@ class SharedPrompt:
         missing = self.kept
         link = self.earlier
         while link and missing:
-            parts.append(link.added[: max(0, missing - link.kept)])
-            missing = min(missing, link.kept)
+            if link.kept < missing:
+                parts.append(link.added[: missing - link.kept])
+                missing = link.kept
             link = link.earlier
         return Prompt.joined(*parts[::-1]) if self.kept else self.added
 

@@ -14,6 +14,7 @@ from tokenizers.decoders import DecodeStream
 from t2spo_ray.config import Config, ModelConfig
 from t2spo_ray.errors import ModelError
 from t2spo_ray.modeling.hub import loading
+from t2spo_ray.modeling.lines import LineEncoder
 from t2spo_ray.modeling.processor import Processor, why_no_images
 from t2spo_ray.modeling.replies import TAGS
 from t2spo_ray.types import Message, Tokens, ToolSchema
@@ -125,7 +126,12 @@ class Chat:
         if plain:
             before, after = (encode(part, add_special_tokens=False) for part in self._around_prompt)
             return np.array([*before, *encode(text, add_special_tokens=False, **plain), *after], np.int32)
-        return np.array(encode(self.render([{"role": "user", "content": text}]), add_special_tokens=False), np.int32)
+        return np.array(self.encode_rendered(self.render([{"role": "user", "content": text}])), np.int32)
+
+    @cached_property
+    def encode_rendered(self) -> LineEncoder:
+        """The function that gives the ids of what the chat template wrote, control tokens included."""
+        return LineEncoder(self.tokenizer)
 
     def encode_text(self, text: str) -> list[int]:
         """The ids of some text, none of which is a control token."""

@@ -43,7 +43,6 @@ class MessageEncoder:
         self._stop = _any_of(filter(None, chat.tokenizer.convert_ids_to_tokens([*chat.stop_ids])))
         # A group often has one prompt, and a conversation's earlier parts come again at every step.
         self._encode_alone = lru_cache(256)(chat.encode_prompt)
-        self._encode_start = lru_cache(256)(lambda text: chat.tokenizer.encode(text, add_special_tokens=False))
         self._encode_part = lru_cache(4096)(chat.encode_inside)
         self._split_reply = lru_cache(4096)(self._split)
         self._parser = ToolCallParser(chat)
@@ -102,7 +101,7 @@ class MessageEncoder:
 
     def _prompt_ids(self, text: str, marked: list[Sequence[int]]) -> Tokens:
         start, mark, rest = text.partition(MARK)
-        return np.array([*self._encode_start(start), *self._ids(mark + rest, marked)], np.int32)
+        return np.array([*self._chat.encode_rendered(start), *self._ids(mark + rest, marked)], np.int32)
 
     def _with_pictures(self, text: str, marked: list[Sequence[int]], pictures: Sequence[Picture]) -> Prompt:
         """The prompt for a rendered text, with the processor's tokens for each picture."""

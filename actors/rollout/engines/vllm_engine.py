@@ -177,11 +177,12 @@ class VllmEngine:
                 ignore_eos=True,  # only those end a reply
                 logprobs=0,
                 detokenize=False,
+                skip_clone=True,  # or vLLM would make a deep copy
                 output_kind=RequestOutputKind.DELTA if request.stop else RequestOutputKind.FINAL_ONLY,
             )
-            prompt = await self._images(request.prompt) | {
-                "prompt_token_ids": request.prompt.ids.tolist() + partial.ids
-            }
+            # With a `type`, vLLM takes the ids as they are. Without, it would render them on another thread.
+            ids = {"prompt_token_ids": request.prompt.ids.tolist() + partial.ids}
+            prompt = {"type": "token"} | await self._images(request.prompt) | ids
             async with aclosing(self._llm.generate(prompt, sampling, next(self._request_ids))) as results:
                 async for result in results:
                     (output,) = result.outputs
