@@ -11,6 +11,7 @@ rollout:
   gpus: 1
   max_prompt_tokens: 2048
   max_reply_tokens: 512
+  concurrency: 140  # an evaluation's games, so that none waits
 algorithm:
   name: t2spo
   feedback: success

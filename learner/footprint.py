@@ -113,7 +113,7 @@ def gpu_layout(config: Config) -> list[tuple[str, ...]]:
 
     Ray packs fractions together. Here the largest are placed first, each on the first GPU that has room.
     """
-    counts = {"learner": 1, "estimator": 1, "rollout": config.rollout.worker_range[1]}
+    counts = {"learner": 1, "estimator": 1, "rollout": 1 if config.run.shared_gpu else config.rollout.worker_range[1]}
     shares = {name: getattr(config, name).gpus for name in counts}
     actors = [name for name, count in counts.items() if shares[name] for _ in range(count)]
     if config.run.shared_gpu or not config.run.ray:

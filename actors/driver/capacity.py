@@ -47,7 +47,8 @@ def require_gpu_memory(folder: Path, config: Config, card: float) -> str:
     frozen = tower_parameters(folder, config.model)
     tower = frozen * weight_bytes(config)
     footprint = Footprint.of(parameters, model.config, config, wanted)
-    recompute, reshard = footprint.savings(config, learner_room(parameters, model.config, config, card) - tower)
+    room = learner_room(parameters, model.config, config, card) - tower
+    recompute, reshard = footprint.savings(config, room)
     needs = {
         "learner": PROCESS + footprint.peak(recompute=recompute, reshard=reshard) + tower,
         "estimator": estimator_bytes(config),
@@ -60,7 +61,8 @@ def require_gpu_memory(folder: Path, config: Config, card: float) -> str:
         phases = [needs | {"rollout": SLEEPING_VLLM}, needs | {"learner": idle}]
     found = [_require_room(actors, phases, config, card) for actors in gpu_layout(config)]
     if config.learner.gpus and recompute:
-        found.append("the learner recomputes activations (gradient checkpointing)")
+        longer = f" for sequences of over {kept:,.0f} tokens" if (kept := footprint.tokens_kept(config, room)) else ""
+        found.append(f"the learner recomputes activations (gradient checkpointing){longer}")
     if on_vllm:
         found.append(_require_kv_cache(parameters + frozen, model.config, config, card))
     return "; ".join(found) or "no GPU is used"

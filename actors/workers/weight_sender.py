@@ -48,6 +48,8 @@ class WeightSender:
             # CUDA IPC cannot share memory that was allocated with `expandable_segments:True`.
             with non_expandable_allocations() if self._config.transfer == "ipc" else nullcontext():
                 self._engine.send_weights()
+            if self._client.fault:
+                raise self._client.fault
         except Exception as error:
             if not self._learner.ranks.is_main:
                 raise
@@ -78,9 +80,11 @@ class WeightSender:
                 self._abort(fault)
 
         # The driver gives up on the learner after `hang_seconds`, so a worker that hangs must be noticed sooner.
-        client = Client(workers, gpus, self._config.rollout.hang_seconds / 2, on_fault)
+        seconds = self._config.rollout.hang_seconds / 2
+        # Over IPC the ranks meet after each bucket, so the main one must go through all of them, also after a fault.
+        self._client = Client(workers, gpus, seconds, None if self._config.transfer == "ipc" else on_fault)
         return WeightTransferTrainerFactory.trainer_init(
-            self._init_info(1 + len(workers) * gpus), client=client, source=self._source
+            self._init_info(1 + len(workers) * gpus), client=self._client, source=self._source
         )
 
     def _init_info(self, members: int) -> Any:
@@ -135,16 +139,18 @@ class Source(WeightSource):
 class Client:
     """The rollout workers, as vLLM's sender calls them.
 
-    vLLM's own Ray client gives every engine the same rank, as it expects them to be one deployment.
+    vLLM's own Ray client gives every engine the same rank, as it expects them to be one deployment. Without
+    `on_fault`, a worker's error is only kept in `fault`, and later calls do nothing.
     """
 
     def __init__(
-        self, workers: list[Handle[RolloutActor]], gpus: int, seconds: float, on_fault: Callable[[Exception], None]
+        self, workers: list[Handle[RolloutActor]], gpus: int, seconds: float, on_fault: Callable[[Exception], None] | None
     ) -> None:
         self._workers = workers
         self._gpus = gpus
         self._seconds = seconds
         self._on_fault = on_fault
+        self.fault: RayError | None = None
 
     def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
         self._each("shutdown_weight_transfer_engine")
@@ -166,7 +172,8 @@ class Client:
         self._each("finish_weight_update")
 
     def _each(self, method: str, **arguments: object) -> None:
-        self._wait([remote(worker, RolloutActor.transfer)(method, arguments) for worker in self._workers])
+        if not self.fault:
+            self._wait([remote(worker, RolloutActor.transfer)(method, arguments) for worker in self._workers])
 
     def _wait(self, calls: list[Ref[None]]) -> None:
         """Wait for all calls, or until the first fails: the other workers are then stuck in the collective."""
@@ -175,5 +182,7 @@ class Client:
                 done, calls = ray.wait(calls, timeout=self._seconds)
                 ray.get(done or calls, timeout=None if done else 0)
         except RayError as error:
-            self._on_fault(error)
-            raise
+            self.fault = self.fault or error
+            if self._on_fault:
+                self._on_fault(error)
+                raise

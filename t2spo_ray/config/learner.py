@@ -1,8 +1,8 @@
 """The `learner` and `warmstart` sections."""
 
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from t2spo_ray.config.base import Resources, Section
 
@@ -52,12 +52,6 @@ class LearnerConfig(Resources):
     bucket_mib: int = Field(256, ge=1)
     """The size of the pieces in which weights travel to the engines. A larger tensor travels alone."""
     lora: LoraConfig = LoraConfig()
-
-    @model_validator(mode="after")
-    def _ranks_have_whole_gpus(self) -> Self:
-        if self.ranks > 1 and self.gpus % 1:
-            raise ValueError("with learner.ranks above 1, each rank needs a GPU of its own; set learner.gpus=1")
-        return self
 
 
 class WarmstartConfig(Section):

@@ -31,7 +31,7 @@ class RunConfig(Section):
     ray: bool = True
     """Off, one process does everything, with one engine and one rank: for a debugger, or many small runs."""
     shared_gpu: bool = False
-    """Put one rollout worker, the memory and the learner on one GPU. vLLM sleeps while the other two work."""
+    """Colocate: put a rollout worker and a learner rank on each GPU. vLLM sleeps while the learner works."""
 
     @model_validator(mode="after")
     def _resume_has_a_folder(self) -> Self:

@@ -100,11 +100,14 @@ class Config(Section):
             )
         shares = (self.rollout.gpus, self.learner.gpus, self.estimator.gpus)
         alone = self.rollout.worker_range[1] == self.learner.ranks == 1
-        if self.run.shared_gpu and not (alone and all(shares[:2]) and sum(shares) <= 1 + 1e-9):
+        paired = self.rollout.worker_range == (self.learner.ranks,) * 2
+        if self.run.shared_gpu and not (paired and all(shares[:2]) and sum(shares) <= 1 + 1e-9):
             raise ValueError(
-                "run.shared_gpu needs one rollout worker, one learner rank, and fractions in rollout.gpus and "
+                "run.shared_gpu needs as many rollout.workers as learner.ranks, and fractions in rollout.gpus and "
                 "learner.gpus that, with estimator.gpus, add up to at most 1"
             )
+        if self.learner.ranks > 1 and self.learner.gpus % 1 and not self.run.shared_gpu:
+            raise ValueError("with learner.ranks above 1, each rank needs a GPU of its own; set learner.gpus=1")
         if not self.run.ray and not alone:
             raise ValueError("run.ray=false is one process; set rollout.workers=1 and learner.ranks=1")
         if self.rollout.staleness and (self.run.shared_gpu or not self.run.ray):

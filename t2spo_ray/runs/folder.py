@@ -193,7 +193,7 @@ class RunFolder:
         if not self.store.in_use():
             raise ConfigError(f"no job is running in {self}. Go on with run.resume=true rollout.workers={workers}")
         if config.run.shared_gpu or not config.run.ray:
-            raise ConfigError(f"{self} has run.shared_gpu=true or run.ray=false, which are for one rollout worker")
+            raise ConfigError(f"{self} has run.shared_gpu=true or run.ray=false, which fix the number of workers")
         self.store.write(SCALE, _encode({"workers": workers}))
 
     def workers_asked_for(self) -> int | None:

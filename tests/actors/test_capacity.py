@@ -21,6 +21,7 @@ from tests.helpers import Learner, small
 FIELDS = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "vocab_size")
 QWEN = {"1.5B": (1536, 8960, 12, 2, 151936), "7B": (3584, 18944, 28, 4, 152064)}
 RECIPES = ["alfworld-1.5b", "alfworld-1.5b-one-gpu", "webshop-1.5b", "alfworld-7b", "webshop-7b"]
+RECIPES += ["alfworld-1.5b-shared", "alfworld-7b-shared"]
 
 
 def qwen(folder, config, size=None):
@@ -39,8 +40,16 @@ def estimate(folder, recipe, *options, card=80e9):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_each_recipe_fits_its_gpus_and_only_7b_recomputes(tmp_path, recipe):
     line = estimate(tmp_path, recipe)
-    assert "holds 128 of 128 sequences" in line
+    assert "holds {0} of {0} sequences".format(load_config(recipe).rollout.concurrency) in line
     assert ("recomputes" in line) == ("7b" in recipe)
+
+
+@pytest.mark.parametrize("recipe", ["agent-1.5b", "agent-1.5b-shared"])
+def test_an_agent_with_the_whole_context_recomputes_only_its_longest_sequences(tmp_path, recipe):
+    line = estimate(tmp_path, recipe, "rollout.max_prompt_tokens=32256")
+    kept = int(line.partition("for sequences of over ")[2].split()[0].replace(",", ""))
+    assert 8192 < kept < 32768
+    assert "recomputes" not in estimate(tmp_path, recipe, f"rollout.max_prompt_tokens={kept - 512}")
 
 
 def test_a_teacher_counts_with_its_share_of_the_weights(tmp_path):

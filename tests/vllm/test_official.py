@@ -38,6 +38,7 @@ from tests.chats import call
 from tests.commands import ROOT
 from tests.families import FAMILIES, VOCABULARY, write_model
 from tests.helpers import Learner, buckets, small
+from tests.learner.test_ranks import join_two_ranks
 from tests.learner.test_vision import prompts_of
 from tests.seeing import SEEING, write_seeing
 
@@ -188,6 +189,40 @@ def test_each_transfer_brings_merged_adapters_again_and_again_and_listens_only_o
     asyncio.run(check())
     assert os.environ["NCCL_SOCKET_IFNAME"] == os.environ["GLOO_SOCKET_IFNAME"] == "lo"
     assert allocators == ["max_split_size_mb:64,expandable_segments:False"] * 3 * (transfer == "ipc")
+
+
+def push_as_rank(rank, folder, config, workers):
+    """A rank on a GPU of its own. The second of its three pushes meets a worker that has died."""
+    join_two_ranks(rank, folder, "cpu")
+    torch.cuda.get_device_properties = lambda _: SimpleNamespace(uuid=f"card {rank}")
+    sender = WeightSender(Learner(folder / "start", config), config)
+    faults = [sender.push([Recording(dies=turn == 1 and at == 1, cards=workers) for at in range(2)]) for turn in range(3)]
+    assert [bool(fault) for fault in faults] == [False, rank == 0, False]
+    torch.distributed.destroy_process_group()
+
+
+class Recording:
+    """A worker that notes the GPUs for which it is offered the weights."""
+
+    def __init__(self, dies, cards):
+        self.transfer, self.dies, self.cards = self, dies, cards
+
+    def remote(self, method, arguments):
+        call = futures.Future()
+        if method == "update_weights" and (handles := arguments["update_info"]["ipc_handles"]):
+            with self.cards.open("a") as file:
+                print(*sorted(handles), file=file)
+        is_lost = self.dies and method == "update_weights"
+        call.set_exception(ray.exceptions.RayError("it died")) if is_lost else call.set_result(None)
+        return call
+
+
+def test_two_ranks_each_share_the_weights_on_their_own_gpu_and_stay_in_step_after_a_fault(tmp_path):
+    write_model("Qwen2.5", tmp_path / "start", vocab_size=30_000)  # several buckets
+    config = settings(*SHARED, "rollout.workers=2", "learner.ranks=2")
+    arguments = tmp_path, config, tmp_path / "cards"
+    torch.multiprocessing.start_processes(push_as_rank, arguments, nprocs=2, start_method="fork")
+    assert (tmp_path / "cards").read_text().splitlines() == ["card 0 card 1"] * 6
 
 
 def test_vllm_takes_every_kind_of_request_and_its_replies_are_read(tmp_path):

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import count
 from statistics import median
 
@@ -13,7 +12,7 @@ from ray.exceptions import RayError
 from actors.backends.protocol import StateLost
 from actors.backends.ray.cluster import spawn
 from actors.backends.ray.dispatch import Dispatcher, Rollout
-from actors.backends.ray.placement import scheduling_strategies
+from actors.backends.ray.placement import on_card, scheduling_strategies
 from actors.backends.ray.pool import Worker, WorkerPool
 from actors.backends.stopping import StopSignal
 from actors.workers import Job, LearnerActor, MemoryActor, RolloutActor, WeightUpdate, required_actors
@@ -43,9 +42,8 @@ class RayBackend:
         self._say = say
         self._needs = {section: each for section, (_, each) in required_actors(job.config).items()}
         self._strategies = scheduling_strategies(job.config)
-        self._pool = WorkerPool(
-            job.config.rollout, partial(self._spawn, RolloutActor, "rollout"), self._workers_asked_for, say
-        )
+        self._cards: dict[Handle[RolloutActor], int] = {}
+        self._pool = WorkerPool(job.config.rollout, self._spawn_worker, self._workers_asked_for, say)
         self._dispatcher = Dispatcher(self._pool, self._play, self._deliver)
         self._memory_actor: Handle[MemoryActor] | None = None
         self._ranks: list[Handle[LearnerActor]] = []
@@ -80,6 +78,12 @@ class RayBackend:
 
     def finish(self, rollout: Rollout) -> Ref[list[Episode]]:
         self._stop.raise_if_requested()
+        # A shared GPU's engine must start between two updates, and may take longer than the others need for a rollout.
+        while self._config.run.shared_gpu and self.workers < self._pool.least:
+            self._stop.raise_if_requested()
+            self._pool.wait()
+            if self.workers == len(self._pool.workers):  # none is starting
+                break
         while not rollout.is_done():
             self._stop.raise_if_requested()
             self._push()  # to any worker that has joined, since the learner is idle now
@@ -204,7 +208,7 @@ class RayBackend:
         self._memory_actor = self._memory_actor or self._spawn(MemoryActor, "estimator")
         new = not self._ranks
         if new:
-            self._ranks = [self._spawn(LearnerActor, "learner", size) for _ in range(size)]
+            self._ranks = [self._spawn(LearnerActor, "learner", size, card) for card in range(size)]
         try:
             self._await_nodes()
             if new and size > 1:
@@ -268,8 +272,16 @@ class RayBackend:
                         return self._explain(theirs, set())
         return error
 
-    def _spawn(self, kind: type[A], section: str, peers: int = 1) -> Handle[A]:
-        return spawn(self._job, kind, self._needs[section], peers, scheduling_strategy=self._strategies[section])
+    def _spawn(self, kind: type[A], section: str, peers: int = 1, card: int = 0) -> Handle[A]:
+        strategy = on_card(self._strategies[section], self._config, card)
+        return spawn(self._job, kind, self._needs[section], peers, scheduling_strategy=strategy)
+
+    def _spawn_worker(self, peers: int) -> Handle[RolloutActor]:
+        self._cards = {worker.actor: self._cards[worker.actor] for worker in self._pool.workers}
+        card = min({*range(len(self._cards) + 1)} - {*self._cards.values()})
+        actor = self._spawn(RolloutActor, "rollout", peers, card)
+        self._cards[actor] = card
+        return actor
 
     def _workers_asked_for(self) -> int | None:
         if time.monotonic() >= self._next_look:

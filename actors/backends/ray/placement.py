@@ -6,6 +6,7 @@ from typing import Any
 from ray.util.placement_group import placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from actors.backends.ray.cluster import require_resources
 from actors.workers import required_actors
 from t2spo_ray.config import Config, Resources
 
@@ -14,7 +15,9 @@ def scheduling_strategies(config: Config) -> dict[str, Any]:
     """Ray's `scheduling_strategy` for the actors of each config section."""
     needs = {section: each for section, (_, each) in required_actors(config).items()}
     if config.run.shared_gpu:  # left to itself, Ray may use several GPUs
-        return dict.fromkeys(needs, _reserve([_total(*needs.values()) | {"GPU": 1}]))
+        require_resources({"learner": (config.learner.ranks, Resources(gpus=1))})
+        others = [_total(needs["rollout"], needs["learner"])] * (config.learner.ranks - 1)
+        return dict.fromkeys(needs, _reserve([each | {"GPU": 1} for each in (_total(*needs.values()), *others)]))
     learner = needs["learner"]
     estimator = needs["estimator"]
     strategies: dict[str, Any] = {"rollout": "SPREAD", "estimator": "DEFAULT", "learner": "DEFAULT"}
@@ -23,6 +26,11 @@ def scheduling_strategies(config: Config) -> dict[str, Any]:
     elif _share_a_gpu(learner, estimator):  # on two GPUs, they might leave no whole one for a rollout worker
         strategies["learner"] = strategies["estimator"] = _reserve([_total(learner, estimator)])
     return strategies
+
+
+def on_card(strategy: Any, config: Config, card: int) -> Any:
+    """With `run.shared_gpu`, a section's strategy for its actor on that GPU. Fractions alone could put two on one."""
+    return PlacementGroupSchedulingStrategy(strategy.placement_group, card) if config.run.shared_gpu else strategy
 
 
 def _share_a_gpu(one: Resources, other: Resources) -> bool:

@@ -12,7 +12,7 @@ from ray.util.placement_group import remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.backends.ray import cluster
-from actors.backends.ray.placement import scheduling_strategies
+from actors.backends.ray.placement import on_card, scheduling_strategies
 from actors.driver.preflight import require_compilers
 from actors.workers import required_actors
 from learner.footprint import gpu_layout
@@ -76,7 +76,8 @@ def place(config):
     try:
         for section in ("estimator", "learner", "rollout"):
             count, needs = required_actors(config)[section]
-            new = [cluster.spawn(None, Placed, needs, scheduling_strategy=strategies[section]) for _ in range(count)]
+            each = [on_card(strategies[section], config, card) for card in range(count)]
+            new = [cluster.spawn(None, Placed, needs, scheduling_strategy=strategy) for strategy in each]
             actors += new
             devices[section] = ray.get([actor.devices.remote() for actor in new], timeout=120)
             if section == "estimator" and len(ray.nodes()) > 1:
@@ -84,7 +85,7 @@ def place(config):
     finally:
         for actor in actors:
             ray.kill(actor)
-        for strategy in strategies.values():
+        for strategy in {*strategies.values()}:
             if not isinstance(strategy, str):
                 remove_placement_group(strategy.placement_group)
     return devices
@@ -105,11 +106,13 @@ def test_each_actor_gets_the_devices_that_its_transfer_assumes(gpus, placed, rec
         return
     cluster.require_resources(required_actors(config))
     found = placed[demands(config)] = placed.get(demands(config)) or place(config)
-    (engine,), (memory,), ranks = found["rollout"], found["estimator"], found["learner"]
-    assert [*map(len, [engine, *ranks])] == [1] * (1 + config.learner.ranks)
+    (memory,), ranks = found["estimator"], found["learner"]
+    assert {*map(len, found["rollout"] + ranks)} == {1}
     if config.transfer == "ipc":
-        assert engine == memory == ranks[0]
+        assert found["rollout"] == ranks and len(set().union(*ranks)) == config.learner.ranks
+        assert memory == (ranks[0] if required_actors(config)["estimator"][1].gpus else set())
         return
+    (engine,) = found["rollout"]
     assert config.transfer == "nccl"
     assert len(engine.union(*ranks)) == 1 + config.learner.ranks  # NCCL cannot join two ranks on one GPU
     assert not engine & memory  # vLLM takes most of its GPU

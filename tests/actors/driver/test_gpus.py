@@ -12,6 +12,7 @@ LAYOUTS = {
     "transformers": (1, "objects", SHARED),
     "shared": (1, "ipc", [*VLLM, *SHARED]),
     "shared, object store": (1, "objects", [*VLLM, *SHARED, "rollout.transfer=objects"]),
+    "two shared": (2, "ipc", [*VLLM, *SHARED, "rollout.workers=2", "learner.ranks=2"]),
     "separate": (2, "nccl", [*VLLM, "rollout.gpus=1", "learner.gpus=1"]),
     "two workers, LoRA": (3, "nccl", [*VLLM, "rollout={gpus: 1, workers: 2}", "learner={gpus: 1, lora: {rank: 4}}"]),
     "tensor parallel": (3, "nccl", [*VLLM, "rollout.gpus=2", "learner.gpus=1"]),

@@ -103,7 +103,7 @@ def test_text_stays_text(tmp_path_factory, text):
         ("rollout.max_workers=4", "takes up room"),
         ("rollout.gpus=2", "tensor parallel.*vllm"),
         ("rollout.transfer=nccl", "needs vLLM and the learner on GPUs"),
-        ("run.shared_gpu=true", "needs one rollout worker"),
+        ("run.shared_gpu=true", "needs as many rollout.workers"),
         ("learner={ranks: 2, gpus: 0.5}", "a GPU of its own"),
         ("learner.resources.GPU=1", "only custom resources"),
         ("env={name: mine.py, options: {api_key: abc}}", "environment variable"),
