@@ -53,13 +53,13 @@ class Picture:
 
     def image(self) -> Image.Image:
         """The pixels as a viewer shows them: upright, and in RGB over white."""
-        with _reading():
+        with reading_image():
             upright = ImageOps.exif_transpose(opened(self.data))
             if upright.mode == "I;16":  # Pillow would clip it to 8 bits
                 upright = upright.point(lambda value: value / 257)
-            return Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA")).convert(
-                "RGB"
-            )
+            if upright.has_transparency_data:
+                upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
+            return upright.convert("RGB")
 
     def url(self) -> str:
         """The picture as a `data:` URL."""
@@ -83,7 +83,7 @@ def key_of(data: bytes) -> str:
 
 def file_bytes(source: object) -> bytes:
     """The content of an image's file. Pixels become a PNG. No URL is fetched, and a `data:` URL is decoded."""
-    with _reading():
+    with reading_image():
         if isinstance(source, (Picture, bytes)):
             return source.data if isinstance(source, Picture) else source
         if isinstance(source, str) and source.startswith("data:"):
@@ -106,7 +106,7 @@ def file_bytes(source: object) -> bytes:
 
 def opened(data: bytes) -> ImageFile.ImageFile:
     """The image in a file, of which only the header has been read."""
-    with _reading():
+    with reading_image():
         if len(data) > MAX_BYTES:
             raise ValueError(f"its file has over {MAX_BYTES >> 20} MiB. Scale it down")
         image = Image.open(io.BytesIO(data), formats=FORMATS)
@@ -120,7 +120,8 @@ def _require_few_pixels(image: Image.Image) -> None:
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def reading_image() -> Iterator[None]:
+    """A context in which an error of a file's or of Pillow's becomes a `PictureError`."""
     try:
         yield
     except PictureError:

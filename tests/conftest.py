@@ -9,9 +9,7 @@ import actors  # noqa: F401  (turns telemetry off before any library is imported
 import tests.startup.sitecustomize  # noqa: F401
 
 os.environ.pop("RAY_ADDRESS", None)  # the tests start Rays of their own
-os.environ.update(RAY_worker_niceness="0")  # at Ray's 15, the other test processes would starve its actors
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, and round alike on every machine
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # where there are more, threads that spin would waste the other core
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

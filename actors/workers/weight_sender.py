@@ -144,7 +144,11 @@ class Client:
     """
 
     def __init__(
-        self, workers: list[Handle[RolloutActor]], gpus: int, seconds: float, on_fault: Callable[[Exception], None] | None
+        self,
+        workers: list[Handle[RolloutActor]],
+        gpus: int,
+        seconds: float,
+        on_fault: Callable[[Exception], None] | None,
     ) -> None:
         self._workers = workers
         self._gpus = gpus

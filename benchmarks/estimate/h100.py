@@ -1,9 +1,10 @@
 """What an H100 is assumed to take for a model's work. None of these rates has been measured by us."""
 
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from transformers import Qwen2Config
 
@@ -24,7 +25,7 @@ CARD_BYTES = 80e9
 CACHE_BLOCK = 16
 
 ASSUMPTIONS = f"""\
-An H100 SXM peaks at {PEAK_FLOPS / 1e12:.0f} TFLOP/s and {PEAK_BYTES / 1e12} TB/s. Each limit is the work at those rates.
+An H100 SXM peaks at {PEAK_FLOPS / 1e12:.0f} TFLOP/s and {PEAK_BYTES / 1e12} TB/s. Limits are at those rates.
 The estimates have {LEARNER_FLOPS / PEAK_FLOPS:.0%} of the first in the learner, {ENGINE_FLOPS / PEAK_FLOPS:.0%} in \
 the engine and {ATTENTION_FLOPS / PEAK_FLOPS:.0%} in attention, and {MEMORY_BYTES / PEAK_BYTES:.0%} of the second.
 An engine's step takes {LAYER_SECONDS * 1e6:.0f} microseconds more for each layer. Its scheduler's Python is hidden \
@@ -83,7 +84,7 @@ class Model:
 class Stream:
     """A request in an engine."""
 
-    name: Hashable
+    name: tuple[Any, int]
     prompt: Sequence[int]
     length: int
     """Of its reply."""

@@ -39,6 +39,9 @@ class Work:
     tiled_pairs: int = 0
     """Those in the tiles that the kernel computes."""
 
+    def __add__(self, other: "Work") -> "Work":
+        return Work(self.tokens + other.tokens, self.pairs + other.pairs, self.tiled_pairs + other.tiled_pairs)
+
 
 def rollout(episodes: Sequence[Episode], config: Config, cpu_per_step: float) -> Phase:
     """The time to play these episodes. Groups go to the workers in turn."""
@@ -110,7 +113,7 @@ def learner(episodes: list[Episode], config: Config) -> tuple[Phase, Phase, Work
                 )
                 needed = 2 * (work.tokens * model.body + replies * model.head) + work.pairs * model.pair_flops
                 limit += (3 if trains else 1) * needed / h100.PEAK_FLOPS / ranks
-                total = Work(*map(sum, zip(vars(total).values(), vars(work).values(), strict=True)))
+                total += work
             exchanged = (6 if trains else 2) * model.parameters * (ranks - 1) / ranks
             optimizer = trains * 46 * model.parameters / ranks  # clipping, AdamW, and the copy to bfloat16
             seconds += max(each_rank) + exchanged / h100.LINK_BYTES + optimizer / h100.MEMORY_BYTES

@@ -54,8 +54,8 @@ def attention(query: Tensor, key: Tensor, value: Tensor, spans: Spans, scale: fl
 
 def has_flash_kernel(query: Tensor, key: Tensor, value: Tensor) -> bool:
     """Whether FlashAttention takes these tensors, which needs a GPU from Ampere on and a 16-bit type."""
-    batch = [*map(_as_batch, (query, key, value))]
-    return query.shape[2] % 8 == 0 and can_use_flash_attention(SDPAParams(*batch, None, 0.0, False, True))
+    call = SDPAParams(*map(_as_batch, (query, key, value)), None, 0.0, False, True)  # type: ignore[call-arg, arg-type]
+    return query.shape[2] % 8 == 0 and can_use_flash_attention(call)
 
 
 def _one_sequence(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:

@@ -26,8 +26,8 @@ class LineEncoder:
         self._skipped = len(tokenizer.encode(BEFORE + AFTER, add_special_tokens=False)) - 1
         self._splits = not any(map(ACROSS_LINES.search, tokenizer.get_vocab()))
         # An added token that takes in a line break, as Phi-3's do, can change how the next line begins.
-        added = [each.content for each in tokenizer.added_tokens_decoder.values() if each.rstrip or "\n" in each.content]
-        probe = PROBE + "".join(f"a{token}b{token}\nc" for token in added)
+        added = tokenizer.added_tokens_decoder.values()
+        probe = PROBE + "".join(f"a{each}b{each}\nc" for each in added if each.rstrip or "\n" in each.content)
         self._splits &= self(probe) == tokenizer.encode(probe, add_special_tokens=False)
 
     def __call__(self, text: str) -> list[int]:

@@ -196,7 +196,9 @@ def push_as_rank(rank, folder, config, workers):
     join_two_ranks(rank, folder, "cpu")
     torch.cuda.get_device_properties = lambda _: SimpleNamespace(uuid=f"card {rank}")
     sender = WeightSender(Learner(folder / "start", config), config)
-    faults = [sender.push([Recording(dies=turn == 1 and at == 1, cards=workers) for at in range(2)]) for turn in range(3)]
+    faults = [
+        sender.push([Recording(dies=turn == 1 and at == 1, cards=workers) for at in range(2)]) for turn in range(3)
+    ]
     assert [bool(fault) for fault in faults] == [False, rank == 0, False]
     torch.distributed.destroy_process_group()
 

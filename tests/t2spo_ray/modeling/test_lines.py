@@ -21,13 +21,18 @@ def tokenizer_of(kind):
         inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     elif kind == "Qwen":
         inner.normalizer = normalizers.NFC()
-        steps = [pre_tokenizers.Split(Regex(PRETOKENIZE_REGEX), "isolated"), pre_tokenizers.ByteLevel(False, False, False)]
+        steps = [
+            pre_tokenizers.Split(Regex(PRETOKENIZE_REGEX), "isolated"),
+            pre_tokenizers.ByteLevel(False, False, False),
+        ]
         inner.pre_tokenizer = pre_tokenizers.Sequence(steps)
     else:
         inner.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
         texts = texts if kind == "tokens across lines" else ["\n", *(text.replace("\n", "") for text in texts)]
     alphabet = [*pre_tokenizers.ByteLevel.alphabet(), "\n"]
-    inner.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, show_progress=False))
+    inner.train_from_iterator(
+        texts, trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, show_progress=False)
+    )
     inner.add_special_tokens([AddedToken("<|user|>", rstrip=kind == "Phi-3", normalized=False)])
     return PreTrainedTokenizerFast(tokenizer_object=inner)
 
