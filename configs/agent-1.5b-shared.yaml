@@ -4,8 +4,8 @@ run:
   shared_gpu: true
 rollout:
   workers: 2
-  gpus: 0.4
+  gpus: 0.7
   vllm: {gpu_memory_utilization: 0.6}
 learner:
   ranks: 2
-  gpus: 0.5
+  gpus: 0.3

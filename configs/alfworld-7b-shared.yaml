@@ -4,11 +4,11 @@ run:
   shared_gpu: true
 rollout:
   workers: 6
-  gpus: 0.4
+  gpus: 0.6
   concurrency: 64
   vllm: {gpu_memory_utilization: 0.5}
 estimator:
   gpus: 0.1
 learner:
   ranks: 6
-  gpus: 0.5
+  gpus: 0.3

@@ -273,7 +273,7 @@ class RayBackend:
         return error
 
     def _spawn(self, kind: type[A], section: str, peers: int = 1, card: int = 0) -> Handle[A]:
-        strategy = on_card(self._strategies[section], self._config, card)
+        strategy = on_card(self._strategies[section], self._job.config, card)
         return spawn(self._job, kind, self._needs[section], peers, scheduling_strategy=strategy)
 
     def _spawn_worker(self, peers: int) -> Handle[RolloutActor]:

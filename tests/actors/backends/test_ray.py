@@ -113,6 +113,17 @@ def test_on_a_shared_gpu_a_lost_engine_is_replaced_only_after_the_update(team, m
     assert {step.version for step in steps(ray.get(one_round(team, 3, tasks=2)).episodes)} == {version}
 
 
+def test_on_shared_gpus_a_rollout_waits_for_an_engine_that_takes_the_free_card(team, monkeypatch):
+    run = team._config.run.model_copy(update={"shared_gpu": True})
+    with monkeypatch.context() as patch:
+        patch.setattr(team, "_config", team._config.model_copy(update={"run": run}))
+        for bound in ("least", "most"):
+            patch.setattr(team._pool, bound, 2)
+        team.finish(team.start(assignments(small("rollout.tasks=1"), 4)))
+        assert [team._cards[worker.actor] for worker in team._pool.ready] == [0, 1]
+    until(lambda: team._pool.wait() or len(team._pool.workers) == 1)
+
+
 def test_an_error_in_an_actor_reaches_the_driver_as_itself(team):
     with pytest.raises(DataError, match="train/no/such"):
         team.finish(team.start([replace(assignments(small())[0], task="train/no/such")]))
