@@ -79,11 +79,9 @@ class RayBackend:
     def finish(self, rollout: Rollout) -> Ref[list[Episode]]:
         self._stop.raise_if_requested()
         # A shared GPU's engine must start between two updates, and may take longer than the others need for a rollout.
-        while self._config.run.shared_gpu and self.workers < self._pool.least:
+        while self._config.run.shared_gpu and self.workers < self._pool.least and self._pool.may_grow:
             self._stop.raise_if_requested()
             self._pool.wait()
-            if self.workers == len(self._pool.workers):  # none is starting
-                break
         while not rollout.is_done():
             self._stop.raise_if_requested()
             self._push()  # to any worker that has joined, since the learner is idle now

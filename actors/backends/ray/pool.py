@@ -76,6 +76,11 @@ class WorkerPool:
         """The workers that have loaded their engine."""
         return [worker for worker in self.workers if worker.ready]
 
+    @property
+    def may_grow(self) -> bool:
+        """Whether it starts missing workers now. It backs off after many have failed to start."""
+        return self.may_spawn and time.monotonic() >= self._spawn_after
+
     def wait(self, references: Sequence[Ref[Any]] = ()) -> set[Ref[Any]]:
         """Maintain the pool, and wait up to `TICK_SECONDS`. Returns the references that are done, unfetched."""
         self._maintain()
@@ -140,7 +145,7 @@ class WorkerPool:
             self.drop(worker, "had no node", dismissed=True)
         while len(self.workers) > self.most:
             self.drop(self._most_expendable(), "left", dismissed=True)
-        while self.may_spawn and len(self.workers) < self.most and now >= self._spawn_after:
+        while self.may_grow and len(self.workers) < self.most:
             actor = self.spawn(self.most)
             self.workers.append(Worker(actor, remote(actor, RolloutActor.pulse)(), self.config.concurrency))
         self._report_unplaced(now)
