@@ -42,6 +42,7 @@ TOKEN_COLUMNS = (
     "allowed",
     "masks",
     "mask_index",
+    "conversations",
 )
 ESTIMATES = ("distance", "mask", "credit", "note")
 SPANS = pa.list_(pa.struct({"start": pa.int32(), "end": pa.int32(), "image": pa.string()}))
@@ -107,6 +108,7 @@ SCHEMA = pa.schema(
         "prompt_images": SPANS,
         "cut_off_images": SPANS,
         "image_data": pa.list_(pa.binary()),
+        "conversations": pa.large_string(),
     },
     metadata={FORMAT_KEY: FORMAT},
 )
@@ -189,6 +191,7 @@ def _played(episodes: list[Episode]) -> pa.Table:
         ]
         rows[-1]["overflowed"] = episode.overflowed
         rows[-1]["error"] = episode.error or None
+        rows[-1]["conversations"] = episode.conversations or None
         rows[-1]["info"] = [*episode.info.items()]
         if episode.ending == "truncated":
             rows[-1]["final"] = vars(episode.final)
@@ -343,6 +346,7 @@ def _episode(rows: list[dict[str, Any]], pictures: dict[str, Picture]) -> Episod
         info=dict(last["info"] or ()),
         error=last["error"] or "",
         states_success=last["states_success"] is not False,
+        conversations=last.get("conversations") or "",
         final_images=shown(last.get("final_images")),
     )
 
