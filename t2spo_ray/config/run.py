@@ -33,7 +33,7 @@ class RunConfig(Section):
     ray: bool = True
     """Off, one process does everything, with one engine and one rank: for a debugger, or many small runs."""
     shared_gpu: bool = False
-    """Put one rollout worker, the memory and the learner on one GPU. vLLM sleeps while the other two work."""
+    """Colocate: put a rollout worker and a learner rank on each GPU. vLLM sleeps while the learner works."""
     tensorboard: bool = False
     """Also log the metrics to `tensorboard/` in the run folder. It needs the `tensorboard` extra."""
     episode_chars: int = Field(2000, ge=0)
