@@ -10,6 +10,12 @@ QUIET = {
     # Under `uv run`, Ray would upload the working folder and build an environment for each worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+SHARING_CORES = {
+    # Beside any busy process, Ray's workers would starve at its niceness of 15, and OpenMP's threads would spin while
+    # they wait for one that has no core.
+    "RAY_worker_niceness": "0",
+    "OMP_WAIT_POLICY": "PASSIVE",
+}
 
 # These libraries read their variables on import, and every process of a run imports this package first.
-os.environ.update({name: value for name, value in QUIET.items() if name not in os.environ})
+os.environ.update({name: value for name, value in (QUIET | SHARING_CORES).items() if name not in os.environ})

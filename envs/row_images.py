@@ -1,13 +1,14 @@
 """The images in the rows of a user's data: a column of paths, a dataset's image column, or parts of messages."""
 
 import json
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from envs.conversations import IMAGE_PARTS, image_source
 from envs.rows import Row
-from t2spo_ray.pictures import Picture, file_bytes, key_of, opened
+from t2spo_ray.pictures import MAX_BYTES, Picture, file_bytes, key_of, opened, reading_image
 
 COLUMN = "images"
 MARK = "<image>"
@@ -22,14 +23,20 @@ class RowImages:
     def __init__(self) -> None:
         self._sources: dict[str, Path | bytes] = {}
 
-    def taken(self, row: Row, folder: Path) -> Row:
-        """The row with keys for its images. A dataset's image columns become `images`. Paths start at `folder`."""
+    def taken(self, row: Row, folder: Path, *, read: bool = True) -> Row:
+        """The row with keys for its images. A dataset's image columns become `images`. Paths start at `folder`.
+
+        Without `read`, no file is opened, and its key is its path.
+        """
 
         def keep(given: Any) -> str:
             source = image_source(given) if isinstance(given, dict) else given
             if isinstance(source, str) and not source.startswith("data:") and "://" not in source:
                 source = (folder / Path(source).expanduser()).absolute()
-            data = file_bytes(source)
+            if isinstance(source, Path) and not read:
+                self._sources[str(source)] = source
+                return str(source)
+            data = _unnoted_bytes(source) if isinstance(source, Path) else file_bytes(source)
             opened(data)
             key = key_of(data)
             self._sources[key] = source if isinstance(source, Path) else data
@@ -75,6 +82,12 @@ def with_images(messages: Sequence[Any], images: Sequence[Any], load: Load = Pic
         raise ValueError(f"its messages have places for {places} images, and {len(images)} are given")
     left = iter(images)
     return [_with_parts(message, lambda part: load(image_source(part) or next(left))) for message in found]
+
+
+def _unnoted_bytes(path: Path) -> bytes:
+    """An image's file. A run hashes each file that is opened by name, and the rows' hash covers this one already."""
+    with reading_image(), os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:
+        return file.read(MAX_BYTES + 1)
 
 
 def _converted(row: Row, convert: Load) -> Row:

@@ -64,11 +64,12 @@ class TaskFiles:
 
     def row(self, task: str) -> Row:
         """A new copy of a task's row."""
-        return self._images.given(self._stored(task))
+        # A worker only plays rows, so it need not read every image to tell them apart.
+        return self._images.given(self._stored(task, vars(self).get("_rows") or self._rows_with_paths))
 
-    def _stored(self, task: str) -> Row:
+    def _stored(self, task: str, splits: dict[str, list[bytes]]) -> Row:
         split, _, number = task.partition(":")
-        rows = self._rows.get(split, [])
+        rows = splits.get(split, [])
         if not (number.isdecimal() and 1 <= int(number) <= len(rows)):
             raise ConfigError(f"env.tasks has no task {task!r}. The ids are train:1, train:2, … and test:1, …")
         return from_json(rows[int(number) - 1])
@@ -76,7 +77,7 @@ class TaskFiles:
     def prompt(self, task: str) -> str:
         """The `prompt_key` of a task's `prompt`, which is empty if it has none."""
         with suppress(ValueError):
-            return prompt_key(prompt_messages(self._stored(task), unread))
+            return prompt_key(prompt_messages(self._stored(task, self._rows), unread))
         return ""
 
     def with_same_prompts(self, train: Sequence[str], held_out: Sequence[str]) -> set[str]:
@@ -104,15 +105,22 @@ class TaskFiles:
     @cached_property
     def _rows(self) -> dict[str, list[bytes]]:
         """As JSON, which takes a fraction of the memory of a `dict`."""
+        return self._read(images=True)
+
+    @cached_property
+    def _rows_with_paths(self) -> dict[str, list[bytes]]:
+        return self._read(images=False)
+
+    def _read(self, *, images: bool) -> dict[str, list[bytes]]:
         return {
             split: read_rows(
-                f"env.tasks.{split}", source, partial(self._encode, Path(source).expanduser().parent), split
+                f"env.tasks.{split}", source, partial(self._encode, Path(source).expanduser().parent, images), split
             )
             for split, source in self._sources.items()
         }
 
-    def _encode(self, folder: Path, row: Row) -> bytes:
-        row = self._images.taken(row, folder)
+    def _encode(self, folder: Path, images: bool, row: Row) -> bytes:
+        row = self._images.taken(row, folder, read=images)
         if self._needs_prompts and prompt_messages(row, unread)[-1]["role"] not in ("user", "tool"):
             raise ValueError("the last message of `prompt` must be one that the policy can answer")
         return to_json(dict(sorted(row.items())))

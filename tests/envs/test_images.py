@@ -14,6 +14,7 @@ import pytest
 from PIL import Image
 
 import envs
+from actors.driver.user_files import watching_files
 from actors.rollout.demonstrations import demonstrations
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError, ModelError
@@ -197,6 +198,18 @@ def test_a_row_places_its_images_as_other_trainers_do(folder, words, row):
     assert shown(step) == [*step.images] == [CAT, DOG]
     first, second = step.whole_prompt.images
     assert "what is" in words.decode(step.prompt[first.end : second.start])
+
+
+def test_a_task_files_images_are_hashed_once_and_a_worker_opens_only_those_that_it_plays(folder):
+    write_lines(folder / "train.jsonl", *({"prompt": "what", "images": [path]} for path in PATHS))
+    config = task_config(folder, "train.jsonl").env
+    with watching_files() as seen:
+        before = envs.load(config).task_files.sha256()
+    assert folder / "train.jsonl" in seen and not any(file.suffix == ".png" for file in seen)
+    (folder / PATHS[1]).write_bytes(CAT.data)
+    assert envs.load(config).task_files.sha256() != before
+    (folder / PATHS[1]).unlink()
+    assert envs.load(config).task_files.row("train:1")["images"] == [str(folder / PATHS[0])]
 
 
 def test_a_csv_file_and_a_datasets_column_give_the_same_prompts(folder, words):
