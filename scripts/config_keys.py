@@ -12,7 +12,11 @@ HEADING = "## Keys\n"
 
 def with_keys(page: str) -> str:
     """The page, with its table of keys generated from the schema."""
-    lines = ["", "From [the types](../t2spo_ray/config). `estimator` and `learner` have `rollout`'s first four keys too.", ""]
+    lines = [
+        "",
+        "From [the types](../t2spo_ray/config). `estimator` and `learner` have `rollout`'s first four keys too.",
+        "",
+    ]
     lines += ["| key | default | meaning |", "|---|---|---|"]
     for key, field in fields(Config).items():
         if key.startswith(("estimator.", "learner.")) and key.partition(".")[2] in Resources.model_fields:
