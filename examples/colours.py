@@ -19,7 +19,7 @@ class Colours:
         picture = Image.new("RGB", (128, 128), "white")
         centre = rng.randint(32, 96), rng.randint(32, 96)
         ImageDraw.Draw(picture).circle(centre, rng.randint(16, 32), NAMES[self.answer])
-        return Observation("Give one letter.", actions=[*NAMES], images=[picture])
+        return Observation("What colour is it? One letter.", actions=[*NAMES], images=[picture])
 
     def step(self, action: str) -> Observation:
         return Observation("", reward=float(action == self.answer), done=True, success=action == self.answer)

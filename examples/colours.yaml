@@ -4,8 +4,9 @@ run: {rounds: 12}
 env: {name: examples/colours.py, context: conversation, reply: text}
 model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
-  # One tile of 128 pixels, which gives 4 tokens. By default each picture is 17 tiles of 512.
-  processor: {do_image_splitting: false, max_image_size: {longest_edge: 128}, size: {longest_edge: 128}, image_seq_len: 4}
+  dtype: bfloat16
+  # One tile of 192 pixels, which gives 9 tokens. By default each picture is 17 tiles of 512.
+  processor: {do_image_splitting: false, max_image_size: {longest_edge: 192}, size: {longest_edge: 192}, image_seq_len: 9}
 rollout: {tasks: 8, group_size: 8, temperature: 1, constrained: true}
 eval: {every: 12}
-learner: {lr: 2e-4, epochs: 4, lora: {rank: 16}}
+learner: {lr: 2e-4, epochs: 2, lora: {rank: 16}}
