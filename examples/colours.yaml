@@ -1,4 +1,4 @@
-# SmolVLM learns to answer with the first letter of a colour, on a CPU.
+# SmolVLM learns from its rewards that the answer is the colour of a circle, on a CPU.
 extends: agent
 run: {rounds: 12}
 env: {name: examples/colours.py, context: conversation, reply: text}
