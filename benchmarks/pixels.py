@@ -5,7 +5,7 @@ from PIL import Image
 from envs import Observation
 
 SIZE = 3
-CELL = 64
+CELL = 170
 WATER = [(1, 0), (1, 1)]
 GOAL = (2, 0)
 MOVES = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
