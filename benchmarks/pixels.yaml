@@ -1,6 +1,6 @@
 # SmolVLM-256M-Instruct on benchmarks/pixels.py, on one core.
 extends: games.yaml
-run: {rounds: 24}
+run: {rounds: 16}
 env: {name: benchmarks/pixels.py, max_steps: 10, prompt: benchmarks/pixels.jinja, system: null, reply: text}
 model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct

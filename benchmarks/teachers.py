@@ -26,8 +26,7 @@ ARMS = {
     "t2spo-gae": "t2spo-gae",
     "distill": "distill teacher.name={right}",
     "both": "t2spo-gae teacher.name={right}",
-    "distill, flawed teacher": "distill teacher.name={flawed}",
-    "both, flawed teacher": "t2spo-gae teacher.name={flawed} teacher.fade_rounds=8",
+    "both, flawed teacher": "t2spo-gae teacher.name={flawed} teacher.fade_rounds=4",
 }
 
 
@@ -45,7 +44,7 @@ def by_seconds(name: str, runs: list[Run], level: float) -> list[object]:
 def main(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     teachers = {
-        name: warm_start(out / name, RECIPE, [f"env.options.demonstrator={name}", "warmstart.steps=60"])
+        name: warm_start(out / name, RECIPE, [f"env.options.demonstrator={name}", "warmstart.steps=40"])
         for name in TEACHERS
     }
     runs = {name: [Run(out, RECIPE, (), arm.format(**teachers), seed) for seed in SEEDS] for name, arm in ARMS.items()}
