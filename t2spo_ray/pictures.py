@@ -49,7 +49,7 @@ class Picture:
         return _KNOWN.setdefault(key, cls(key, data))
 
     def __reduce__(self) -> tuple[object, tuple[bytes]]:
-        return Picture.stored, (self.data,)
+        return _unpickled, (self.data,)
 
     def image(self) -> Image.Image:
         """The pixels as a viewer shows them: upright, and in RGB over white."""
@@ -64,6 +64,11 @@ class Picture:
     def url(self) -> str:
         """The picture as a `data:` URL."""
         return f"data:{opened(self.data).get_format_mimetype()};base64,{base64.b64encode(self.data).decode()}"
+
+
+def _unpickled(data: bytes) -> Picture:
+    """A plain function, since Ray's pickler would send a method by value, with the table of known pictures."""
+    return Picture.stored(data)
 
 
 def with_pictures(message: dict[str, Any], pictures: Sequence[Picture]) -> dict[str, Any]:

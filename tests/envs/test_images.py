@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
+from ray import cloudpickle
 
 import envs
 from actors.driver.user_files import watching_files
@@ -82,7 +83,7 @@ def test_an_image_is_read_as_a_viewer_shows_it():
     assert Picture.of(Image.new("RGBA", (2, 2))).image().getpixel((0, 0)) == (255, 255, 255)
     assert Picture.of(Image.new("CMYK", (2, 2), (0, 255, 255, 0))).image().getpixel((0, 0)) == (255, 0, 0)
     assert Picture.of(np.full((2, 2), 257 * 100, np.uint16)).image().getpixel((0, 0)) == (100, 100, 100)
-    assert Picture.of(np.array(noise(0))) is Picture.of(CAT.url()) is pickle.loads(pickle.dumps(CAT)) is CAT
+    assert Picture.of(np.array(noise(0))) is Picture.of(CAT.url()) is pickle.loads(cloudpickle.dumps(CAT)) is CAT
 
 
 @pytest.mark.parametrize(
