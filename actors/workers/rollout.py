@@ -111,6 +111,8 @@ class RolloutActor(Actor):
         self._model.resume(version)
 
     async def close(self) -> None:
+        if self._loading:  # the last round's weights, whose load would end in an error once the engine is gone
+            await asyncio.wait([self._loading])
         if self.loop:
             self.loop.close()
             self._engine.close()
