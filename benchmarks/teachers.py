@@ -1,4 +1,4 @@
-"""Learning from a teacher, from rewards, and from both, on benchmarks/relatives.py. It writes into docs/results.md.
+"""Learning from a teacher, from rewards, and from both, on benchmarks/relatives.py.
 
     python -m benchmarks.teachers OUT
 
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.comparison import ROUNDS_IN_A_POINT, Run, fill, warm_start
+from benchmarks.comparison import ROUNDS_IN_A_POINT, Run, warm_start
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import Arm, summary
 from t2spo_ray.studies.intervals import over_seeds
@@ -57,7 +57,7 @@ def main(out: Path) -> None:
         found.append(Arm(name, [*SEEDS], np.array([*own[0].curve()], float), success))
     level = float(found[0].success[:, -1].mean())
     header = ["arm", "seconds a round", f"seconds to reach {level:.1%}"]
-    fill("teachers", f"{summary(found)}\n\n{table(header, [by_seconds(*each, level) for each in runs.items()])}")
+    print(f"{summary(found)}\n\n{table(header, [by_seconds(*each, level) for each in runs.items()])}")
 
 
 if __name__ == "__main__":
