@@ -58,6 +58,9 @@ NEEDS_MORE |= {
     "examples/sql/env.yaml",
     "examples/sql/agent.yaml",
     "examples/lake.yaml",
+    "examples/colours.yaml",
+    "alfworld-1.5b",
+    "vision-4b",
 }
 """Commands and recipes that need a download, an account or a running job."""
 SHRUNK = [*SMALL, "run.ray=false", "run.rounds=2", "wandb.mode=disabled", "rollout.tasks=6"]

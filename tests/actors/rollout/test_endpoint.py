@@ -231,7 +231,7 @@ BAD_SCHEMA = {"type": "json_schema", "json_schema": {"name": "x", "schema": {"$r
 REFUSALS = {
     "logit_bias": lambda e: ask(e, logit_bias={"1": 5}),
     "/v1/embeddings": lambda e: client(e).embeddings.create(model="any", input="hello"),
-    "should be 'text'": lambda e: ask(e, IMAGE),
+    "must be inline": lambda e: ask(e, IMAGE),
     "nowhere": lambda e: ask(e, response_format=BAD_SCHEMA),
     "among the tools": lambda e: ask(e, tools=ADD, tool_choice={"type": "function", "function": {"name": "no"}}),
     "resp_0": lambda e: client(e).responses.create(model="any", input="hello", previous_response_id="resp_0"),
