@@ -34,7 +34,7 @@ class Exchange:
         if len(self.messages) <= count or (self.messages[:count], self.tools) != (earlier.messages, earlier.tools):
             return False
         shown = self.messages[count]
-        is_untouched = "ids" in shown or _words(shown) == _words(earlier.message)
+        is_untouched = "ids" in shown or words_of(shown) == words_of(earlier.message)
         return shown["role"] == "assistant" and bool(is_untouched)
 
 
@@ -81,5 +81,6 @@ def _as_context(message: Message, named: Callable[[Picture], str]) -> Message:
     return kept | {"weight": 0} if message["role"] == "assistant" else kept
 
 
-def _words(message: Message) -> list[object]:
+def words_of(message: Message) -> list[object]:
+    """What a message says, without its reasoning and the ids of its calls."""
     return [message["content"].strip(), *(call["function"] for call in message.get("tool_calls", ()))]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from actors.rollout.agents.api import Completion
+from actors.rollout.exchanges import words_of
 from t2spo_ray.modeling.tool_calls import calling
 from t2spo_ray.types import Message, Tokens
 
@@ -56,8 +57,8 @@ class SampledReplies:
 
 
 def _words(message: Message) -> str:
-    """What a message says, without its reasoning and the ids of its calls."""
-    return repr([message["content"].strip(), *(call["function"] for call in message.get("tool_calls", ()))])
+    """What a message says, as a key."""
+    return repr(words_of(message))
 
 
 def _contexts(messages: Sequence[Message]) -> list[int]:
