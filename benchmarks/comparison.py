@@ -13,11 +13,13 @@ import os
 import re
 import shlex
 import shutil
+import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from filelock import FileLock
@@ -28,10 +30,12 @@ from t2spo_ray.config.loading import load_config
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.studies.compare import Arm, arms, plot, summary
 from t2spo_ray.studies.tables import table
+from t2spo_ray.types import Floats
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 FIRST_TUNING_SEED = 2000
 ROUNDS_IN_A_POINT = 2
+TRAINING_PHASES = ("rollout", "read", "credit", "update", "broadcast")
 ARMS = {name: name for name in ("grpo", "gigpo", "t2spo-gae")}
 """By label: the algorithm, and any settings of its own."""
 SHOP_ARMS = ARMS | {"no spread": "benchmarks/arms.py:NoSpread"}
@@ -80,6 +84,8 @@ class Run:
     settings: tuple[str, ...]
     arm: str
     seed: int
+    seconds: float | None = None
+    """If set, the run ends once it has trained for this long, and its curve is by seconds."""
 
     @property
     def place(self) -> Path:
@@ -97,17 +103,28 @@ class Run:
         return dict(json.loads(file.read_text()))
 
     def _train(self, settings: list[str]) -> dict[int, float]:
-        """Train the language model. All runs of a testbed start from one warm start."""
+        """Train the language model. All runs of a testbed start from one warm start.
+
+        The run's times are CPU seconds of its one thread, which other processes hardly change.
+        """
         from actors.driver import launch
 
         name, *own = self.arm.split()
         shutil.rmtree(self.place, ignore_errors=True)
-        with Path(f"{self.place}.log").open("w") as log, redirect_stdout(log):
-            warm = warm_start(self.folder / "warm", self.recipe, self.settings)
-            start = [f"model.name={warm}", "warmstart.steps=0", f"run.dir={self.place}"]
+        cpu_clock = patch("t2spo_ray.monitoring.tracker.time", perf_counter=time.process_time)
+        time_limit = patch.object(
+            RunFolder, "is_out_of_patience", lambda run, _: training_seconds(run)[-1] >= (self.seconds or np.inf)
+        )
+        with Path(f"{self.place}.log").open("w") as log, redirect_stdout(log), cpu_clock, time_limit:
+            start = [f"run.dir={self.place}"]
+            if load_config(self.recipe, self.settings).warmstart.steps:
+                start += from_warm_start(warm_start(self.folder / "warm", self.recipe, self.settings))
             launch.train(load_config(self.recipe, [*settings, *start, f"algorithm.name={name}", *own]))
         shutil.rmtree(self.place / "checkpoints")
         run = RunFolder(self.place)
+        if self.seconds:
+            success = [line["train/success"] for line in run.metrics()[1:]]
+            return dict(zip(training_seconds(run)[1:], success, strict=True))
         if not run.required_config().eval.every:
             return training_curve(run)
         (arm,) = arms([run])
@@ -122,6 +139,16 @@ def warm_start(folder: Path, recipe: str | None, settings: Sequence[str]) -> Pat
         if not (folder / "warmstart").exists():
             launch.warmstart(load_config(recipe, [*settings, f"run.dir={folder}", "run.resume=true"]))
     return folder / "warmstart"
+
+
+def from_warm_start(model: Path) -> list[str]:
+    """The overrides with which a run starts from a warm start that is already made."""
+    return [f"model.name={model}", "warmstart.steps=0", "warmstart.data=null"]
+
+
+def training_seconds(run: RunFolder) -> Floats:
+    """The seconds of training up to the end of each round, from round 0. Evaluations and checkpoints do not count."""
+    return np.cumsum([sum(line.get(f"time/{phase}", 0) for phase in TRAINING_PHASES) for line in run.metrics()])
 
 
 def training_curve(run: RunFolder) -> dict[int, float]:

@@ -1,63 +1,55 @@
-"""Learning from a teacher, from rewards, and from both, on benchmarks/relatives.py.
+"""Learning from a teacher, from rewards, and from both, on the README's SQL task.
 
     python -m benchmarks.teachers OUT
 
-From the project's root. The teachers are copies of the student's model after SFT on a script's play. The flawed one
-makes the wrong call after two sons, and so fails a quarter of the tasks. Finished runs in OUT are kept.
+From the project's root. The teachers are copies of the student's start, after SFT on a script's queries. The flawed one
+looks bosses up in the outdated table, and so fails half of the questions. Finished runs in OUT are kept.
 """
 
+import csv
+import json
 import os
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
-import numpy as np
+from benchmarks.comparison import Run, by_episodes_and_seconds, warm_start
+from examples.sql.make_data import HERE, QUESTIONS, conversation
 
-from benchmarks.comparison import ROUNDS_IN_A_POINT, Run, warm_start
-from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.studies.compare import Arm, summary
-from t2spo_ray.studies.intervals import over_seeds
-from t2spo_ray.studies.tables import table
-
-RECIPE = "benchmarks/relatives.yaml"
+RECIPE = "benchmarks/sql.yaml"
 SEEDS = range(3)
-TEACHERS = ("right", "flawed")
+STAFF_TABLE = 2
+TEAM_TABLES = {"right": {"city": 1, "boss": 1}, "flawed": {"city": 1, "boss": 2}}
+"""By teacher, the table that it uses for each kind of question. `staff2` and `teams1` are up to date."""
 ARMS = {
     "grpo": "grpo",
     "t2spo-gae": "t2spo-gae",
     "distill": "distill teacher.name={right}",
     "both": "t2spo-gae teacher.name={right}",
-    "both, flawed teacher": "t2spo-gae teacher.name={flawed} teacher.fade_rounds=4",
+    "distill, flawed teacher": "distill teacher.name={flawed}",
+    "both, flawed teacher": "t2spo-gae teacher.name={flawed}",
 }
 
 
-def by_seconds(name: str, runs: list[Run], level: float) -> list[object]:
-    """An arm's row: its mean seconds for a round, and those until its success first reached the level."""
-    seconds = np.array([[line["time/round"] for line in RunFolder(run.place).metrics()[1:]] for run in runs])
-    needed = []
-    for run, own in zip(runs, seconds, strict=True):
-        elapsed = own.cumsum()[ROUNDS_IN_A_POINT - 1 :: ROUNDS_IN_A_POINT]
-        needed += Arm(name, [run.seed], elapsed, np.array([[*run.curve().values()]])).needed(level)
-    reached = f"{over_seeds(needed).clipped(0, np.inf):.0f}, by {len(needed)} of {len(runs)}" if needed else "never"
-    return [name, f"{seconds.mean():.1f}", reached]
+def train_teacher(out: Path, name: str) -> Path:
+    """The folder of a teacher's model. It is trained on the people of the training questions."""
+    with (HERE / "train.csv").open() as file:
+        people = sorted({row["prompt"].split()[-1].rstrip("?") for row in csv.DictReader(file)})
+    with closing(sqlite3.connect(HERE / "company.db")) as db:
+        tables = TEAM_TABLES[name]
+        rows = [conversation(db, kind, person, STAFF_TABLE, tables[kind]) for person in people for kind in QUESTIONS]
+    data = out / f"{name}.jsonl"
+    data.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    start = warm_start(out / "warm", RECIPE, [])
+    return warm_start(out / name, RECIPE, [f"model.name={start}", f"warmstart.data={data}", "warmstart.steps=16"])
 
 
 def main(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    teachers = {
-        name: warm_start(out / name, RECIPE, [f"env.options.demonstrator={name}", "warmstart.steps=40"])
-        for name in TEACHERS
-    }
+    teachers = {name: train_teacher(out, name) for name in TEAM_TABLES}
     runs = {name: [Run(out, RECIPE, (), arm.format(**teachers), seed) for seed in SEEDS] for name, arm in ARMS.items()}
-    for of_seed in zip(*runs.values(), strict=True):  # so that a change in the machine's speed meets all arms alike
-        for run in of_seed:
-            run.curve()
-    found = []
-    for name, own in runs.items():
-        success = np.array([[*run.curve().values()] for run in own])
-        found.append(Arm(name, [*SEEDS], np.array([*own[0].curve()], float), success))
-    level = float(found[0].success[:, -1].mean())
-    header = ["arm", "seconds a round", f"seconds to reach {level:.1%}"]
-    print(f"{summary(found)}\n\n{table(header, [by_seconds(*each, level) for each in runs.items()])}")
+    print(by_episodes_and_seconds(runs))
 
 
 if __name__ == "__main__":

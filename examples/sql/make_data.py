@@ -30,8 +30,8 @@ DESCRIPTION = "staff1, staff2: name, team. teams1, teams2: team, city, boss"
 TOOL = {"type": "function", "function": {"name": "sql", "description": DESCRIPTION, "parameters": PARAMETERS}}
 
 
-def conversation(db: sqlite3.Connection, column: str, name: str, rng: random.Random) -> dict[str, object]:
-    """Look the person up, and then their team, and answer with the last result."""
+def conversation(db: sqlite3.Connection, column: str, name: str, staff: int, teams: int) -> dict[str, object]:
+    """Look the person up, and then their team, in the tables with these numbers. Answer with the last result."""
     messages: list[dict[str, object]] = [{"role": "user", "content": QUESTIONS[column].format(name)}]
 
     def ask(query: str) -> str:
@@ -40,8 +40,8 @@ def conversation(db: sqlite3.Connection, column: str, name: str, rng: random.Ran
         messages.extend([{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": f'[["{found}"]]'}])
         return found
 
-    answer = ask(f"SELECT team FROM staff{rng.randint(1, 2)} WHERE name='{name}'")
-    answer = ask(f"SELECT {column} FROM teams{rng.randint(1, 2)} WHERE team='{answer}'")
+    answer = ask(f"SELECT team FROM staff{staff} WHERE name='{name}'")
+    answer = ask(f"SELECT {column} FROM teams{teams} WHERE team='{answer}'")
     return {"messages": [*messages, {"role": "assistant", "content": answer}], "tools": [TOOL]}
 
 
@@ -62,7 +62,8 @@ def main() -> None:
             db.execute(f"CREATE TABLE {table}")
             db.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(records[0]))})", records)
         asked = [(column, name) for name in names[:36] for column in [*QUESTIONS] * 2]
-        (HERE / "format.jsonl").write_text("".join(json.dumps(conversation(db, *each, rng)) + "\n" for each in asked))
+        guessed = [conversation(db, *each, rng.randint(1, 2), rng.randint(1, 2)) for each in asked]
+        (HERE / "format.jsonl").write_text("".join(json.dumps(each) + "\n" for each in guessed))
     for split, people in {"train": names[:36], "valid": names[36:48], "test": names[48:]}.items():
         with (HERE / f"{split}.csv").open("w") as file:
             rows = csv.writer(file, lineterminator="\n")

@@ -1,0 +1,6 @@
+# The README's SQL task, on one core.
+extends: ../examples/sql/env.yaml
+run: {rounds: 8}
+eval: {split: test, every: 2}
+learner: {threads: 1}
+wandb: {mode: disabled}
