@@ -86,6 +86,8 @@ class Run:
     seed: int
     seconds: float | None = None
     """If set, the run ends once it has trained for this long, and its curve is by seconds."""
+    level: float | None = None
+    """If set, the run ends once its held-out success is this high."""
 
     @property
     def place(self) -> Path:
@@ -102,6 +104,10 @@ class Run:
             print(self.folder.name, self.place.name, np.round([*found.values()], 2), flush=True)
         return dict(json.loads(file.read_text()))
 
+    def _is_over(self, run: RunFolder) -> bool:
+        success = run.metrics()[-1].get("eval/success", 0)
+        return training_seconds(run)[-1] >= (self.seconds or np.inf) or success >= (self.level or np.inf)
+
     def _train(self, settings: list[str]) -> dict[int, float]:
         """Train the language model. All runs of a testbed start from one warm start.
 
@@ -112,9 +118,7 @@ class Run:
         name, *own = self.arm.split()
         shutil.rmtree(self.place, ignore_errors=True)
         cpu_clock = patch("t2spo_ray.monitoring.tracker.time", perf_counter=time.process_time)
-        time_limit = patch.object(
-            RunFolder, "is_out_of_patience", lambda run, _: training_seconds(run)[-1] >= (self.seconds or np.inf)
-        )
+        time_limit = patch.object(RunFolder, "is_out_of_patience", lambda run, _: self._is_over(run))
         with Path(f"{self.place}.log").open("w") as log, redirect_stdout(log), cpu_clock, time_limit:
             start = [f"run.dir={self.place}"]
             if load_config(self.recipe, self.settings).warmstart.steps:
@@ -123,7 +127,7 @@ class Run:
         shutil.rmtree(self.place / "checkpoints")
         run = RunFolder(self.place)
         if self.seconds:
-            success = [line["train/success"] for line in run.metrics()[1:]]
+            success = [line.get("train/success", line["train/score"]) for line in run.metrics()[1:]]
             return dict(zip(training_seconds(run)[1:], success, strict=True))
         if not run.required_config().eval.every:
             return training_curve(run)
@@ -149,6 +153,11 @@ def from_warm_start(model: Path) -> list[str]:
 def training_seconds(run: RunFolder) -> Floats:
     """The seconds of training up to the end of each round, from round 0. Evaluations and checkpoints do not count."""
     return np.cumsum([sum(line.get(f"time/{phase}", 0) for phase in TRAINING_PHASES) for line in run.metrics()])
+
+
+def evaluation_seconds(run: RunFolder) -> Floats:
+    """The seconds of training before each evaluation."""
+    return training_seconds(run)[["eval/success" in line for line in run.metrics()]]
 
 
 def training_curve(run: RunFolder) -> dict[int, float]:

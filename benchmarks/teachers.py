@@ -14,8 +14,13 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.comparison import Run, by_episodes_and_seconds, warm_start
+import numpy as np
+
+from benchmarks.comparison import Run, evaluation_seconds, warm_start
 from examples.sql.make_data import HERE, QUESTIONS, conversation
+from t2spo_ray.runs.folder import RunFolder
+from t2spo_ray.studies.compare import Arm
+from t2spo_ray.studies.tables import table
 
 RECIPE = "benchmarks/sql.yaml"
 SEEDS = range(3)
@@ -49,7 +54,24 @@ def main(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     teachers = {name: train_teacher(out, name) for name in TEAM_TABLES}
     runs = {name: [Run(out, RECIPE, (), arm.format(**teachers), seed) for seed in SEEDS] for name, arm in ARMS.items()}
-    print(by_episodes_and_seconds(runs))
+    success = {name: np.mean([[*run.curve().values()] for run in own], axis=0) for name, own in runs.items()}
+    episodes = np.array([*runs["grpo"][0].curve()], float)
+    level = success["grpo"][-1]
+    rows = []
+    for name, own in runs.items():
+        seconds = np.mean([evaluation_seconds(RunFolder(run.place)) for run in own], axis=0)
+        needed = (Arm(name, [0], spent, success[name][None]).needed(level) for spent in (episodes, seconds))
+        finals = ", ".join(f"{100 * run.curve()[episodes[-1]]:.0f}" for run in own)
+        reached = (f"{each[0]:.0f}" if each else "never" for each in needed)
+        rows.append([name, *(f"{each:.0%}" for each in success[name][1:]), finals, *reached])
+    header = [
+        "arm",
+        *(f"after {count:.0f}" for count in episodes[1:]),
+        "by seed",
+        f"episodes to {level:.0%}",
+        "seconds",
+    ]
+    print(table(header, rows))
 
 
 if __name__ == "__main__":

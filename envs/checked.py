@@ -40,6 +40,7 @@ from t2spo_ray.errors import ConfigError
 from t2spo_ray.pictures import Picture, pictures_in
 from t2spo_ray.types import Episode, Message, ToolCall, ToolSchema
 
+OPTIONAL = (HasTaskTypes, Judge, HasExpert, EndsEpisodes, HasOpponent)
 MAX_REWARD = 10**9
 INFO_NAME = re.compile(r"[\w./-]{1,64}")
 
@@ -51,7 +52,9 @@ class Checked:
         self.inner = inner
         self._task_files = task_files
         self._is_async = is_async(type(inner))
-        self.blocking = self._is_async or self.is_judge or (isinstance(inner, MayBlock) and bool(inner.blocking))
+        self.blocking = (
+            self._is_async or Judge in self.protocols or (isinstance(inner, MayBlock) and bool(inner.blocking))
+        )
         self._random = RandomState()
 
     def tasks(self, split: str) -> Sequence[str]:
@@ -79,17 +82,18 @@ class Checked:
         return awaited(found)
 
     @property
-    def has_task_types(self) -> bool:
-        """Whether the object has a `task_type(task)` method."""
-        return isinstance(self.inner, HasTaskTypes) and callable(self.inner.task_type)
+    def protocols(self) -> frozenset[type]:
+        """The optional protocols that the object has. A `score` that its own class uses is a helper, and no judge."""
+        own: type = type(self.inner)
+        found = {kind for kind in OPTIONAL if isinstance(self.inner, kind)}
+        if not callable(getattr(self.inner, "task_type", None)):
+            found.discard(HasTaskTypes)
+        if not callable(getattr(self.inner, "score", None)) or is_helper(own, "score"):
+            found.discard(Judge)
+        return frozenset(found)
 
     def task_type(self, task: str) -> str:
         return plain(str(self.invoke(self.inner.task_type, self._given(task)) or ""))
-
-    @property
-    def is_judge(self) -> bool:
-        """Whether the object has a `score` method that is no helper of its own."""
-        return isinstance(self.inner, Judge) and callable(self.inner.score) and not is_helper(type(self.inner), "score")
 
     def score(self, episodes: list[Episode]) -> list[Outcome]:
         """What the object's judge gives each episode of a group."""
@@ -150,23 +154,8 @@ class CheckedEnv(Checked):
             result = _as_observation(result)
         return self._checked(call.name, result)
 
-    @property
-    def has_expert(self) -> bool:
-        """Whether the environment has an `expert` method."""
-        return isinstance(self.inner, HasExpert)
-
     def expert(self) -> str | ToolCall:
         return self.invoke(self.inner.expert)
-
-    @property
-    def ends_episodes(self) -> bool:
-        """Whether the environment has an `end_episode` method."""
-        return isinstance(self.inner, EndsEpisodes)
-
-    @property
-    def has_opponent(self) -> bool:
-        """Whether the environment has an attribute `opponents_turn`."""
-        return isinstance(self.inner, HasOpponent)
 
     def is_opponents_turn(self) -> bool:
         return bool(self.inner.opponents_turn)

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learner.compiling import compiled
 from t2spo_ray.modeling.grammar import unpack_mask
 from t2spo_ray.modeling.policy import indices, on_device
 from t2spo_ray.types import Mask
@@ -70,7 +69,7 @@ class FusedHead:
     @classmethod
     def compiled(cls) -> "FusedHead":
         """One whose passes over the logits are compiled."""
-        return cls(compiled(logprob_and_entropy), compiled(logit_gradient))
+        return cls(torch.compile(logprob_and_entropy, dynamic=True), torch.compile(logit_gradient, dynamic=True))
 
     def __call__(
         self, hidden: Tensor, weight: Tensor, targets: Tensor, allowed: Allowed, temperature: float, chunk: int

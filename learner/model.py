@@ -14,13 +14,13 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from learner.activations import (
+    blocks,
     can_recompute_gates,
     checkpoint_next_pass,
     enable_gradient_checkpointing,
     recompute_gates,
 )
 from learner.batching import Row, plan_microbatches
-from learner.compiling import compile_blocks
 from learner.footprint import Footprint, learner_room, reads_reference
 from learner.head import FusedHead
 from learner.logprobs import ForwardPass
@@ -96,9 +96,9 @@ class TrainableModel:
         ranks.shard(model, dtype, reshard=self._reshards)
         if dtype != torch.float32 and ranks.size == 1 and not self._lora:
             self._masters = MasterWeights(model, dtype)
-        if config.compile:
-            for each in [self._base] if self._frozen is None else [self._base, self._frozen]:
-                compile_blocks(each)
+        if config.compile:  # all blocks share their graphs, so a deep model takes no longer to compile
+            for block in blocks(self._base) + (blocks(self._frozen) if self._frozen else []):
+                block.forward = torch.compile(block.forward, dynamic=True)
         self.named = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         self.named = self._masters.named if self._masters else self.named
         self.parameters = [*self.named.values()]

@@ -17,19 +17,14 @@ class IsolatedEnv(CheckedEnv):
     """Stands for an environment in a forked process of a host. Its methods wait for that."""
 
     blocking = True
-    has_task_types = is_judge = has_expert = ends_episodes = has_opponent = False
+    protocols: frozenset[type] = frozenset()
 
     def __init__(self, host: Host, hang_seconds: float) -> None:
         self._connection = host.connect()
         self._limit: float | None = None  # the host may still be importing the user's file
         self._pid = self._ask("pid")
         self._limit = hang_seconds
-        vars(self).update(
-            {
-                name: self._ask(name)
-                for name in ("has_task_types", "is_judge", "has_expert", "ends_episodes", "has_opponent")
-            }
-        )
+        self.protocols = self._ask("protocols")
 
     def _ask(self, name: str, *arguments: object) -> Any:
         answered = False

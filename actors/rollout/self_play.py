@@ -8,6 +8,7 @@ from actors.rollout.limits import PromptTooLong
 from actors.rollout.moves import perform
 from envs import Observation
 from envs.checked import CheckedEnv
+from envs.protocol import HasOpponent
 from t2spo_ray.runs.schedule import derive_seed
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Opponent:
         self._situation = start
         self._call = call
         self._last: Decision | None = None
-        self._env = start.env if isinstance(start.env, CheckedEnv) and start.env.has_opponent else None
+        self._env = start.env if isinstance(start.env, CheckedEnv) and HasOpponent in start.env.protocols else None
 
     async def after(self, seen: Observation) -> Observation:
         """What the trained seat sees once the opponent has made any moves that are due."""

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,14 +14,13 @@ from actors.workers.base import Actor
 from actors.workers.overlap import first_prompts, without_overlap
 from t2spo_ray.method.memory import Memory
 from t2spo_ray.method.outcome import outcome_advantage
-from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import sha256
 from t2spo_ray.monitoring.episode_table import sample_groups
 from t2spo_ray.monitoring.metrics import are_wins_unrewarded, credit_metrics, outcome_metrics, ties
 from t2spo_ray.runs.episode_file import encode_steps, step_table
 from t2spo_ray.runs.folder import ENVIRONMENTS
 from t2spo_ray.runs.schedule import solved_groups
-from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch, steps_of
+from t2spo_ray.types import Episode, Metrics, Readings, ScoredBatch
 
 OUTCOMES = ("train/score", "train/success", "train/info_", "train/tied_groups")
 
@@ -110,12 +108,7 @@ class MemoryActor(Actor):
         require_few_errors(played, self._config)
         self._before = round, self._memory.rollback_point()
         advantages, estimates, metrics = self._memory.credit(played, readings)
-        texts = (
-            None
-            if advantages.per_token is None
-            else [self._chat.token_texts(step.reply.ids) for step in steps_of(played)]
-        )
-        steps = step_table(episodes, estimates, advantages, texts)
+        steps = step_table(episodes, estimates, advantages)
         self._run.store.write(self._run.episodes("train", round), encode_steps(steps))
         metrics |= outcome_metrics("train", episodes, self._config.algorithm) | credit_metrics(estimates)
         metrics["policy/outcome_mean_abs"] = float(abs(outcome_advantage(played, self._config.algorithm)).mean())
@@ -125,11 +118,6 @@ class MemoryActor(Actor):
             metrics["train/wins_unrewarded"] = 1
         summary = RoundSummary(metrics, sample_groups(steps, self._config.wandb.episodes), solved_groups(episodes))
         return ScoredBatch(played, readings, advantages), summary
-
-    @cached_property
-    def _chat(self) -> Chat:
-        with self._policy() as folder:
-            return Chat.load(folder, self._config)
 
     def prepare_snapshot(self) -> None:
         """Build the next snapshot, while the learner works."""

@@ -44,7 +44,7 @@ class AlfWorld:
         data = data or default_folder()
         self._games = GeneratedGames(generator or GeneratorConfig()) if data == GENERATED else GameFiles(data)
         self._engine = engine
-        self._processes = processes
+        self._pool = shared_pool(processes)
         self._episode: Episode | RemoteEpisode | None = None
 
     def tasks(self, split: str) -> Sequence[str]:
@@ -61,7 +61,7 @@ class AlfWorld:
         if self._engine == "native":
             self._episode = Episode(self._games.game(task))
         else:
-            self._episode = shared_pool(self._processes).start(self._games.document(task), self._games.origin(task))
+            self._episode = self._pool.start(self._games.document(task), self._games.origin(task))
         return self._episode.intro()
 
     def step(self, action: str) -> Observation:

@@ -6,18 +6,17 @@ environment in a numbered slot for the next episode to reuse. The package also k
 game that it has loaded, so a worker retires after a fixed number of them.
 """
 
-import atexit
 import contextlib
 import importlib.util
 import itertools
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 import weakref
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -46,14 +45,13 @@ class Worker:
         self.busy_slots: set[int] = set()
         self.games = 0
         self._lock = threading.Lock()
-        self._folder = tempfile.mkdtemp(prefix="t2spo-alfworld-")
         # -P keeps this folder's modules from shadowing those that the package imports.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), self._folder],
+            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"TMPDIR": self._folder, "ALFWORLD_DATA": self._folder},
-            start_new_session=True,  # Spared by signals to our group, it sees its input end and cleans up.
+            env=os.environ | {"ALFWORLD_DATA": tempfile.gettempdir()},  # or the package would make a folder for it
+            start_new_session=True,  # Spared by signals to our group, since a checkpoint may still need it.
         )
 
     @property
@@ -82,7 +80,6 @@ class Worker:
         for pipe in filter(None, (self.process.stdin, self.process.stdout)):
             with contextlib.suppress(OSError):
                 pipe.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 class RemoteEpisode:
@@ -141,11 +138,6 @@ class Pool:
             worker.games += 1
         return RemoteEpisode(worker, slot, document, origin)
 
-    def stop(self) -> None:
-        with self._lock:
-            while self.workers:
-                self.workers.pop().stop()
-
     def _least_busy(self) -> Worker:
         active = []
         for worker in list(self.workers):
@@ -160,23 +152,6 @@ class Pool:
         return min(active, key=lambda worker: len(worker.busy_slots))
 
 
-_pools: dict[int, Pool] = {}
-_pools_lock = threading.Lock()
-
-
-def shared_pool(size: int) -> Pool:
-    """This process's pool of that size."""
-    with _pools_lock:
-        if size not in _pools:
-            _pools[size] = Pool(size)
-        return _pools[size]
-
-
-@atexit.register
-def stop_pools() -> None:
-    """Ends every worker of this process. Episodes started later get new ones."""
-    for pool in list(_pools.values()):
-        pool.stop()
-
-
-os.register_at_fork(after_in_child=_pools.clear)  # A forked child must not speak to, or stop, its parent's workers.
+shared_pool = cache(Pool)
+"""This process's pool of a size."""
+os.register_at_fork(after_in_child=shared_pool.cache_clear)  # A forked child must not speak to its parent's workers.

@@ -1,16 +1,12 @@
 """A process that plays games on the real `alfworld` package. `pool.py` runs this file as a script.
 
 It reads a JSON request a line, `{slot, game}` or `{slot, action}`, and answers each with a line.
-Its one argument is a scratch folder, which it removes when its parent goes away.
+It ends with its input, and so with its parent.
 """
 
 import json
 import os
-import queue
-import shutil
-import signal
 import sys
-import threading
 import traceback
 from pathlib import Path
 from typing import Any
@@ -65,36 +61,17 @@ def _reply(state: Any) -> dict[str, Any]:
     return {"text": state.feedback, "actions": state["admissible_commands"], "won": bool(state["won"])}
 
 
-def _listen(requests: "queue.SimpleQueue[bytes]", folder: str) -> None:
-    """Runs in a thread, so that the end of input ends the process even in the middle of a request."""
-    for line in sys.stdin.buffer:
-        requests.put(line)
-    _leave(folder)
-
-
-def _leave(folder: str) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    os._exit(0)
-
-
-def main(folder: str) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: _leave(folder))
+def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The planner prints.
-    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, folder), daemon=True).start()
     slots = Slots()
-    try:
-        while True:
-            request = json.loads(requests.get())
-            try:
-                reply = slots.load(**request) if "game" in request else slots.step(**request)
-            except Exception:
-                reply = {"error": traceback.format_exc()}
-            print(json.dumps(reply), file=replies, flush=True)
-    except (BrokenPipeError, json.JSONDecodeError):  # The parent died in the middle of an exchange.
-        _leave(folder)
+    for request in map(json.loads, sys.stdin.buffer):
+        try:
+            reply = slots.load(**request) if "game" in request else slots.step(**request)
+        except Exception:
+            reply = {"error": traceback.format_exc()}
+        print(json.dumps(reply), file=replies, flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -10,11 +10,10 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
 from envs.webshop.analysis import analyse
@@ -24,56 +23,28 @@ K1 = np.float32(0.9)
 B = np.float32(0.4)
 MAX_TERMS = 1024
 """Lucene refuses a query with more distinct terms."""
-BATCH = 4096
-"""Documents whose postings are in memory at once, while an index is built."""
 
 
 def build_index(documents: Iterable[str], folder: Path) -> None:
-    """Write the search index of the documents.
+    """Write the search index of the documents."""
+    from scipy.sparse import csr_array
 
-    Postings go to disk in batches as they come, and then each batch is dealt out to its terms' runs.
-    """
     numbers: dict[str, int] = defaultdict(count().__next__)
-    batches: list[Path] = []
-    lengths = array("i")
-    documents = iter(documents)
-    while batch := list(islice(documents, BATCH)):
-        terms = array("i")
-        frequencies = array("i")
-        sizes = []
-        for document in batch:
-            counts = Counter(analyse(document))
-            terms.extend(map(numbers.__getitem__, counts))
-            frequencies.extend(counts.values())
-            sizes.append(len(counts))
-            lengths.append(counts.total())
-        owners = np.repeat(np.arange(len(lengths) - len(batch), len(lengths), dtype=np.int32), sizes)
-        batches.append(folder / f"batch-{len(batches)}.npy")
-        np.save(batches[-1], np.stack([terms, owners, frequencies]))
-
+    terms, frequencies, lengths, ends = array("i"), array("f"), array("i"), array("i", [0])
+    for document in documents:
+        counts = Counter(analyse(document))
+        terms.extend(map(numbers.__getitem__, counts))
+        frequencies.extend(counts.values())
+        lengths.append(counts.total())
+        ends.append(len(terms))
     vocabulary = sorted(numbers)
+    places = np.argsort([numbers[term] for term in vocabulary]).astype(np.int32)
+    postings = csr_array((frequencies, places[terms], ends), (len(lengths), len(vocabulary))).tocsc()
     write_rows(folder / "terms", vocabulary)
     np.save(folder / "lengths.npy", lengths)
-    places = np.argsort([numbers[term] for term in vocabulary])
-    _invert(batches, places, _inverse_norms(np.array(lengths)), folder)
-
-
-def _invert(batches: list[Path], places: NDArray[np.intp], inverse_norms: NDArray[np.float32], folder: Path) -> None:
-    starts = np.zeros(len(places) + 1, np.int64)
-    for batch in batches:
-        np.add.at(starts, places[np.load(batch)[0]] + 1, 1)
-    np.save(folder / "runs.npy", np.cumsum(starts, out=starts))
-    holders = open_memmap(folder / "holders.npy", "w+", np.int32, (int(starts[-1]),))
-    divisors = open_memmap(folder / "divisors.npy", "w+", np.float32, holders.shape)
-    for batch in batches:
-        postings = np.load(batch)
-        terms, owners, frequencies = postings[:, np.argsort(postings[0], kind="stable")]
-        present, firsts, sizes = np.unique(terms, return_index=True, return_counts=True)
-        slots = np.repeat(starts[places[present]] - firsts, sizes) + np.arange(len(terms))
-        holders[slots] = owners
-        divisors[slots] = 1 + frequencies.astype(np.float32) * inverse_norms[owners]
-        starts[places[present]] += sizes
-        batch.unlink()
+    np.save(folder / "runs.npy", postings.indptr)
+    np.save(folder / "holders.npy", postings.indices)
+    np.save(folder / "divisors.npy", 1 + postings.data * _inverse_norms(np.array(lengths))[postings.indices])
 
 
 def _inverse_norms(lengths: NDArray[np.int32]) -> NDArray[np.float32]:

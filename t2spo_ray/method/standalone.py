@@ -77,13 +77,16 @@ class StandaloneAlgorithm:
         """Those of the last batch, under `algorithm/` and `estimator/`."""
         self._memory = Memory(config, _device(config.estimator))
         self._estimator_config = resolved(config).estimator
-        self._rounds = _Rounds(config.estimator, config.env.window)
+        self._round = 0
+        self._texts = 0
+        """How many texts describe a state, once that is known."""
 
     @_no_garbage_collection()
     def advantages(self, batch: Sequence[Trajectory]) -> list[Floats]:
         """Each step's advantage, as an array for each trajectory. Call it once a round, with all its episodes."""
         batch = [*batch]
-        episodes = self._rounds.next(batch)
+        episodes = self._episodes(batch, self._round + 1)
+        self._round += 1
         if not episodes:
             return []
         advantages, _, self.metrics = self._memory.credit(episodes, {"hidden": self._features(batch)})
@@ -95,7 +98,7 @@ class StandaloneAlgorithm:
         """Start the history from earlier episodes, without scoring them."""
         if not self._memory.estimator:
             raise ConfigError(f"{self.config.algorithm.name} has no history to seed")
-        if episodes := self._rounds.episodes(batch):
+        if episodes := self._episodes(batch, 0):
             self._memory.estimator.seed(episodes, self._features(batch))
 
     def save(self, folder: str | Path) -> None:
@@ -104,12 +107,7 @@ class StandaloneAlgorithm:
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder) as draft:
             self._memory.save(Path(draft))
-            state = {
-                "format": FORMAT,
-                "round": self._rounds.round,
-                "texts": self._rounds.texts,
-                "settings": self._settings(),
-            }
+            state = {"format": FORMAT, "round": self._round, "texts": self._texts, "settings": self._settings()}
             Path(draft, STATE).write_text(json.dumps(state))
             shutil.rmtree(folder / OWN_STATE, ignore_errors=True)
             for file in Path(draft).iterdir():
@@ -129,8 +127,8 @@ class StandaloneAlgorithm:
         if changed := [key for key, value in self._settings().items() if saved.get(key) != value]:
             raise ConfigError(f"{folder} was saved with {changed[0]}={saved.get(changed[0])}. Use that again")
         self._memory.restore(Path(folder))
-        self._rounds.round = round
-        self._rounds.texts = texts
+        self._round = round
+        self._texts = texts
 
     def _features(self, batch: Sequence[Trajectory]) -> Floats | None:
         """The trajectories' features as one array, if they have any and an estimator reads them."""
@@ -151,31 +149,17 @@ class StandaloneAlgorithm:
             f"estimator.{key}": each for key, each in estimator.items()
         }
 
-
-class _Rounds:
-    """Numbers the batches, and checks that their states keep one shape."""
-
-    def __init__(self, config: EstimatorConfig, window: int) -> None:
-        self._config = config
-        self._window = window
-        self.round = 0
-        self.texts = 0
-
-    def next(self, batch: Sequence[Trajectory]) -> list[Episode]:
-        episodes = self.episodes(batch, self.round + 1)
-        self.round += 1
-        return episodes
-
-    def episodes(self, batch: Sequence[Trajectory], round: int = 0) -> list[Episode]:
-        fields = self._config.state_fields
+    def _episodes(self, batch: Sequence[Trajectory], round: int) -> list[Episode]:
+        """The trajectories as a round's episodes. Their states must keep one shape."""
+        fields = self.config.estimator.state_fields
         batch = [*batch]
         if fields != EstimatorConfig().state_fields and any(each.states is not None for each in batch):
             raise ConfigError("estimator.state_fields and Trajectory.states both describe the states. Give only one")
-        episodes = as_episodes(batch, round, fields, self._window)
-        counts = {self.texts, *(len(step.state) for each in episodes for step in each.steps)} - {0}
+        episodes = as_episodes(batch, round, fields, self.config.env.window)
+        counts = {self._texts, *(len(step.state) for each in episodes for step in each.steps)} - {0}
         if len(counts) > 1:
             raise ValueError(f"every state must have the same number of texts, not {sorted(counts)}")
-        self.texts = max(counts, default=0)
+        self._texts = max(counts, default=0)
         return episodes
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jinja2 import TemplateError
-from tokenizers.decoders import DecodeStream
 
 from t2spo_ray.config import Config, ModelConfig
 from t2spo_ray.errors import ModelError
@@ -147,11 +146,6 @@ class Chat:
     def decode(self, ids: Tokens) -> str:
         """A reply's text, without its stop tokens."""
         return self.tokenizer.decode([token for token in ids.tolist() if token not in self.stop_ids])
-
-    def token_texts(self, ids: Tokens) -> list[str]:
-        """The text that each token adds. A character of several tokens goes to the last of them."""
-        stream = DecodeStream(skip_special_tokens=False)
-        return [stream.step(self.tokenizer.backend_tokenizer, token) or "" for token in ids.tolist()]
 
     def _image_text(self) -> str:
         """What the chat template writes for an image. It is empty for a model that takes none."""

@@ -8,7 +8,7 @@ Every layer but attention sees only `tokens`. In attention, the tokens that a pa
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -71,35 +71,31 @@ class Pack:
     spans: Spans
 
     @classmethod
-    def of(cls, sequences: Sequence[Prompt], device: torch.device) -> "Pack":
-        """The pack of these sequences."""
+    def of(cls, sequences: Sequence[Prompt], device: torch.device, known: int = 0) -> "Pack":
+        """The pack of these sequences, less the first `known` tokens, which all share. Paths still count those."""
         covers = covering(sequences)
         longest = sorted({*covers}, key=lambda index: sequences[index].key())
         paths = np.zeros((len(longest), max(map(len, sequences))), np.int64)
         path_of = np.zeros(len(sequences), np.int64)
         pieces = []
-        previous = sequences[0][:0]
-        count = 0
+        previous = sequences[0][:known]
+        paths[-1, :known] = range(known)
+        count = known
         for row, index in enumerate(longest):
             sequence = sequences[index]
             shared = sequence.shared_length(previous)
             paths[row, :shared] = paths[row - 1, :shared]
             paths[row, shared : len(sequence)] = np.arange(count, count + len(sequence) - shared)
             path_of[index] = row
-            pieces.append(Piece(sequence, shared, len(sequence), count))
+            pieces.append(Piece(sequence, shared, len(sequence), count - known))
             previous = sequence
             count += len(sequence) - shared
-        return cls.of_pieces(pieces, paths, path_of[covers], device)
-
-    @classmethod
-    def of_pieces(cls, pieces: list[Piece], paths: np.ndarray, path_of: np.ndarray, device: torch.device) -> "Pack":
-        """The pack whose tokens are those of these pieces, one for each path."""
         tokens = np.concatenate([each.prompt.ids[each.start : each.end] for each in pieces])
         positions = np.concatenate([np.arange(each.start, each.end) for each in pieces])
         keys = np.concatenate([path[: each.end] for path, each in zip(paths, pieces, strict=True)])
         spans = Spans.of([each.end - each.start for each in pieces], [each.end for each in pieces], device)
         inputs = indices(tokens[None], device), indices(positions[None], device)
-        return cls(pieces, *inputs, paths, path_of, indices(keys, device), spans)
+        return cls(pieces, *inputs, paths, path_of[covers], indices(keys, device), spans)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -110,12 +106,6 @@ class Pack:
             "attention_mask": self.tokens.new_ones((1, 1, 1, 1), dtype=torch.bool),  # or transformers would build one
             "pack": self,
         }
-
-    def after(self, known: int) -> "Pack":
-        """The pack without some first tokens that all sequences share. Its paths still count them."""
-        first, *others = self.pieces
-        pieces = [replace(first, start=known), *(replace(each, place=each.place - known) for each in others)]
-        return self.of_pieces(pieces, self.paths, self.path_of, self.tokens.device)
 
 
 # Compiled code sees one row of tokens, whose strides are the same in every pack. Those of gathered paths are not, and
@@ -133,7 +123,7 @@ def _attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     """`pack_cache` gets each sequence's keys and values, padded on the right. `pack_start` has those of any tokens
-    that `Pack.after` left out: [layers, keys and values, heads, tokens, width].
+    that the pack left out: [layers, keys and values, heads, tokens, width].
     """
     if pack is None and attention_mask is not None:
         return _grouped(query, key, value, attention_mask, options.get("scaling")), None

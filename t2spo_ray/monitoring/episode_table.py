@@ -19,10 +19,9 @@ Rows = list[list[object]]
 
 def sample_groups(steps: pa.Table, count: int) -> pa.Table:
     """The rows of an episode file, without tokens, of the groups that `sample_rows` needs. Each has its own images."""
-    groups = sorted({group for group, _ in _chosen(steps, count)})
-    kept = steps.filter(pc.is_in(steps["group"], pa.array(groups, pa.int32())))
+    chosen = _chosen(steps, count)
+    kept = steps.filter(pc.is_in(steps["group"], pa.array([*dict(chosen)], pa.int32())))
     pictures = stored_pictures(steps)
-    chosen = _chosen(kept, count)
     shown = [
         [pictures[key].data for key in row["images"] or () if (row["group"], row["member"]) in chosen]
         for row in kept.select(["group", "member", "images"]).to_pylist()
@@ -40,7 +39,7 @@ def sample_rows(steps: pa.Table, count: int) -> Rows:
 def captioned_images(sample: pa.Table) -> list[tuple[Picture, str]]:
     """The images in `sample_groups`, each with its step in words."""
     caption = "{task}, member {member}, step {step}: {action!r:.200}, advantage {advantage:.2f}"
-    rows = sample.to_pylist() if "shown" in sample.column_names else ()
+    rows = sample.filter(pc.greater(pc.list_value_length(sample["shown"]), 0)).to_pylist()
     return [(Picture.stored(data), caption.format_map(row)) for row in rows for data in row["shown"]]
 
 

@@ -44,6 +44,8 @@ TOKEN_COLUMNS = (
     "mask_index",
     "conversations",
 )
+STEP_FIELDS = {field.name for field in fields(Step)} - {"prompt", "reply", "text", "rejected", "images"}
+"""The fields of a step that are stored as they are, under their own names."""
 ESTIMATES = ("distance", "mask", "credit", "note")
 SPANS = pa.list_(pa.struct({"start": pa.int32(), "end": pa.int32(), "image": pa.string()}))
 SCHEMA = pa.schema(
@@ -99,7 +101,6 @@ SCHEMA = pa.schema(
         "info": pa.map_(pa.string(), pa.float64()),
         "token_advantages": pa.list_(pa.float32()),
         "states_success": pa.bool_(),
-        "token_texts": pa.list_(pa.string()),
         "terms": pa.map_(pa.string(), pa.float64()),
         "gae": pa.float64(),
         "gae_decay": pa.float64(),
@@ -115,20 +116,13 @@ SCHEMA = pa.schema(
 
 
 def step_table(
-    episodes: list[Episode],
-    estimates: Estimates | None = None,
-    advantages: Advantages | None = None,
-    token_texts: list[list[str]] | None = None,
+    episodes: list[Episode], estimates: Estimates | None = None, advantages: Advantages | None = None
 ) -> pa.Table:
-    """The table of an episode file: a row for each step, with any estimates and advantages.
-
-    With the text of each reply's tokens, a reader can show their advantages without the tokenizer.
-    """
+    """The table of an episode file: a row for each step, with any estimates and advantages."""
     estimates = estimates or Estimates.none(episodes)
     numbers: dict[str, Any] = {name: getattr(estimates, name) for name in ESTIMATES} | {
         "prior": estimates.prior and estimates.prior.before,
         "token_advantages": advantages and advantages.per_token,
-        "token_texts": token_texts,
         "advantage": advantages and advantages.per_step,
         "state_value": advantages and advantages.state_values,
         "action_value": advantages and advantages.action_values,
@@ -167,23 +161,13 @@ def _played(episodes: list[Episode]) -> pa.Table:
             {
                 **shared,
                 "step": index,
-                "observation": step.observation,
-                "state": step.state,
-                "actions": step.actions,
+                **{name: getattr(step, name) for name in STEP_FIELDS},
                 "reply": step.text,
-                "action": step.action,
                 "next_observation": after[index],
-                "malformed": step.malformed,
-                "admissible": step.admissible,
-                "version": step.version,
                 **_prompt_columns(step.shared_prompt, places, pictures),
                 "reply_ids": step.reply.ids,
                 "logprobs": step.reply.logprobs,
                 **_mask_columns(step.reply),
-                "deeds": step.deeds,
-                "key": step.key,
-                "reward": step.reward,
-                "reply_cut": step.reply_cut,
                 "images": [*map(pictures.key, step.images)],
                 "image_data": pictures.new(),
             }

@@ -17,8 +17,6 @@ import numpy as np
 from t2spo_ray.method.transitions import Numbers
 from t2spo_ray.types import Floats
 
-MINIBATCHES = 4
-BETAS = (0.5, 0.95)
 EPS = 0.05
 """Adam's epsilon, as a share of the largest gradient. With a tiny one, a rare feature's noise would move it most."""
 
@@ -38,6 +36,8 @@ class Player(ABC):
     """A softmax over the commands, trained with Adam. A subclass scores them from hashed features."""
 
     USUAL_RATE: float
+    MINIBATCHES = 4
+    BETAS = (0.5, 0.95)
 
     def __init__(self, weights: np.ndarray, lr: float, rng: np.random.Generator) -> None:
         self._weights = weights
@@ -47,17 +47,17 @@ class Player(ABC):
         self._updates = 0
         self._choices: list[tuple[Any, int]] = []
 
-    def act(self, view: View, rng: np.random.Generator, *, learning: bool) -> str:
+    def act(self, view: View, temperature: float, *, learning: bool) -> str:
         """A sampled command. With `learning`, the choice is kept for `learn`."""
         features = self._features(view)
-        pick = int(np.argmax(self._logits(features) + rng.gumbel(size=len(view.commands))))
+        pick = int(np.argmax(self._logits(features) + temperature * self._rng.gumbel(size=len(view.commands))))
         if learning:
             self._choices.append((features, pick))
         return view.commands[pick]
 
     def learn(self, advantages: Floats) -> None:
         """One pass over the kept choices, in a few mini-batches."""
-        for part in np.array_split(self._rng.permutation(len(advantages)), MINIBATCHES):
+        for part in np.array_split(self._rng.permutation(len(advantages)), self.MINIBATCHES):
             gradient = np.zeros_like(self._weights)
             for at in part[advantages[part] != 0]:
                 features, pick = self._choices[at]
@@ -70,9 +70,9 @@ class Player(ABC):
 
     def _step(self, gradient: Floats) -> None:
         self._updates += 1
-        self._mean += (1 - BETAS[0]) * (gradient - self._mean)
-        self._square += (1 - BETAS[1]) * (gradient**2 - self._square)
-        scale = np.sqrt(self._square / (1 - BETAS[1] ** self._updates))
+        self._mean += (1 - self.BETAS[0]) * (gradient - self._mean)
+        self._square += (1 - self.BETAS[1]) * (gradient**2 - self._square)
+        scale = np.sqrt(self._square / (1 - self.BETAS[1] ** self._updates))
         self._weights += self._lr * self._mean / (scale + (EPS * scale.max() or 1))
 
     @abstractmethod
@@ -96,9 +96,9 @@ class LogLinear(Player):
         super().__init__(np.zeros(self.SIZE, np.float32), lr, rng)
 
     def _features(self, view: View) -> Numbers:
-        commands = _hashes(_generalized(each, view.goal) for each in view.commands)
+        commands = hashes(_generalized(each, view.goal) for each in view.commands)
         pairs = _clause_hashes(view.text, view.goal) * 1_000_003 + commands[:, None] * 31
-        return np.hstack([pairs, [_hashes(habits) for habits in _habits(view)]]) % self.SIZE
+        return np.hstack([pairs, [hashes(habits) for habits in _habits(view)]]) % self.SIZE
 
     def _logits(self, features: Numbers) -> Floats:
         return self._weights[features].sum(axis=1)
@@ -120,12 +120,11 @@ class Network(Player):
         super().__init__(weights, lr, rng)
 
     def _features(self, view: View) -> tuple[Numbers, Numbers]:
-        last = _hashes(["after " + command for _, command in view.past[-1:]])
+        last = hashes(["after " + command for _, command in view.past[-1:]])
         state = np.concatenate([_triple_hashes(view.text, view.goal), last])
         words = [(each.split() or [""], _generalized(each, view.goal)) for each in view.commands]
         commands = [
-            _hashes([own[0], own[-1], whole, *habits])
-            for (own, whole), habits in zip(words, _habits(view), strict=True)
+            hashes([own[0], own[-1], whole, *habits]) for (own, whole), habits in zip(words, _habits(view), strict=True)
         ]
         return state % self.SIZE, np.array(commands) % self.SIZE
 
@@ -179,14 +178,15 @@ def _generalized(text: str, goal: str) -> str:
 @lru_cache(1 << 14)
 def _clause_hashes(text: str, goal: str) -> Numbers:
     clauses = [each.strip() for each in re.split(r"[.,\n]", _generalized(text, goal))]
-    return np.unique(_hashes(["", *clauses, *(re.sub(r"\d+", "", each) for each in clauses)]))
+    return np.unique(hashes(["", *clauses, *(re.sub(r"\d+", "", each) for each in clauses)]))
 
 
 @lru_cache(1 << 14)
 def _triple_hashes(text: str, goal: str) -> Numbers:
     words = re.findall(r"\w+|[*.]", _generalized(text, goal))
-    return np.unique(_hashes(["", *(" ".join(words[at : at + 3]) for at in range(len(words)))]))
+    return np.unique(hashes(["", *(" ".join(words[at : at + 3]) for at in range(len(words)))]))
 
 
-def _hashes(texts: Iterable[str]) -> Numbers:
+def hashes(texts: Iterable[str]) -> Numbers:
+    """A number for each text, which is the same in every process."""
     return np.array([zlib.crc32(text.encode()) for text in texts], np.int64)

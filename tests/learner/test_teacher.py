@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 from actors.driver.manifest import pin_models
 from learner.update import PreparedBatch
@@ -156,9 +156,8 @@ def test_a_run_nears_its_teacher_resumes_and_exports(train, teacher, tmp_path):
         command("export", tmp_path / "run", tmp_path / "export", "--best")
     command("export", tmp_path / "run", tmp_path / "export")
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "export").num_parameters()
-    decode = AutoTokenizer.from_pretrained(tmp_path / "export").decode
     for row in pq.read_table(tmp_path / "run/episodes/train-000002.parquet").to_pylist():
-        assert "".join(row["token_texts"]) == decode(row["reply_ids"])
+        assert len(row["token_advantages"]) == len(row["reply_ids"])
 
 
 def test_a_run_with_adapters_teaches_as_its_export_would(train, teacher, tmp_path):

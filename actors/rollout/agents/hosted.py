@@ -83,8 +83,7 @@ class HostedAgent(Checked):
     """Stands for an agent object in a host. Its methods give coroutines, which `EnvCalls.call` awaits."""
 
     blocking = False
-    has_task_types = False
-    is_judge = False
+    protocols: frozenset[type] = frozenset()
     connection: Connection | None = None
 
     def __init__(self, hosts: "Hosts") -> None:
@@ -121,8 +120,7 @@ class Hosts:
     async def make(self) -> Any:
         """A new agent."""
         agent = HostedAgent(self)
-        agent.has_task_types = await self.ask(agent, "has_task_types")
-        agent.is_judge = await self.ask(agent, "is_judge")
+        agent.protocols = await self.ask(agent, "protocols")
         return agent
 
     async def ask(

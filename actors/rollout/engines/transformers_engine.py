@@ -110,7 +110,7 @@ class _Batch:
         common = min(prompts[0].shared_length(each[:-1]) for each in prompts)
         start = prefixes.find(prompts[0][:common])
         known = 0 if start is None else start.shape[3]
-        pack = Pack.of(prompts, model.device).after(known)
+        pack = Pack.of(prompts, model.device, known)
         places = indices(pack.paths[pack.path_of, lengths - 1] - known, model.device)
         inputs = pack.arguments | {"pack_cache": self.cache, "pack_start": start}
         return self._logits(model, places, inputs, pack.pieces)

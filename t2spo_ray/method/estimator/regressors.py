@@ -43,6 +43,7 @@ class Trees:
     """Extra trees, each of which draws a part of the rows."""
 
     def condition(self, features: Floats, labels: Floats) -> Predictor:
+        from sklearn.compose import TransformedTargetRegressor
         from sklearn.ensemble import ExtraTreesRegressor
 
         trees = ExtraTreesRegressor(
@@ -53,19 +54,10 @@ class Trees:
             max_samples=min(4096, len(labels)),
             random_state=0,
         )
-        return _Rescaled(trees.fit(features, standardized(labels)), labels.mean(), labels.std())
-
-
-@dataclass(frozen=True)
-class _Rescaled:
-    """A predictor of standardized labels, in the labels' own scale."""
-
-    inner: Predictor
-    mean: float
-    deviation: float
-
-    def predict(self, features: Floats, /) -> Floats:
-        return self.mean + self.deviation * self.inner.predict(features)
+        rescaled = TransformedTargetRegressor(
+            trees, func=standardized, inverse_func=lambda z: labels.mean() + labels.std() * z, check_inverse=False
+        )
+        return rescaled.fit(features, labels)
 
 
 def load_regressor(config: EstimatorConfig, device: str = "cpu") -> Regressor:

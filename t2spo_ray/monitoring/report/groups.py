@@ -6,7 +6,7 @@ from tokenizers import Tokenizer
 from t2spo_ray.method.transitions import Transitions
 from t2spo_ray.monitoring.report.encoding import Json, image_url, rounded, shortened
 from t2spo_ray.monitoring.report.terms import explanations
-from t2spo_ray.monitoring.report.tokens import marked, token_texts
+from t2spo_ray.monitoring.report.tokens import marked
 from t2spo_ray.pictures import Picture
 from t2spo_ray.runs.episode_file import decode_steps
 from t2spo_ray.types import steps_of
@@ -30,7 +30,7 @@ def describe_group(
     seen = dict.fromkeys(each for episode in episodes for _, shown in episode.observations for each in shown)
     images = {picture: at for at, picture in enumerate(seen)}
     graph = Transitions.of(episodes)
-    stored = rows.select([*NUMBERS, "note", "token_texts", "token_advantages"]).to_pylist()
+    stored = rows.select([*NUMBERS, "note", "token_advantages"]).to_pylist()
     steps = []
     for at, (step, row, explained) in enumerate(zip(steps_of(episodes), stored, explanations(rows), strict=True)):
         numbers = {name: row[name] for name in NUMBERS}
@@ -52,9 +52,8 @@ def describe_group(
         if len(prompt := step.prompt):
             lines = tokenizer.decode(prompt.tolist(), skip_special_tokens=False) if tokenizer else ""
             shown |= {"length": len(prompt), "prompt": [*map(place, lines.splitlines(keepends=True))]}
-        pieces = row["token_texts"] or (tokenizer and token_texts(step.reply, tokenizer))
-        if pieces and len(step.text) <= (limit or len(step.text)):
-            shown["tokens"] = marked(step.reply, pieces, row["token_advantages"])
+        if tokenizer and len(step.reply.ids) and len(step.text) <= (limit or len(step.text)):
+            shown["tokens"] = marked(step.reply, tokenizer, row["token_advantages"])
         steps.append(shown)
     in_order = iter(steps)
     described = [

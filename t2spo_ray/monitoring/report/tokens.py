@@ -31,14 +31,10 @@ def find_tokenizer(run: RunFolder, model: ModelConfig) -> Tokenizer | None:
     return None
 
 
-def token_texts(reply: Reply, tokenizer: Tokenizer) -> list[str]:
-    """The text that each token adds. A character of several tokens goes to the last of them."""
-    stream = DecodeStream(skip_special_tokens=False)
-    return [stream.step(tokenizer, token) or "" for token in reply.ids.tolist()]
-
-
-def marked(reply: Reply, texts: list[str], advantages: list[float] | None) -> list[tuple[str, int, float | None]]:
+def marked(reply: Reply, tokenizer: Tokenizer, advantages: list[float] | None) -> list[tuple[str, int, float | None]]:
     """For each token: its text, whether the policy had a choice, and its own advantage. A character is never split."""
+    stream = DecodeStream(skip_special_tokens=False)
+    texts = [stream.step(tokenizer, token) for token in reply.ids.tolist()]
     chosen = [len(mask) > 1 for mask in reply.allowed] if reply.allowed else [True] * len(texts)
     own = np.nan_to_num(advantages).tolist() if advantages else [0.0] * len(texts)
     found = []

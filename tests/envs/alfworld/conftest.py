@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from envs.alfworld import AlfWorld
-from envs.alfworld.pool import stop_pools
+from envs.alfworld.pool import shared_pool
 
 SAMPLE = Path(__file__).resolve().parents[4] / "shared" / "data" / "alfworld"
 
@@ -33,7 +33,7 @@ def package():
     if (spec := importlib.util.find_spec("alfworld")) is None or spec.origin is None:
         pytest.skip("the alfworld package is not installed; it comes with the textworld extra")
     yield Path(spec.origin).parent
-    stop_pools()
+    shared_pool.cache_clear()
 
 
 @pytest.fixture(params=["native", "textworld"])

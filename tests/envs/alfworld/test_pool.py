@@ -9,7 +9,7 @@ import pytest
 
 from envs.alfworld import AlfWorld
 from envs.alfworld.generator import GeneratedGames
-from envs.alfworld.pool import Pool, WorkerError, shared_pool, stop_pools
+from envs.alfworld.pool import Pool, WorkerError, shared_pool
 from t2spo_ray.config import GeneratorConfig
 from t2spo_ray.errors import DataError, T2spoError
 
@@ -42,7 +42,7 @@ def test_a_killed_worker_fails_the_call_and_is_replaced(package):
 
 
 def test_new_environments_reuse_one_worker_and_one_copy_of_the_planner(package):
-    stop_pools()
+    shared_pool.cache_clear()
     pids = set()
     for close in (True, False, True):  # One that is dropped without `close` frees its slot too.
         env = AlfWorld("generated", "textworld")
@@ -55,9 +55,8 @@ def test_new_environments_reuse_one_worker_and_one_copy_of_the_planner(package):
     assert len({area.path for area in psutil.Process(pid).memory_maps() if "libdownward" in area.path}) == 1
 
 
-def test_a_worker_retires_after_its_games_but_finishes_them_first(package, request):
+def test_a_worker_retires_after_its_games_but_finishes_them_first(package):
     pool, game = Pool(1, games_per_worker=2), GeneratedGames(GeneratorConfig()).document(TASK)
-    request.addfinalizer(pool.stop)
     pool.start(game, TASK).close()
     last = pool.start(game, TASK)
     (old,) = pool.workers
@@ -81,7 +80,7 @@ print(env.step("inventory").text, len(os.listdir(os.environ["TMPDIR"])), "textwo
 {ending}
 """
     result = run_script(tmp_path, body)
-    assert result.stdout == "You are not carrying anything. 1 False\n", result.stderr
+    assert result.stdout == "You are not carrying anything. 0 False\n", result.stderr
     assert not list((tmp_path / "tmp").iterdir())
 
 

@@ -64,11 +64,9 @@ def test_terms_beyond_the_catalogue(text, terms):
 
 
 @given(st.lists(st.lists(st.sampled_from("bcdefg"), max_size=23), min_size=1, max_size=9), st.text("bcdz ", max_size=9))
-def test_search_equals_the_textbook_formula_however_the_index_is_batched(tmp_path_factory, documents, query):
+def test_search_equals_the_textbook_formula(tmp_path_factory, documents, query):
     folder = tmp_path_factory.mktemp("index")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(index, "BATCH", 2)
-        index.build_index(map(" ".join, documents), folder)
+    index.build_index(map(" ".join, documents), folder)
     filled, expected = [words for words in documents if words], Counter()
     for term in query.split():
         holders = [number for number, words in enumerate(documents) if term in words]

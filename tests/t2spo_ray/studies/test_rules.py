@@ -12,8 +12,8 @@ from t2spo_ray.errors import ConfigError
 SMALL = [
     "env.generator={receptacles: 6, objects: 4, eval_games: 30}",
     "env.max_steps=16",
-    "run.rounds=12",
-    "eval.every=12",
+    "run.rounds=20",
+    "eval.every=20",
 ]
 BACKWARDS = """
 from t2spo_ray import Advantages
@@ -36,7 +36,7 @@ def test_it_tells_a_good_rule_from_a_users_bad_one_at_each_group_size(tmp_path):
         "graph", f"{file}:Backwards", "graph learner.lr=1e-9", "--seeds=2", "--groups=4,6", "--plot", tmp_path / "a.svg"
     )
     rows = re.findall(r"\| 2 +\| (\d+) +\| ([\d.]+)% \[", out)
-    assert [int(episodes) for episodes, _ in rows] == [192] * 3 + [288] * 3
+    assert [int(episodes) for episodes, _ in rows] == [320] * 3 + [480] * 3
     for good, bad, untrained in ([float(final) for _, final in rows[at : at + 3]] for at in (0, 3)):
         assert good - 15 > untrained >= bad
     assert "graph, groups of 6" in (tmp_path / "a.svg").read_text()
@@ -70,7 +70,7 @@ def test_a_fault_shows_before_any_run(argument, message):
 def test_the_suite_tells_a_good_rule_from_a_users_bad_one_with_each_player(tmp_path):
     (file := tmp_path / "mine.py").write_text(BACKWARDS)
     arguments = ["t2spo-gae", f"{file}:Backwards", "--suite=goto", "--seeds=2", "--jobs=1"]
-    out = CliRunner().invoke(app, ["study", "rules", *arguments, "run.rounds=12", "learner.lr=0.04"]).stdout
+    out = CliRunner().invoke(app, ["study", "rules", *arguments, "run.rounds=20", "learner.lr=0.04"]).stdout
     areas = [*map(int, re.findall(r"^\| [^|]+\| (\d+)!? +\|$", out, re.M))]
     assert len(areas) == 4
     assert all(good > bad + 10 for good, bad in zip(areas[::2], areas[1::2], strict=True))
