@@ -127,7 +127,7 @@ class Run:
         shutil.rmtree(self.place / "checkpoints")
         run = RunFolder(self.place)
         if self.seconds:
-            success = [line.get("train/success", line["train/score"]) for line in run.metrics()[1:]]
+            success = [line["train/success"] for line in run.metrics()[1:]]
             return dict(zip(training_seconds(run)[1:], success, strict=True))
         if not run.required_config().eval.every:
             return training_curve(run)

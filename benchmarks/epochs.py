@@ -2,7 +2,7 @@
 
     python -m benchmarks.epochs OUT
 
-From the project's root. A run's figure is its mean training success, or score, over a fixed time. More optimizer steps
+From the project's root. A run's figure is its mean training success over a fixed time. More optimizer steps
 also move the weights further, so one arm only triples the learning rate. Finished runs in OUT are kept.
 """
 
@@ -18,11 +18,9 @@ from t2spo_ray.config.loading import load_config
 from t2spo_ray.studies.intervals import over_seeds
 from t2spo_ray.studies.tables import table
 
-ONE_CORE = "model.dtype=bfloat16 learner.threads=1 wandb.mode=disabled"
 TASKS = {
-    "sql": ("benchmarks/sql.yaml", "learner.lr=2e-4", 90),
-    "lake": ("benchmarks/games.yaml", LAKE.format(), 120),
-    "notes": ("examples/notes.yaml", f"env.reward=examples/notes_reward.py:brief {ONE_CORE}", 30),
+    "sql": ("benchmarks/sql.yaml", "learner.lr=2e-4", 75),
+    "lake": ("benchmarks/games.yaml", LAKE.format(), 100),
 }
 """The recipe, the settings and the seconds of each."""
 SHARED = "run.rounds=100 eval.every=0 learner.epochs=1 learner.minibatch=256"

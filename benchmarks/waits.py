@@ -24,19 +24,19 @@ from t2spo_ray.studies.tables import table
 
 SCALES = (1, 100)
 COLOURS = ["red", "green", "blue", "black", "white", "pink"]
-REWARD = "def right(row, reply):\n    return len(reply) % 2 == 0\n"
-ADAPTERS = ("gym:FrozenLake-v1", "gym:BabyAI-GoToLocal-v0", "twx:coin", "textarena:Wordle-v0", "recall")
+REWARD = "def right(row, reply):\n    return len(reply + row['prompt']) % 2 == 0\n"
+ADAPTERS = ("gym:FrozenLake-v1", "gym:BabyAI-GoToLocal-v0", "twx:coin", "textarena:TicTacToe-v0", "recall")
 PLAY = """
 import random, sys, envs
 from actors.rollout.loop import play_in_turn
 from actors.rollout.policies import scripted
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.types import Assignment
-config = load_config(None, [f"env.name={sys.argv[1]}", "env.max_steps=8"])
+config = load_config(None, [f"env.name={sys.argv[1]}", "env.max_steps=8", "env.context=conversation", "env.reply=text"])
 spec = envs.load(config.env)
 tasks = spec.checked_tasks("train")[: int(sys.argv[2])]
 async def policy(situation):
-    return scripted(random.choice(situation.choices() or ["[apple]"]), config)
+    return scripted(random.choice(situation.choices() or [f"[{at}]" for at in range(9)]), config)
 play_in_turn(policy, spec, config, [Assignment(task, 1, at, 0, 0, 1.0) for at, task in enumerate(tasks)])
 """
 CREDIT = """
@@ -82,10 +82,11 @@ def cases(out: Path, scale: int, *, ray: bool) -> Iterator[tuple[str, str, list[
 
     model = out / "warm/warmstart"
     task = f"agent env.reward={out}/reward.py:right env.tasks.test={rows('test', 20)} wandb.mode=offline"
-    few = f"{task} env.tasks.train={rows('train', 10_000)} rollout.max_reply_tokens=4 rollout.group_size=4"
+    few = f"{task} env.tasks.train={rows('train', 10_000)} rollout.max_reply_tokens=8 rollout.group_size=4"
     if not model.exists():
         (out / "reward.py").write_text(REWARD)
         sft = f"model.name=tiny model.tiny.layers=1 warmstart.data={rows('sft', 64)} warmstart.lr=1e-2"
+        sft += " warmstart.steps=60"
         measure(t2spo(f"warmstart {few} {sft} run.dir={out}/warm"))
     few += f" model.name={model}"
     many = f"{few} env.tasks.train={rows('train', 10_000 * scale)}"

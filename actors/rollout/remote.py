@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import openai
-
 from actors.rollout.agents.api import Completion
 from actors.rollout.env_calls import EnvCrash
 from actors.rollout.episode import Decision, Situation
@@ -36,6 +34,8 @@ class RemotePolicy:
     """`model.name` at a URL. The client retries each request `rollout.retries` times."""
 
     def __init__(self, url: str, config: Config) -> None:
+        import openai  # which takes most of a second, and most runs do not need it
+
         key = os.environ.get("OPENAI_API_KEY", "").strip() or "none"  # a server of one's own needs none
         limits = {"max_retries": config.rollout.retries, "timeout": config.rollout.hang_seconds}
         self.client = openai.AsyncOpenAI(base_url=url, api_key=key, **limits)
@@ -78,6 +78,8 @@ class RemotePolicy:
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         """A context that tells a prompt that is too long from an outage, and both from a wrong setting."""
+        import openai
+
         try:
             yield
         except openai.APIError as error:

@@ -13,8 +13,6 @@ from t2spo_ray.config.base import Section, merge
 from t2spo_ray.config.schema import Config, Tree
 from t2spo_ray.errors import ConfigError
 
-FREE_FORM = ("env.options.", "env.mix.", "env.template_args.", "algorithm.options.")
-"""The keys under these have no declared types, so their values get YAML's."""
 AMBIGUOUS = ("yes", "no", "on", "off")
 """Unquoted, these are texts in YAML 1.2 and booleans in YAML 1.1."""
 MAX_VALUES = 1 << 16
@@ -71,6 +69,10 @@ def fields(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
 
 
 KEYS = fields(Config)
+FREE_FORM = tuple(
+    f"{key}." for key, field in KEYS.items() if field.annotation in (dict[str, Any], dict[str, dict[str, Any]])
+)
+"""The keys under these have no declared types, so their values get YAML's."""
 
 
 def _load(content: str | bytes, key: str = "", *, stored: bool = False) -> Any:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub.dataclasses import validate_typed_dict
+from huggingface_hub.errors import StrictDataclassError
 from PIL import Image
 
 from t2spo_ray.config import ModelConfig
@@ -53,6 +55,10 @@ class Processor:
             raise ConfigError(f"model.processor.{name} is no option of this processor. It has: {', '.join(known)}")
         self._of_size = lru_cache(1024)(self._expand)
         self._size = lru_cache(256)(lambda picture: picture.image().size)
+        try:
+            validate_typed_dict(self.inner.image_processor.valid_kwargs, self._options)
+        except StrictDataclassError as error:
+            raise ConfigError(f"model.processor: {error}") from None
 
     def inputs(self, image: Image.Image) -> dict[str, Any]:
         """The model's inputs for a prompt that is one image."""

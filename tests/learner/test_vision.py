@@ -176,7 +176,7 @@ def test_a_placeholder_that_is_typed_or_sampled_stands_for_no_image(folder):
 
 
 def test_the_processors_options_apply_and_are_exported(folder, tmp_path):
-    config = settings(folder, "model.processor={do_image_splitting: false}")
+    config = settings(folder, "model.processor.do_image_splitting=false")
     learner, prompts = Learner(folder, config), prompts_of(folder, config)
     assert [span.end - span.start for span in prompts[3].images] == [4, 4]
     learner.policy.save_merged(tmp_path)
@@ -187,6 +187,8 @@ def test_the_processors_options_apply_and_are_exported(folder, tmp_path):
 def test_wrong_options_of_the_processor_are_refused(folder):
     with pytest.raises(ConfigError, match=r"model.processor.do_image_split is no option.*do_image_splitting"):
         Chat.load(folder, settings(folder, "model.processor={do_image_split: false}"))
+    with pytest.raises(ConfigError, match=r"(?s)model.processor: .*do_image_splitting.*expected bool"):
+        Chat.load(folder, settings(folder, "model.processor.do_image_splitting=never"))
     config = settings(folder, "model.processor={image_seq_len: 5, do_image_splitting: false}")
     with pytest.raises(ModelError, match="5 tokens in the prompt, and 4 from the vision tower"):
         Learner(folder, config).logprobs([Row(prompts_of(folder, config)[0], REPLY)])

@@ -6,7 +6,6 @@ from typing import Any
 
 from actors.rollout.agents.hosted import HostedAgent, Hosts
 from actors.rollout.agents.remote_session import RemoteSession
-from actors.rollout.agents.server import ChatServer
 from actors.rollout.agents.session import Call, Session
 from actors.rollout.env_calls import EnvCrash, EnvHang, EnvThread, NeedsOwnProcess
 from actors.rollout.episode import Situation
@@ -27,6 +26,8 @@ class AgentPlayer:
     def __init__(
         self, policy: ModelPolicy | RemotePolicy, hosts: Hosts, prompter: Prompter, config: Config, has_critic: bool
     ) -> None:
+        from actors.rollout.agents.server import ChatServer  # a run without agents is spared aiohttp's import
+
         self._policy = policy
         self._prompter = prompter
         self._config = config
