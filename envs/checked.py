@@ -40,7 +40,8 @@ from t2spo_ray.errors import ConfigError
 from t2spo_ray.pictures import Picture, pictures_in
 from t2spo_ray.types import Episode, Message, ToolCall, ToolSchema
 
-OPTIONAL = (HasTaskTypes, Judge, HasExpert, EndsEpisodes, HasOpponent)
+OPTIONAL_METHODS = {HasTaskTypes: "task_type", Judge: "score", HasExpert: "expert", EndsEpisodes: "end_episode"}
+"""By protocol. Each episode asks for these, and `isinstance` with a protocol is slow."""
 MAX_REWARD = 10**9
 INFO_NAME = re.compile(r"[\w./-]{1,64}")
 
@@ -85,12 +86,12 @@ class Checked:
     def protocols(self) -> frozenset[type]:
         """The optional protocols that the object has. A `score` that its own class uses is a helper, and no judge."""
         own: type = type(self.inner)
-        found = {kind for kind in OPTIONAL if isinstance(self.inner, kind)}
-        if not callable(getattr(self.inner, "task_type", None)):
-            found.discard(HasTaskTypes)
-        if not callable(getattr(self.inner, "score", None)) or is_helper(own, "score"):
-            found.discard(Judge)
-        return frozenset(found)
+        found: set[type] = {
+            kind for kind, name in OPTIONAL_METHODS.items() if callable(getattr(self.inner, name, None))
+        }
+        if hasattr(self.inner, "opponents_turn"):
+            found.add(HasOpponent)
+        return frozenset(found - {Judge} if Judge in found and is_helper(own, "score") else found)
 
     def task_type(self, task: str) -> str:
         return plain(str(self.invoke(self.inner.task_type, self._given(task)) or ""))

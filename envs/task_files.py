@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Hashable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -46,6 +46,8 @@ class TaskFiles:
         self._sources = config.model_dump(exclude_none=True)
         self._needs_prompts = needs_prompts
         self._images = RowImages()
+        self._prompt_hashes: dict[bytes, int] = {}
+        """By row that has a prompt. They are found as the rows are read, which spares a large file a second pass."""
 
     def ids(self, split: str) -> list[str]:
         """A split's ids. A training row that equals a held-out one gets that one's id, so it is not trained on."""
@@ -65,19 +67,19 @@ class TaskFiles:
     def row(self, task: str) -> Row:
         """A new copy of a task's row."""
         # A worker only plays rows, so it need not read every image to tell them apart.
-        return self._images.given(self._stored(task, vars(self).get("_rows") or self._rows_with_paths))
+        return self._images.given(from_json(self._stored(task, vars(self).get("_rows") or self._rows_with_paths)))
 
-    def _stored(self, task: str, splits: dict[str, list[bytes]]) -> Row:
+    def _stored(self, task: str, splits: dict[str, list[bytes]]) -> bytes:
         split, _, number = task.partition(":")
         rows = splits.get(split, [])
         if not (number.isdecimal() and 1 <= int(number) <= len(rows)):
             raise ConfigError(f"env.tasks has no task {task!r}. The ids are train:1, train:2, … and test:1, …")
-        return from_json(rows[int(number) - 1])
+        return rows[int(number) - 1]
 
     def prompt(self, task: str) -> str:
         """The `prompt_key` of a task's `prompt`, which is empty if it has none."""
         with suppress(ValueError):
-            return prompt_key(prompt_messages(self._stored(task, self._rows), unread))
+            return prompt_key(prompt_messages(from_json(self._stored(task, self._rows)), unread))
         return ""
 
     def with_same_prompts(self, train: Sequence[str], held_out: Sequence[str]) -> set[str]:
@@ -85,13 +87,13 @@ class TaskFiles:
 
         With `env.reward` the policy sees nothing else. A class may show it other columns too.
         """
-        barred = {*map(self.prompt, held_out)} - {""}
-        prompts = {task: self.prompt(task) for task in train} if barred else {}
-        if not (
-            self._needs_prompts or tell_tasks_apart(prompts.values()) or tell_tasks_apart([*map(self.prompt, held_out)])
-        ):
+        ours, theirs = (
+            [self._prompt_hashes.get(self._stored(task, self._rows)) for task in each] for each in (train, held_out)
+        )
+        if not (self._needs_prompts or tell_tasks_apart(ours) or tell_tasks_apart(theirs)):
             return set()
-        return {task for task, prompt in prompts.items() if prompt in barred}
+        barred = {*theirs} - {None}
+        return {task for task, prompt in zip(train, ours, strict=True) if prompt in barred}
 
     def sha256(self) -> str:
         """The hash of all rows, whatever format they were saved in."""
@@ -121,6 +123,12 @@ class TaskFiles:
 
     def _encode(self, folder: Path, images: bool, row: Row) -> bytes:
         row = self._images.taken(row, folder, read=images)
-        if self._needs_prompts and prompt_messages(row, unread)[-1]["role"] not in ("user", "tool"):
-            raise ValueError("the last message of `prompt` must be one that the policy can answer")
-        return to_json(dict(sorted(row.items())))
+        encoded = to_json(dict(sorted(row.items())))
+        if images:  # a worker only plays rows, which the driver has checked
+            with nullcontext() if self._needs_prompts else suppress(ValueError):
+                messages = prompt_messages(row, unread)
+                if key := prompt_key(messages):
+                    self._prompt_hashes[encoded] = hash(key)
+                if messages[-1]["role"] not in ("user", "tool"):
+                    raise ValueError("the last message of `prompt` must be one that the policy can answer")
+        return encoded

@@ -5,6 +5,7 @@ A check is a function of the config, which returns what it found or raises a `T2
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache
 from importlib import metadata
 from typing import Any
 
@@ -19,8 +20,9 @@ from actors.rollout.engines.support import require_vllm
 from actors.rollout.episode import Situation
 from actors.rollout.limits import require_prompt_fits
 from actors.rollout.moves import begin
-from actors.rollout.splits import with_validation
+from actors.rollout.splits import Splits, with_validation
 from actors.workers import required_actors
+from envs import EnvSpec
 from envs.mix import split_id
 from t2spo_ray.config import TINY, Config
 from t2spo_ray.errors import ConfigError, T2spoError
@@ -45,10 +47,17 @@ NEEDS = {
 
 def run_checks(config: Config, say: Callable[[str], None]) -> list[str]:
     """Print what each check found, and return the names of those that failed."""
-    checks = [versions, run_folder, data, policy, prompts, algorithm, estimator, resources, compilers, memory, wandb]
+    load = cache(lambda: preflight.load_env(with_validation(config)))  # a large task file is read once
+    checks: dict[str, Callable[[Config], str]] = {
+        "versions": versions,
+        "run folder": run_folder,
+        "data": lambda _: data(*load()),
+        "policy": policy,
+        "prompts": lambda _: prompts(*load()),
+        **{check.__name__: check for check in (algorithm, estimator, resources, compilers, memory, wandb)},
+    }
     faults: list[str] = []
-    for check in checks:
-        name = check.__name__.replace("_", " ")
+    for name, check in checks.items():
         if lacking := [each for each in NEEDS.get(name, ()) if each in faults]:
             say(f"skipped {name}: it needs {' and '.join(lacking)}")
             continue
@@ -79,8 +88,7 @@ def run_folder(config: Config) -> str:
     return f"{run} goes on after round {run.latest().round}" if run.manifest() else f"{run} is free"
 
 
-def data(config: Config) -> str:
-    config, env_spec, splits = preflight.load_env(with_validation(config))
+def data(config: Config, env_spec: EnvSpec, splits: Splits) -> str:
     tasks = splits.train
     held_out = splits.held_out
     seeds = len(preflight.seed_episodes(config, env_spec, held_out))
@@ -94,10 +102,9 @@ def policy(config: Config) -> str:
     return ", taught by ".join(f"{each.name}{f' at {each.revision}' if each.revision else ''}" for each in models)
 
 
-def prompts(config: Config) -> str:
+def prompts(config: Config, env_spec: EnvSpec, splits: Splits) -> str:
     if config.model.name == TINY:
         return "the warm start makes the tokenizer, and checks them"
-    config, env_spec, splits = preflight.load_env(with_validation(config))
     folder = fetch_policy(config.model).folder
     config = capacity.with_longest_prompts(folder, config)
     encoder = MessageEncoder(Chat.load(folder, config))

@@ -130,18 +130,20 @@ def _phrases(field: str, text: str, task: Words, longest: int) -> Floats:
     """
     found = set()
     for clause in CLAUSE_END.split(text.casefold()):
-        literal = WORD.findall(clause)
-        for words in literal, ["*" if word in task else word for word in literal]:
-            for length in range(1, longest + 1):
-                found |= {" ".join([field, *words[at : at + length]]) for at in range(len(words) - length + 1)}
+        literal = tuple(WORD.findall(clause))
+        for words in {literal, tuple("*" if word in task else word for word in literal)}:
+            for start in range(len(words)):
+                phrase = field
+                for word in words[start : start + longest]:
+                    found.add(phrase := f"{phrase} {word}")
     return _hashed(found, PHRASES_WIDTH)
 
 
 def _hashed(texts: Iterable[str], width: int) -> Floats:
     """Each text adds 1 or -1 to a column."""
     # Not `hash`, which differs from one process to the next.
-    codes = np.array([zlib.crc32(text.encode()) for text in texts], np.int64)
-    return np.bincount(codes % width, np.where(codes // width % 2, 1, -1), width).astype(np.float32)
+    counts = np.bincount([zlib.crc32(text.encode()) % (2 * width) for text in texts], minlength=2 * width)
+    return np.subtract(counts[width:], counts[:width], dtype=np.float32)
 
 
 @lru_cache(CACHE)
