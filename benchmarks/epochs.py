@@ -26,7 +26,6 @@ TASKS = {
 SHARED = "run.rounds=100 eval.every=0 learner.epochs=1 learner.minibatch=256"
 ARMS = (
     "",
-    "learner.epochs=2",
     "learner.epochs=4",
     "learner.minibatch=32",
     "rollout.refills=2",

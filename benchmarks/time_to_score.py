@@ -3,8 +3,8 @@
     python -m benchmarks.time_to_score OUT
 
 From the project's root. Both sides start from one warm start of SmolLM2-135M-Instruct, with the same adapters, on one
-core. Each takes the learning rate with the best training curve on another seed. TRL's is found with our `grpo`, which
-has its loss and costs far less. Starting and evaluating do not count. Finished runs in OUT are kept.
+core. Both take the learning rate with which GRPO has the best training curve on another seed. That is found with our
+`grpo`, which has TRL's loss and costs far less. Starting and evaluating do not count. Finished runs in OUT are kept.
 """
 
 import json
@@ -29,16 +29,16 @@ TRL_UPDATES = 4
 Curve = dict[float, float]
 
 
-def best_rate(out: Path, algorithm: str) -> float:
+def best_rate(out: Path) -> float:
     def area(rate: float) -> float:
-        run = Run(out, RECIPE, (), f"{algorithm} learner.lr={rate} eval.every=0", FIRST_TUNING_SEED)
+        run = Run(out, RECIPE, (), f"grpo learner.lr={rate} eval.every=0", FIRST_TUNING_SEED)
         return sum(run.curve().values())
 
     return max(RATES, key=area)
 
 
 def ours(out: Path, seed: int) -> Curve:
-    run = Run(out, RECIPE, (), f"t2spo-gae learner.lr={best_rate(out, 't2spo-gae')} eval.every=1", seed, level=LEVEL)
+    run = Run(out, RECIPE, (), f"t2spo-gae learner.lr={best_rate(out)} eval.every=1", seed, level=LEVEL)
     success = run.curve().values()
     return dict(zip(evaluation_seconds(RunFolder(run.place)), success, strict=True))
 
@@ -48,7 +48,7 @@ def trl(out: Path, seed: int) -> Curve:
     if not file.exists():
         from benchmarks.trl_training import trl_curve
 
-        settings = [f"learner.lr={best_rate(out, 'grpo')}", "eval.every=1", f"run.seed={seed}"]
+        settings = [f"learner.lr={best_rate(out)}", "eval.every=1", f"run.seed={seed}"]
         config = load_config(RECIPE, [*settings, *from_warm_start(warm_start(out / "warm", RECIPE, []))])
         file.write_text(json.dumps([*trl_curve(config, TRL_UPDATES, LEVEL).items()]))
     return dict(json.loads(file.read_text()))

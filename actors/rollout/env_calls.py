@@ -74,7 +74,7 @@ class Interrupt(BaseException):
 
 def guarded(function: Callable[..., T], *arguments: object) -> T:
     """The function's result. Whatever it raises becomes an `EnvCrash`, except an error that a retry cannot mend."""
-    with watching() as effects:
+    with watching(shares_process=True) as effects:
         try:
             return function(*arguments)
         except UserCodeError as error:
@@ -88,8 +88,8 @@ def guarded(function: Callable[..., T], *arguments: object) -> T:
             raise _crash(error, f"{error!r}{where(error)}", "".join(traceback.format_exception(error))) from error
         finally:
             files_read.update(effects.files)
-            if effects.needs_main_thread:  # whatever it returned or raised is then wrong
-                raise NeedsOwnProcess("code that sets an alarm")
+            if effects.needs_own_process:  # whatever it returned or raised is then wrong
+                raise NeedsOwnProcess(f"code that {effects.needs_own_process}")
 
 
 def _crash(error: BaseException, message: str, trace: str = "") -> EnvCrash:

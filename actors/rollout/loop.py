@@ -12,7 +12,7 @@ from actors.rollout.episode import Policy
 from actors.rollout.rewards import Feedback
 from actors.rollout.runner import EnvRunner
 from actors.rollout.stopwatch import Stopwatch
-from actors.rollout.watching import watch_alarms, watch_files
+from actors.rollout.watching import guard_process, watch_files
 from envs import EnvSpec
 from envs.mix import split_id
 from t2spo_ray.config import Config
@@ -29,7 +29,7 @@ class RolloutLoop:
         self._of_users = [name for name, member in env_spec.members.items() if member.config.is_users]
         if self._of_users:
             watch_files()
-        watch_alarms()
+        guard_process()
         self._concurrency = config.rollout.concurrency
         self.calls = EnvCalls(config.rollout.hang_seconds)
         self.playing = Stopwatch()

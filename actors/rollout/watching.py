@@ -1,4 +1,4 @@
-"""Notes what a user's code does besides returning: the files that it reads, and the alarms that it sets."""
+"""Notes what a user's code does besides returning: the files that it reads, and what it does to its whole process."""
 
 import _signal
 import os
@@ -25,21 +25,23 @@ class Effects:
 
     files: set[str] = field(default_factory=set)
     """The paths that it opened for reading."""
-    needs_main_thread: bool = False
-    """It tried to set an alarm, which Python allows only on the main thread."""
+    shares_process: bool = False
+    """It runs beside other episodes."""
+    needs_own_process: str = ""
+    """What it tried that does not work beside them, in words."""
 
 
-class _NoAlarm(BaseException):
-    """Ends the call. After Python's own `ValueError` it might go on, with no limit on its time."""
+class _Refused(BaseException):
+    """Ends the call. After an ordinary error it might go on, such as with no limit on its time."""
 
 
 _current: ContextVar[tuple[Effects, ...]] = ContextVar("effects", default=())
 
 
 @contextmanager
-def watching() -> Iterator[Effects]:
+def watching(*, shares_process: bool = False) -> Iterator[Effects]:
     """A context that gives the effects of this thread's code, and of the coroutines that it starts."""
-    effects = Effects()
+    effects = Effects(shares_process=shares_process)
     token = _current.set((*_current.get(), effects))
     try:
         yield effects
@@ -60,18 +62,26 @@ def watch_files() -> None:
 
 
 @cache
-def watch_alarms() -> None:
-    """Note refused alarms in this process from now on. Graders often catch the error, and give 0."""
+def guard_process() -> None:
+    """From now on, stop code that shares this process before it sets an alarm or changes the working folder.
+
+    Python refuses an alarm off the main thread, but graders often catch that error, and give 0.
+    """
     install = _signal.signal  # `signal.signal` looks this up at each call, however it was imported
 
-    def noted(number: int, handler: object) -> object:
-        if number in TIMERS and threading.current_thread() is not threading.main_thread() and _current.get():
-            for effects in _current.get():
-                effects.needs_main_thread = True
-            raise _NoAlarm
+    def refuse(what: str) -> None:
+        if sharing := [effects for effects in _current.get() if effects.shares_process]:
+            for effects in sharing:
+                effects.needs_own_process = what
+            raise _Refused
+
+    def set_handler(number: int, handler: object) -> object:
+        if number in TIMERS and threading.current_thread() is not threading.main_thread():
+            refuse("sets an alarm")
         return install(number, handler)
 
-    _signal.signal = noted
+    _signal.signal = set_handler
+    sys.addaudithook(lambda event, _: refuse("changes the working folder") if event == "os.chdir" else None)
 
 
 def is_the_users(file: Path) -> bool:

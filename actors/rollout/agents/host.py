@@ -21,7 +21,7 @@ from typing import Any
 
 import envs
 from actors.rollout.env_calls import CLOSE_SECONDS, EnvCrash, EnvHang, NeedsOwnProcess, files_read, guarded, newly_read
-from actors.rollout.watching import watch_alarms, watch_files
+from actors.rollout.watching import guard_process, watch_files
 from envs.event_loop import run_on_calling_thread
 from envs.protocol import Closes
 from t2spo_ray.errors import T2spoError
@@ -48,7 +48,7 @@ def main(descriptor: int) -> None:
     watch_files()
     if not isolated:
         _keep_keys_apart()
-        watch_alarms()
+        guard_process()
     with suppress(EOFError):
         while True:
             kind(target=_serve_alone if isolated else serve, args=[spec, Connection(recv_handle(control))]).start()

@@ -1,11 +1,13 @@
-"""Code that sets an alarm or never returns."""
+"""Code that sets an alarm, changes the working folder or never returns."""
 
 import threading
+from pathlib import Path
 
 import pytest
 from joblib import cpu_count
 
-from tests.chats import play
+from t2spo_ray.config.loading import load_config
+from tests.chats import play, play_config
 from tests.own_code import game, group, reward, write
 
 ALARMED = """
@@ -105,3 +107,40 @@ def test_in_a_process_of_its_own_even_compiled_code_and_a_crash_are_given_up(tmp
         ("t.hang_seconds=2", ""),
         ("nded its process", ""),
     ]
+
+
+MOVING = """
+import json, os, tempfile, urllib.request
+from pathlib import Path
+from envs import Observation
+
+def enter(task):
+    os.chdir(tempfile.mkdtemp(dir=Path(__file__).parent))
+    Path("task").write_text(task)
+
+class Game:
+    def tasks(self, split): return ["a", "b", "c"]
+    def reset(self, task):
+        enter(task)
+        self.task = task
+        return Observation("go")
+    def step(self, action): return Observation("", done=True, success=Path("task").read_text() == self.task)
+
+class Agent:
+    def tasks(self, split): return ["a", "b", "c"]
+    def run(self, task, endpoint):
+        enter(task)
+        body = json.dumps({"messages": [{"role": "user", "content": "hello"}]}).encode()
+        asking = urllib.request.Request(f"{endpoint.base_url}/chat/completions", body, {"X-Api-Key": endpoint.api_key})
+        urllib.request.urlopen(asking).read()
+        return Path("task").read_text() == task and os.environ["OPENAI_AGENTS_DISABLE_TRACING"] == "1"
+"""
+
+
+@pytest.mark.parametrize("kind", ["Game", "Agent"])
+def test_episodes_that_change_the_working_folder_each_keep_their_own(tmp_path, monkeypatch, kind):
+    monkeypatch.chdir(tmp_path)
+    config = load_config("agent", [f"env.name={write(tmp_path / 'moving.py', MOVING)}:{kind}", "rollout.retries=0"])
+    episodes, _ = play_config(config, ["x"] * 3, ["a", "b", "c"])
+    assert [each.success for each in episodes] == [True] * 3
+    assert Path.cwd() == tmp_path
