@@ -2,8 +2,8 @@
 
     python -m benchmarks.epochs OUT
 
-From the project's root. A run's figure is its mean training success over a fixed time. More optimizer steps
-also move the weights further, so one arm only triples the learning rate. Finished runs in OUT are kept.
+From the project's root. A run's figure is its mean training success over a fixed time. All arms of a task have one
+learning rate. Finished runs in OUT are kept.
 """
 
 import os
@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.comparison import LAKE, Run
-from t2spo_ray.config.loading import load_config
 from t2spo_ray.studies.intervals import over_seeds
 from t2spo_ray.studies.tables import table
 
@@ -29,7 +28,6 @@ ARMS = (
     "learner.epochs=4",
     "learner.minibatch=32",
     "rollout.refills=2",
-    "learner.lr={tripled:.2g}",
 )
 SEEDS = range(3)
 
@@ -38,7 +36,6 @@ def areas(out: Path, task: str, arm: str) -> np.ndarray:
     """For each seed, the mean success over the task's seconds, in percent. A round's holds for as long as it takes."""
     recipe, own, seconds = TASKS[task]
     settings = tuple(shlex.split(f"{own} {SHARED}"))
-    arm = arm.format(tripled=3 * load_config(recipe, settings).learner.lr)
     curves = [Run(out / task, recipe, settings, f"t2spo-gae {arm}", seed, seconds).curve() for seed in SEEDS]
     return np.array([np.diff(np.minimum([0, *curve], seconds)) @ [*curve.values()] for curve in curves]) * 100 / seconds
 
@@ -47,7 +44,7 @@ def main(out: Path) -> None:
     rows = [["1 epoch, mini-batches of 256", *(f"{areas(out, task, ARMS[0]).mean():.0f}%" for task in TASKS)]]
     for arm in ARMS[1:]:
         leads = (over_seeds(areas(out, task, arm) - areas(out, task, ARMS[0])) for task in TASKS)
-        rows.append([arm.replace("={tripled:.2g}", " tripled"), *(f"{lead:+.0f}" for lead in leads)])
+        rows.append([arm, *(f"{lead:+.0f}" for lead in leads)])
     print(table(["mean success, and its change", *(f"{task}, {each[2]} s" for task, each in TASKS.items())], rows))
 
 
