@@ -19,10 +19,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.comparison import Run, evaluation_seconds, from_warm_start, warm_start
+from benchmarks.comparison import Run, from_warm_start, training_seconds, warm_start
 from examples.sql.make_data import HERE, conversation
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.studies.compare import Arm
 from t2spo_ray.studies.tables import table
 
 RECIPE = "benchmarks/sql.yaml"
@@ -68,16 +67,14 @@ def main(out: Path) -> None:
     runs = {arm: runs_of(out, arm) for arm in ARMS}
     success = {arm: np.mean([[*run.curve().values()] for run in own], axis=0) for arm, own in runs.items()}
     episodes = np.array([*runs["grpo"][0].curve()], float)
-    level = success["grpo"][-1]
     rows = []
     for arm, own in runs.items():
-        seconds = np.mean([evaluation_seconds(RunFolder(run.place)) for run in own], axis=0)
-        needed = (Arm(arm, [0], spent, success[arm][None]).needed(level) for spent in (episodes, seconds))
-        points = [f"{each:.0%}" for each in success[arm][1:]] + [""] * (len(episodes) - len(seconds))
+        seconds = np.mean([training_seconds(RunFolder(run.place)) for run in own], axis=0)
+        points = [f"{each:.0%}" for each in success[arm][1:]] + [""] * (len(episodes) - len(success[arm]))
         finals = ", ".join(f"{100 * [*run.curve().values()][-1]:.0f}" for run in own)
-        rows.append([arm, *points, finals, *(f"{each[0]:.0f}" if each else "never" for each in needed)])
+        rows.append([arm, *points, finals, f"{np.diff(seconds).mean():.0f}"])
     header = ["after episodes", *(f"{count:.0f}" for count in episodes[1:]), "last, by seed"]
-    print(table([*header, f"episodes to {level:.0%}", "seconds"], rows))
+    print(table([*header, "seconds a round"], rows))
 
 
 if __name__ == "__main__":
