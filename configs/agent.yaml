@@ -19,4 +19,5 @@ algorithm:
   entropy: 0
 learner:
   lr: 2e-5
+  minibatch: 32  # a round is small here, and one optimizer step for it would learn less in a second
   microbatch_tokens: 2048

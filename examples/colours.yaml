@@ -9,4 +9,4 @@ model:
   processor: {do_image_splitting: false, max_image_size: {longest_edge: 192}, size: {longest_edge: 192}, image_seq_len: 9}
 rollout: {tasks: 8, group_size: 8, temperature: 1, constrained: true}
 eval: {every: 12}
-learner: {lr: 2e-4, epochs: 2, lora: {rank: 16}}
+learner: {lr: 2e-4, epochs: 2, minibatch: 256, lora: {rank: 16}}
