@@ -36,7 +36,7 @@ class History:
         if any(episode.assignment.held_out for episode in episodes):
             raise ValueError("evaluation episodes may not enter the history")
         labels = steps_to_success(episodes) if labels is None else labels
-        labelled = ~np.isnan(labels)
+        labelled = np.flatnonzero(~np.isnan(labels))[-self.capacity :]
         rows = features[labelled]
         if not len(rows):
             return self

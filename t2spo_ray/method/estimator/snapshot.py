@@ -40,13 +40,13 @@ class Snapshot:
         predicted = np.full(len(features), np.nan)
         usable = np.isfinite(features).all(axis=1)
         # States recur within a group, so each distinct row is predicted once.
-        rows = self._project(features[usable])
-        places = numbered(row.tobytes() for row in rows)
-        distinct = rows[np.unique(places, return_index=True)[1]]
+        rows = self._project(features if usable.all() else features[usable])
+        places = numbered(hash(row.tobytes()) for row in rows)
+        distinct = np.unique(places, return_index=True)[1]
         found = np.full(len(distinct), self._mean_label)
         if self._model:
             for start in range(0, len(distinct), QUERIES_AT_ONCE):
                 part = slice(start, start + QUERIES_AT_ONCE)
-                found[part] = self._model.predict(distinct[part])
+                found[part] = self._model.predict(rows[distinct[part]])
         predicted[usable] = found[places]
         return np.where(np.isfinite(predicted), predicted.clip(*self._bounds), np.nan)
