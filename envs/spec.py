@@ -5,7 +5,7 @@ import random
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from types import MappingProxyType
 
@@ -83,14 +83,15 @@ class EnvSpec(ABC):
     @contextmanager
     def opened(self) -> Iterator[Env]:
         """A context with a new environment. An error in closing it is only logged, as it is during training."""
-        env = self.make()
-        try:
-            yield env
-        finally:
+        with chdir(Path.cwd()):  # the config's relative paths must hold after it has changed the folder
+            env = self.make()
             try:
-                env.close()
-            except (Exception, SystemExit) as error:
-                logger.warning("closing an environment failed with %s", loggable(repr(error)))
+                yield env
+            finally:
+                try:
+                    env.close()
+                except (Exception, SystemExit) as error:
+                    logger.warning("closing an environment failed with %s", loggable(repr(error)))
 
     def checked_tasks(self, split: str) -> Sequence[str]:
         """A split's tasks, after checking their data: a fault must show here, and not in round 90."""

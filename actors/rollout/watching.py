@@ -68,9 +68,11 @@ def guard_process() -> None:
     Python refuses an alarm off the main thread, but graders often catch that error, and give 0.
     """
     install = _signal.signal  # `signal.signal` looks this up at each call, however it was imported
+    process = os.getpid()
 
     def refuse(what: str) -> None:
-        if sharing := [effects for effects in _current.get() if effects.shares_process]:
+        sharing = [effects for effects in _current.get() if effects.shares_process]
+        if sharing and os.getpid() == process:  # a forked child, such as a sandbox, is alone
             for effects in sharing:
                 effects.needs_own_process = what
             raise _Refused

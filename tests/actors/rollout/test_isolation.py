@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from joblib import cpu_count
 
+import envs
 from t2spo_ray.config.loading import load_config
 from tests.chats import play, play_config
 from tests.own_code import game, group, reward, write
@@ -141,6 +142,21 @@ class Agent:
 def test_episodes_that_change_the_working_folder_each_keep_their_own(tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
     config = load_config("agent", [f"env.name={write(tmp_path / 'moving.py', MOVING)}:{kind}", "rollout.retries=0"])
-    episodes, _ = play_config(config, ["x"] * 3, ["a", "b", "c"])
+    episodes, _ = play_config(config, ["x"] * 3, envs.load(config.env).checked_tasks("train"))
     assert [each.success for each in episodes] == [True] * 3
     assert Path.cwd() == tmp_path
+
+
+SANDBOXED = """
+import multiprocessing, os
+
+def reward(row, reply):
+    sandbox = multiprocessing.get_context("fork").Process(target=os.chdir, args=["/"])
+    sandbox.start()
+    sandbox.join()
+    return sandbox.exitcode == 0
+"""
+
+
+def test_a_sandbox_that_a_reward_forks_may_change_its_folder(tmp_path):
+    assert [each.success for each in group(reward(tmp_path, SANDBOXED), ["red"])] == [True]
