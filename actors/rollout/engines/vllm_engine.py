@@ -1,7 +1,6 @@
 """vLLM's async engine: token ids in, ids and log-probabilities out."""
 
 import asyncio
-import gc
 import itertools
 import os
 import tempfile
@@ -159,7 +158,6 @@ class VllmEngine:
         arguments = engine_arguments(folder, config, blank=blank)
         arguments.tokenizer = tokenizer
         self._llm = AsyncLLM.from_engine_args(arguments)
-        gc.freeze()  # vLLM makes objects for every token, and each full collection would scan all its modules' too
 
     async def generate(self, request: Request) -> Reply:
         """The reply to a request: one call for free text, and among choices one for each unforced token.
@@ -226,7 +224,6 @@ class VllmEngine:
         await self._unless_dead(self._llm.resume_generation())
 
     def close(self) -> None:
-        gc.unfreeze()
         self._llm.shutdown()
 
     async def _images(self, prompt: Prompt) -> dict[str, Any]:
