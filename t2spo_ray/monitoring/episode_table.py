@@ -39,7 +39,7 @@ def sample_rows(steps: pa.Table, count: int) -> Rows:
 def captioned_images(sample: pa.Table) -> list[tuple[Picture, str]]:
     """The images in `sample_groups`, each with its step in words."""
     caption = "{task}, member {member}, step {step}: {action!r:.200}, advantage {advantage:.2f}"
-    rows = sample.filter(pc.greater(pc.list_value_length(sample["shown"]), 0)).to_pylist()
+    rows = sample.to_pylist() if "shown" in sample.column_names else ()
     return [(Picture.stored(data), caption.format_map(row)) for row in rows for data in row["shown"]]
 
 
