@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -58,6 +59,7 @@ def test_the_driver_holds_no_episodes_and_no_weights(team):
         for round in range(2, 10):
             one_round(team, round, tasks=2)
             gc.collect()
+            sys._clear_type_cache()  # which keeps up to 4,096 names that were looked up, about 2 KB more each round
             references = len(ray._private.worker.global_worker.core_worker.get_all_reference_counts())
             held.append((tracemalloc.get_traced_memory()[0], references))
         peaks = []
