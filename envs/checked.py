@@ -15,22 +15,10 @@ from PIL.Image import Image
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from envs.contract import is_helper
+from envs.contract import optional_methods
 from envs.conversations import ChatMessage
 from envs.event_loop import awaited, is_async, run_on_loop
-from envs.protocol import (
-    Closes,
-    Endpoint,
-    EndsEpisodes,
-    HasExpert,
-    HasOpponent,
-    HasTaskTypes,
-    HasTools,
-    Judge,
-    MayBlock,
-    Observation,
-    Outcome,
-)
+from envs.protocol import Closes, Endpoint, HasTools, MayBlock, Observation, Outcome
 from envs.random_state import RandomState
 from envs.row_images import with_images
 from envs.rows import Row
@@ -40,8 +28,6 @@ from t2spo_ray.errors import ConfigError
 from t2spo_ray.pictures import Picture, pictures_in
 from t2spo_ray.types import Episode, Message, ToolCall, ToolSchema
 
-OPTIONAL_METHODS = {HasTaskTypes: "task_type", Judge: "score", HasExpert: "expert", EndsEpisodes: "end_episode"}
-"""By protocol. Each episode asks for these, and `isinstance` with a protocol is slow."""
 MAX_REWARD = 10**9
 INFO_NAME = re.compile(r"[\w./-]{1,64}")
 
@@ -53,9 +39,9 @@ class Checked:
         self.inner = inner
         self._task_files = task_files
         self._is_async = is_async(type(inner))
-        self.blocking = (
-            self._is_async or Judge in self.protocols or (isinstance(inner, MayBlock) and bool(inner.blocking))
-        )
+        self.methods = optional_methods(inner)
+        may_block = isinstance(inner, MayBlock) and bool(inner.blocking)
+        self.blocking = self._is_async or may_block or "score" in self.methods
         self._random = RandomState()
 
     def tasks(self, split: str) -> Sequence[str]:
@@ -81,17 +67,6 @@ class Checked:
         with nullcontext() if self.blocking else self._random.in_use():  # swapping global state is not thread-safe
             found = function(*arguments)
         return awaited(found)
-
-    @property
-    def protocols(self) -> frozenset[type]:
-        """The optional protocols that the object has. A `score` that its own class uses is a helper, and no judge."""
-        own: type = type(self.inner)
-        found: set[type] = {
-            kind for kind, name in OPTIONAL_METHODS.items() if callable(getattr(self.inner, name, None))
-        }
-        if hasattr(self.inner, "opponents_turn"):
-            found.add(HasOpponent)
-        return frozenset(found - {Judge} if Judge in found and is_helper(own, "score") else found)
 
     def task_type(self, task: str) -> str:
         return plain(str(self.invoke(self.inner.task_type, self._given(task)) or ""))
@@ -158,9 +133,6 @@ class CheckedEnv(Checked):
     def expert(self) -> str | ToolCall:
         return self.invoke(self.inner.expert)
 
-    def is_opponents_turn(self) -> bool:
-        return bool(self.inner.opponents_turn)
-
     def end_episode(self) -> None:
         """Tell the environment that its episode is over, also if it was cut off."""
         self.invoke(self.inner.end_episode)
@@ -196,6 +168,7 @@ class CheckedEnv(Checked):
             images=pictures_in(messages) or images,
             goal=plain(seen.goal),
             rejected=bool(seen.rejected),
+            opponents_turn=bool(seen.opponents_turn),
             **vars(outcome),
         )
 

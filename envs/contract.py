@@ -46,6 +46,14 @@ def require_contract(kind: type, required: type) -> None:
             )
 
 
+def optional_methods(instance: object) -> frozenset[str]:
+    """Which of the protocols' methods an object has. A `score` that its own class uses is a helper, and no judge."""
+    # `tools` may be a property that works only after `reset`.
+    found = frozenset(name for name in METHODS.keys() - {"tools"} if callable(getattr(instance, name, None)))
+    kind: type = type(instance)
+    return found - {"score"} if "score" in found and is_helper(kind, "score") else found
+
+
 def takes_row_and_reply(function: Callable[..., Any]) -> bool:
     """Whether a reward function expects `(row, reply)`, and not another trainer's arguments.
 

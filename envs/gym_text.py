@@ -31,7 +31,7 @@ class GymText:
 
     def reset(self, task: str) -> Observation:
         observation, info = self.env.reset(seed=int(task))
-        return Observation(self.text(observation), self.actions(info))
+        return Observation(self._shown(observation, info), self.actions(info))
 
     def step(self, action: str) -> Observation:
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -40,7 +40,8 @@ class GymText:
         success = None if stated is None else done and bool(stated)
         cut = bool(truncated and not terminated)
         numbers = dict(item for item in info.items() if is_metric(*item))
-        return Observation(self.text(observation), self.actions(info), float(reward), done, success, cut, numbers)
+        text = self.text(observation) if done else self._shown(observation, info)
+        return Observation(text, self.actions(info), float(reward), done, success, cut, numbers)
 
     def close(self) -> None:
         if hasattr(self.env, "close"):
@@ -57,3 +58,7 @@ class GymText:
     def success(self, reward: float, info: Mapping[str, Any]) -> bool | None:
         """Whether a terminated episode is a success, given its last reward and `info`. None if the game never says."""
         return stated_success(info)
+
+    def _shown(self, observation: Any, info: Mapping[str, Any]) -> str:
+        """The text of an observation that is to be answered."""
+        return self.text(observation)

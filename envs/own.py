@@ -17,7 +17,7 @@ from envs.checked import CheckedAgent, CheckedEnv
 from envs.contract import require_contract, takes_row_and_reply
 from envs.event_loop import is_async, run_on_loop
 from envs.prompter import Prompter
-from envs.protocol import Agent, Env, HasExpert, HasPrompter, MayBlock, Observation, Playable, Teacher
+from envs.protocol import Agent, Env, HasPrompter, MayBlock, Observation, Playable, Teacher
 from envs.spec import EnvSpec, reward_file
 from envs.task_files import TaskFiles
 from t2spo_ray.config import GENERATED, EnvConfig, split_file_name
@@ -76,7 +76,7 @@ class ClassSpec(EnvSpec):
 
     def teacher(self, env: Env, first: Observation, rng: random.Random) -> Teacher:
         assert isinstance(env, CheckedEnv)
-        if HasExpert not in env.protocols:
+        if "expert" not in env.methods:
             return super().teacher(env, first, rng)
         return lambda past, now: env.expert()
 

@@ -41,6 +41,8 @@ class Observation:
     """The action could not be run. The step is malformed, and pays the highest cost of a step in its group."""
     images: Sequence[Any] = ()
     """Pictures that the policy sees before the text: PIL images, arrays, paths, or the bytes of files."""
+    opponents_turn: bool = False
+    """Self-play: this is what the opponent sees. The policy answers it too, and is not trained on that."""
 
     @property
     def ending(self) -> Ending:
@@ -83,7 +85,6 @@ class Agent(Protocol):
         """Play an episode, and return how it went."""
 
 
-@runtime_checkable
 class ListsTasks(Protocol):
     """Required, unless the tasks are the rows of `env.tasks`."""
 
@@ -91,19 +92,16 @@ class ListsTasks(Protocol):
         """The ids of a split's tasks, always in one order."""
 
 
-@runtime_checkable
 class HasTaskTypes(Protocol):
     def task_type(self, task: str) -> str:
         """The name under which the task's results are also logged."""
 
 
-@runtime_checkable
 class Judge(Protocol):
     def score(self, episodes: list[Episode]) -> Sequence[float | Outcome]:
         """The reward of each episode of a finished group, in place of its own."""
 
 
-@runtime_checkable
 class HasExpert(Protocol):
     def expert(self) -> str | ToolCall:
         """The best action now, as a demonstration for SFT."""
@@ -115,7 +113,6 @@ class HasTools(Protocol):
         """The tools of the episode that `reset` has just begun. It may be a list in place of a method."""
 
 
-@runtime_checkable
 class EndsEpisodes(Protocol):
     def end_episode(self) -> None:
         """Take note that the episode has ended, or has been cut off."""
@@ -131,12 +128,6 @@ class Closes(Protocol):
 class MayBlock(Protocol):
     blocking: bool
     """Whether its methods wait on something, so that they must be called from a thread."""
-
-
-@runtime_checkable
-class HasOpponent(Protocol):
-    opponents_turn: bool
-    """Self-play: the last observation is the opponent's. The policy answers it too, and is not trained on that."""
 
 
 @runtime_checkable

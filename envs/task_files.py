@@ -76,11 +76,9 @@ class TaskFiles:
             raise ConfigError(f"env.tasks has no task {task!r}. The ids are train:1, train:2, … and test:1, …")
         return rows[int(number) - 1]
 
-    def prompt(self, task: str) -> str:
-        """The `prompt_key` of a task's `prompt`, which is empty if it has none."""
-        with suppress(ValueError):
-            return prompt_key(prompt_messages(from_json(self._stored(task, self._rows)), unread))
-        return ""
+    def held_out_prompts(self) -> set[int]:
+        """The hash of each validation or test row's `prompt_key`."""
+        return {self._prompt_hashes[row] for row in self.held_out() if row in self._prompt_hashes}
 
     def with_same_prompts(self, train: Sequence[str], held_out: Sequence[str]) -> set[str]:
         """The training tasks that have a held-out one's `prompt`.

@@ -11,6 +11,7 @@ from learner.activations import can_recompute_gates
 from learner.logprobs import LOGITS_AT_ONCE, can_fuse_head
 from learner.teacher import meta_teacher
 from t2spo_ray.config import Config
+from t2spo_ray.config.base import packed_on_gpus
 from t2spo_ray.modeling.packing import can_pack
 from t2spo_ray.types import Needs
 
@@ -109,23 +110,13 @@ def learner_room(parameters: int, shape: Any, config: Config, card: float) -> fl
 
 
 def gpu_layout(config: Config) -> list[tuple[str, ...]]:
-    """For each distinct kind of GPU in the run, the config sections of the actors on it.
-
-    Ray packs fractions together. Here the largest are placed first, each on the first GPU that has room.
-    """
+    """For each distinct kind of GPU in the run, the config sections of the actors on it. Ray packs fractions."""
     counts = {"learner": 1, "estimator": 1, "rollout": 1 if config.run.shared_gpu else config.rollout.worker_range[1]}
     shares = {name: getattr(config, name).gpus for name in counts}
     actors = [name for name, count in counts.items() if shares[name] for _ in range(count)]
     if config.run.shared_gpu or not config.run.ray:
         return [tuple(actors)] if actors else []
-    cards: list[list[str]] = []
-    for name in sorted(actors, key=lambda name: -shares[name]):
-        roomy = (card for card in cards if sum(map(shares.__getitem__, card)) + shares[name] <= 1 + 1e-9)
-        if card := next(roomy, None):
-            card.append(name)
-        else:
-            cards.append([name])
-    return [*dict.fromkeys(map(tuple, cards))]
+    return [*dict.fromkeys(map(tuple, packed_on_gpus((name, shares[name]) for name in actors)))]
 
 
 def estimator_bytes(config: Config) -> float:

@@ -3,27 +3,17 @@
 from collections.abc import Callable, Iterator
 
 import safetensors.torch
-import torch
 
 from learner.ranks import Ranks, full_tensor
-from t2spo_ray.modeling.policy import Weights
+from t2spo_ray.modeling.policy import Weights, host_copies, in_buckets
 
 FILE_BYTES = 1 << 30
 
 
 def plan_files(tensors: Weights, ranks: Ranks) -> list[list[str]]:
     """The names in each file, in order. Files are small enough that every rank gets one."""
-    sizes = {name: tensor.numel() * tensor.element_size() for name, tensor in tensors.items()}
-    limit = min(FILE_BYTES, sum(sizes.values()) / ranks.size)
-    files: list[list[str]] = []
-    room = 0.0
-    for name, size in sizes.items():
-        if not files or size > room:
-            files.append([])
-            room = limit
-        files[-1].append(name)
-        room -= size
-    return files
+    limit = min(FILE_BYTES, sum(tensor.nbytes for tensor in tensors.values()) / ranks.size)
+    return [[*bucket] for bucket in in_buckets(tensors.items(), limit)]
 
 
 def own_files(
@@ -42,9 +32,4 @@ def own_files(
                 if rank == ranks.rank:
                     own[name] = whole.cpu()
         if own:
-            yield first + ranks.rank, safetensors.torch.save(_separate(convert(own)), {"format": "pt"})
-
-
-def _separate(tensors: Weights) -> Weights:
-    """Copies that share no memory, as safetensors requires. Unfused experts are views of one tensor."""
-    return {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+            yield first + ranks.rank, safetensors.torch.save(dict(host_copies(convert(own).items())), {"format": "pt"})

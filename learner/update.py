@@ -24,7 +24,7 @@ from learner.optimizer import Optimizer, rate_share
 from learner.ranks import Ranks
 from learner.readings import ReadPass, reading_type
 from t2spo_ray.config import Config
-from t2spo_ray.modeling.policy import Weights, in_buckets, indices, load_policy, on_device
+from t2spo_ray.modeling.policy import Weights, host_copies, in_buckets, indices, load_policy, on_device
 from t2spo_ray.modeling.vision import load_tower
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Episode, Flags, Floats, Metrics, Needs, Readings, ScoredBatch, Step, steps_of
@@ -220,7 +220,7 @@ class Learner:
 
     def buckets(self) -> Iterator[Weights]:
         """The weights on the CPU, in pieces of `learner.bucket_mib`."""
-        return in_buckets(self.weights(), self.config.learner.bucket_mib << 20)
+        return in_buckets(host_copies(self.weights()), self.config.learner.bucket_mib << 20)
 
     @property
     def optimizers(self) -> dict[str, Optimizer]:

@@ -3,6 +3,7 @@
 import runpy
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import extend_path
 from typing import Any
@@ -36,6 +37,13 @@ def add_project(folder: Path) -> None:
     for name in PACKAGES:
         package = import_module(name)
         package.__path__[:] = extend_path(package.__path__, name)
+
+
+def require_extra(setting: str, extra: str, *modules: str) -> None:
+    """Refuse a setting if one of these modules, which an extra installs, is missing."""
+    for module in modules:
+        if not find_spec(module):
+            raise ConfigError(f"{setting} needs the {module} package. Install the `{extra}` extra on every node")
 
 
 def load_attribute(key: str, name: str) -> Any:

@@ -20,6 +20,7 @@ from learner.tiny import tiny_tokenizer
 from t2spo_ray.config.loading import load_config
 from t2spo_ray.method.registry import algorithm_needs
 from t2spo_ray.modeling.chat import Chat
+from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.runs.schedule import derive_seed
 from t2spo_ray.types import Assignment
 
@@ -127,3 +128,8 @@ def play_function(folder, agent, replies=("hello there",), *overrides, **options
 
 def call(name, arguments):
     return f'<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
+
+
+def written_reply(words, message):
+    """The text that a model samples to give an assistant's message."""
+    return words.tokenizer.decode(MessageEncoder(words).encode_reply(message)[:-1])

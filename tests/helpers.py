@@ -24,7 +24,7 @@ from t2spo_ray.method.estimator.history import steps_to_success
 from t2spo_ray.method.registry import ALGORITHMS, algorithm_needs, load_algorithm
 from t2spo_ray.method.t2spo import DistanceEstimator
 from t2spo_ray.modeling.chat import Chat
-from t2spo_ray.modeling.policy import in_buckets
+from t2spo_ray.modeling.policy import host_copies, in_buckets
 from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.schedule import Sampler
 from t2spo_ray.runs.store import open_store
@@ -125,7 +125,7 @@ def rollout(folder, config, make_env=None, engine=None, version=0):
 
 async def buckets(learner):
     """So small that a layer's weights come in several."""
-    for bucket in in_buckets(learner.weights(), 20_000):
+    for bucket in in_buckets(host_copies(learner.weights()), 20_000):
         yield safetensors.torch.save(bucket)
 
 

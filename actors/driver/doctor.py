@@ -26,7 +26,7 @@ from envs import EnvSpec
 from envs.mix import split_id
 from t2spo_ray.config import TINY, Config
 from t2spo_ray.errors import ConfigError, T2spoError
-from t2spo_ray.method.estimator.checkpoint import describe_estimator
+from t2spo_ray.method.estimator.checkpoint import estimator_in_words
 from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.modeling.chat import Chat
 from t2spo_ray.modeling.hub import fetch_encoder, fetch_policy
@@ -137,9 +137,7 @@ def estimator(config: Config) -> str:
     chosen = resolved(config).estimator
     if chosen.features == "encoder":
         fetch_encoder(chosen)
-    features = {"encoder": chosen.encoder, "hidden": "words and hidden states", "words": "words"}[chosen.features]
-    found = describe_estimator(chosen)
-    return f"{features} and {found['name']}" + (f", by {found['maker']}" if "maker" in found else "")
+    return estimator_in_words(chosen)
 
 
 def resources(config: Config) -> str:

@@ -5,26 +5,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from typing import Protocol
 
 from t2spo_ray.errors import ConfigError
 
 
-class TrainingJob(Protocol):
-    """A run that has been started."""
-
-    def succeeded(self) -> bool | None:
-        """How it ended, or None if it has not."""
-
-    def stop(self) -> None:
-        """Ask it to save a checkpoint and end."""
-
-    def output(self) -> str:
-        """What it has printed."""
-
-
 class LocalJob:
-    """A `TrainingJob` in a process here."""
+    """A run in a process here."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -51,7 +37,7 @@ class LocalJob:
 
 
 class RayJob:
-    """A `TrainingJob` on the cluster whose dashboard is at `address`, with this folder as its working folder."""
+    """A run on the cluster whose dashboard is at `address`, with this folder as its working folder."""
 
     def __init__(self, address: str, arguments: Sequence[str]) -> None:
         from ray.job_submission import JobSubmissionClient
@@ -72,3 +58,7 @@ class RayJob:
 
     def output(self) -> str:
         return self._client.get_job_logs(self._id)
+
+
+TrainingJob = LocalJob | RayJob
+"""`succeeded` is None until it has ended, `stop` asks it to save and end, and `output` is what it has printed."""

@@ -5,7 +5,6 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,6 +27,7 @@ from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, ModelError
 from t2spo_ray.method.registry import ALGORITHMS, algorithm_needs, refuse_ignored_keys, resolved
 from t2spo_ray.modeling.hub import fetch_policy
+from t2spo_ray.packages import require_extra
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Episode, Needs
 
@@ -43,8 +43,8 @@ def require_local_gpu(config: Config, sections: Sequence[str]) -> None:
 
 def require_tensorboard(config: Config) -> None:
     """Refuse `run.tensorboard` if the package is missing."""
-    if config.run.tensorboard and not find_spec("tensorboard"):
-        raise ConfigError("run.tensorboard needs the tensorboard package. Install the `tensorboard` extra")
+    if config.run.tensorboard:
+        require_extra("run.tensorboard", "tensorboard", "tensorboard")
 
 
 def load_needs(config: Config) -> Needs:
@@ -77,7 +77,7 @@ def load_env(config: Config) -> tuple[Config, EnvSpec, Splits]:
 
 def _require_teacher(env_spec: EnvSpec, task: str) -> None:
     with env_spec.opened() as env:
-        env_spec.teacher(env, guarded(env.reset, task), random.Random(0))
+        env_spec.teacher(env, guarded(env.reset, task, shares_process=False), random.Random(0))
 
 
 def seed_episodes(config: Config, env_spec: EnvSpec, held_out: Sequence[str]) -> list[Episode]:

@@ -10,7 +10,7 @@ from actors.driver.launch import choose_folder
 from actors.driver.preflight import load_needs
 from t2spo_ray.config.loading import with_settings
 from t2spo_ray.errors import ConfigError, T2spoError
-from t2spo_ray.monitoring.metrics import headline
+from t2spo_ray.monitoring.metrics import outcome
 from t2spo_ray.runs.arms import is_incidental
 from t2spo_ray.runs.folder import WARMSTART, RunFolder
 from t2spo_ray.runs.resume import changed_settings, with_saved_revisions
@@ -131,7 +131,7 @@ class Sweep:
                 rounds = run.point.config.run.rounds
                 faults = int(line.get("eval/set_aside", 0) + line.get("eval/errors", 0))
                 beside = f", with {faults} errors or faults" if faults else ""
-                self._tell(run, f"round {run.shown} of {rounds}, held-out {headline(line, 'eval')}{beside}")
+                self._tell(run, f"round {run.shown} of {rounds}, held-out: {outcome(line, 'eval')}{beside}")
         if succeeded is None:
             return
         output = self._end(run)

@@ -76,11 +76,11 @@ def read_demonstrations(source: str) -> list[Demonstration]:
 def _without_held_out(examples: list[Demonstration], env_spec: EnvSpec, config: Config) -> list[Demonstration]:
     """The examples, less the conversations that begin with the prompt of a validation or test row."""
     files = [each.task_files for each in env_spec.members.values() if each.task_files]
-    barred = {file.prompt(task) for file in files for task in file.held_out().values()} - {""}
+    barred = {prompt for file in files for prompt in file.held_out_prompts()}
 
     def is_held_out(messages: Sequence[Message]) -> bool:
         return bool(barred) and any(
-            prompt_key(messages[skip:]) in barred for skip in (0, messages[0]["role"] == "system")
+            hash(prompt_key(messages[skip:])) in barred for skip in (0, messages[0]["role"] == "system")
         )
 
     rows = {example.task for example in examples if is_held_out(example.messages)}

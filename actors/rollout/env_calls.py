@@ -72,9 +72,9 @@ class Interrupt(BaseException):
     """Raised into a call that hangs. It is no `Exception`, so the environment lets it through."""
 
 
-def guarded(function: Callable[..., T], *arguments: object) -> T:
+def guarded(function: Callable[..., T], *arguments: object, shares_process: bool = True) -> T:
     """The function's result. Whatever it raises becomes an `EnvCrash`, except an error that a retry cannot mend."""
-    with watching(shares_process=True) as effects:
+    with watching(shares_process=shares_process) as effects:
         try:
             return function(*arguments)
         except UserCodeError as error:

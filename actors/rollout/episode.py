@@ -16,7 +16,6 @@ from actors.rollout.self_play import Opponent
 from envs import Env, Observation, Prompter, Turn
 from envs.checked import CheckedEnv
 from envs.prompter import view_state
-from envs.protocol import EndsEpisodes
 from t2spo_ray.config import Config
 from t2spo_ray.pictures import with_pictures
 from t2spo_ray.prompt import NO_PROMPT, Prompt
@@ -159,7 +158,7 @@ class EnvPlayer:
             exchanges.append(decision.exchange)
             info |= now.info
             situation = situation.after(decision, now, results)
-        if isinstance(env, CheckedEnv) and EndsEpisodes in env.protocols:
+        if isinstance(env, CheckedEnv) and "end_episode" in env.methods:
             await self.calls.call(env.end_episode, thread=thread)
 
         now = situation.now

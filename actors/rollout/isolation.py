@@ -17,14 +17,13 @@ class IsolatedEnv(CheckedEnv):
     """Stands for an environment in a forked process of a host. Its methods wait for that."""
 
     blocking = True
-    protocols: frozenset[type] = frozenset()
 
     def __init__(self, host: Host, hang_seconds: float) -> None:
         self._connection = host.connect()
         self._limit: float | None = None  # the host may still be importing the user's file
         self._pid = self._ask("pid")
         self._limit = hang_seconds
-        self.protocols = self._ask("protocols")
+        self.methods = self._ask("methods")
 
     def _ask(self, name: str, *arguments: object) -> Any:
         answered = False
@@ -47,7 +46,6 @@ class IsolatedEnv(CheckedEnv):
     score = partialmethod(_ask, "score")
     expert = partialmethod(_ask, "expert")
     task_type = partialmethod(_ask, "task_type")
-    is_opponents_turn = partialmethod(_ask, "is_opponents_turn")
     end_episode = partialmethod(_ask, "end_episode")
 
     def close(self) -> None:

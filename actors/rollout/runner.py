@@ -29,7 +29,6 @@ from actors.rollout.remote import RemotePolicy
 from actors.rollout.rewards import with_costs_of_rejected_steps, with_outcome, with_threshold
 from envs import Env, EnvSpec, Outcome
 from envs.checked import Checked
-from envs.protocol import HasTaskTypes, Judge
 from t2spo_ray.config import Config
 from t2spo_ray.text import loggable, without_secrets
 from t2spo_ray.types import Assignment, Episode
@@ -82,7 +81,7 @@ class EnvRunner:
 
         async def attempt(env: Env, thread: EnvThread | None) -> Episode:
             nonlocal task_type
-            if isinstance(env, Checked) and HasTaskTypes in env.protocols:
+            if isinstance(env, Checked) and "task_type" in env.methods:
                 task_type = await self._calls.call(env.task_type, task, thread=thread)
             return await self._player.play(env, thread, assignment)
 
@@ -206,7 +205,7 @@ class EnvRunner:
             timed = not isinstance(instance.maker, Isolation)
             instance.env = await self._calls.call(instance.maker.make, thread=instance.thread, timed=timed)
             instance.thread = instance.thread or (EnvThread() if instance.env.blocking else None)
-            self._has_judge = self._is_model and isinstance(instance.env, Checked) and Judge in instance.env.protocols
+            self._has_judge = self._is_model and isinstance(instance.env, Checked) and "score" in instance.env.methods
         return instance.env
 
     def _close(self, instance: _Instance, cause: BaseException | None = None) -> None:

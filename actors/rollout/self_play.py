@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 from actors.rollout.limits import PromptTooLong
 from actors.rollout.moves import perform
 from envs import Observation
-from envs.checked import CheckedEnv
-from envs.protocol import HasOpponent
 from t2spo_ray.runs.schedule import derive_seed
 
 if TYPE_CHECKING:
@@ -26,12 +24,11 @@ class Opponent:
         self._situation = start
         self._call = call
         self._last: Decision | None = None
-        self._env = start.env if isinstance(start.env, CheckedEnv) and HasOpponent in start.env.protocols else None
 
     async def after(self, seen: Observation) -> Observation:
         """What the trained seat sees once the opponent has made any moves that are due."""
         now, reward = seen, seen.reward
-        while self._env and not now.done and await self._call(self._env.is_opponents_turn):
+        while now.opponents_turn and not now.done:
             self._situation = self._situation.after(self._last, now) if self._last else self._first(now)
             try:
                 self._last = await self._policy(self._situation)
@@ -39,7 +36,7 @@ class Opponent:
                 if not self._last:
                     raise
                 return Observation("", reward=reward, done=True, truncated=True)
-            now, _ = await self._call(perform, self._env, self._last.move)
+            now, _ = await self._call(perform, self._situation.env, self._last.move)
             reward += now.reward
         return seen if now is seen else replace(now, reward=reward, rejected=seen.rejected)
 

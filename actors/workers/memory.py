@@ -15,7 +15,7 @@ from actors.workers.overlap import first_prompts, without_overlap
 from t2spo_ray.method.memory import Memory
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.modeling.hub import sha256
-from t2spo_ray.monitoring.episode_table import sample_groups
+from t2spo_ray.monitoring.episode_table import sample_episodes
 from t2spo_ray.monitoring.metrics import are_wins_unrewarded, credit_metrics, outcome_metrics, ties
 from t2spo_ray.runs.episode_file import encode_steps, step_table
 from t2spo_ray.runs.folder import ENVIRONMENTS
@@ -31,7 +31,7 @@ class RoundSummary:
 
     metrics: Metrics
     sample: pa.Table
-    """The episode file's rows for the few groups that wandb shows."""
+    """The episode file's rows for the few episodes that wandb shows."""
     solved: list[int]
     """The groups in which every episode was a success."""
 
@@ -116,7 +116,7 @@ class MemoryActor(Actor):
             metrics["train/score_ignored"] = float(any(episode.score for episode in played))
         if self._config.algorithm.feedback == "score" and are_wins_unrewarded(played):
             metrics["train/wins_unrewarded"] = 1
-        summary = RoundSummary(metrics, sample_groups(steps, self._config.wandb.episodes), solved_groups(episodes))
+        summary = RoundSummary(metrics, sample_episodes(steps, self._config.wandb.episodes), solved_groups(episodes))
         return ScoredBatch(played, readings, advantages), summary
 
     def prepare_snapshot(self) -> None:

@@ -1,6 +1,7 @@
 """The rollout actor."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +49,8 @@ class RolloutActor(Actor):
             self._engine = make_engine(folder, chat.stop_ids, self._config, blank=True)
         self._model = ModelPolicy(self._engine, chat, self._config)
         self.loop = RolloutLoop(self._model, self._env_spec(), self._config, has_critic=self._job.needs.critic)
+        if self._config.run.ray:  # this process is the actor's alone, and all that it has built so far lasts as long
+            gc.freeze()  # vLLM makes objects for every token, and each full collection would scan all modules again
 
     async def pulse(self) -> int:
         """A heartbeat: a count that grows for as long as episodes make progress."""

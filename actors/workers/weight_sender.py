@@ -4,6 +4,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -136,6 +137,7 @@ class Source(WeightSource):
             yield pair
 
 
+@dataclass
 class Client:
     """The rollout workers, as vLLM's sender calls them.
 
@@ -143,18 +145,11 @@ class Client:
     `on_fault`, a worker's error is only kept in `fault`, and later calls do nothing.
     """
 
-    def __init__(
-        self,
-        workers: list[Handle[RolloutActor]],
-        gpus: int,
-        seconds: float,
-        on_fault: Callable[[Exception], None] | None,
-    ) -> None:
-        self._workers = workers
-        self._gpus = gpus
-        self._seconds = seconds
-        self._on_fault = on_fault
-        self.fault: RayError | None = None
+    _workers: list[Handle[RolloutActor]]
+    _gpus: int
+    _seconds: float
+    _on_fault: Callable[[Exception], None] | None
+    fault: RayError | None = None
 
     def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
         self._each("shutdown_weight_transfer_engine")

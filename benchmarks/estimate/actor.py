@@ -4,6 +4,7 @@ vLLM's core and its GPU are another process. Here a stand-in takes its place, an
 """
 
 import asyncio
+import gc
 import pickle
 import time
 from collections.abc import Iterator
@@ -97,6 +98,7 @@ def cpu_seconds(folder: Path, spec: EnvSpec, config: Config, episodes: list[Epis
     with patch.object(EngineCoreClient, "make_async_mp_client", return_value=core):
         engine = make_engine(folder, chat.stop_ids, config, blank=True)
     with closing(engine), closing(RolloutLoop(ModelPolicy(engine, chat, config), spec, config)) as loop:
+        gc.freeze()  # as `RolloutActor.start` does
         began = time.process_time()
         played = run_to_end(loop.collect([episode.assignment for episode in episodes]))
         pickle.dumps(played)

@@ -8,10 +8,11 @@ from envs.alfworld.data import default_folder
 from envs.alfworld.files import GameFiles
 from envs.alfworld.generator import GeneratedGames
 from envs.alfworld.native import Episode
-from envs.alfworld.pool import RemoteEpisode, require_package, shared_pool
+from envs.alfworld.pool import RemoteEpisode, shared_pool
 from envs.protocol import Observation
 from t2spo_ray.config import GENERATED, GeneratorConfig
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.packages import require_extra
 
 __all__ = ["AlfWorld"]
 
@@ -40,11 +41,11 @@ class AlfWorld:
             raise ConfigError(f"env.processes is {processes}. Set it to 1 or more.")
         self.blocking = engine == "textworld"
         if self.blocking:
-            require_package()
+            require_extra("env.engine=textworld", "textworld", "alfworld", "textworld", "fast_downward")
         data = data or default_folder()
         self._games = GeneratedGames(generator or GeneratorConfig()) if data == GENERATED else GameFiles(data)
         self._engine = engine
-        self._pool = shared_pool(processes)
+        self._processes = processes
         self._episode: Episode | RemoteEpisode | None = None
 
     def tasks(self, split: str) -> Sequence[str]:
@@ -61,7 +62,7 @@ class AlfWorld:
         if self._engine == "native":
             self._episode = Episode(self._games.game(task))
         else:
-            self._episode = self._pool.start(self._games.document(task), self._games.origin(task))
+            self._episode = shared_pool(self._processes).start(self._games.document(task), self._games.origin(task))
         return self._episode.intro()
 
     def step(self, action: str) -> Observation:

@@ -7,7 +7,6 @@ game that it has loaded, so a worker retires after a fixed number of them.
 """
 
 import contextlib
-import importlib.util
 import itertools
 import json
 import os
@@ -21,21 +20,11 @@ from pathlib import Path
 from typing import Any
 
 from envs.protocol import Observation
-from t2spo_ray.errors import ConfigError, DataError, TransientError
+from t2spo_ray.errors import DataError, TransientError
 
 
 class WorkerError(TransientError):
     """A worker died or failed, and the episode is lost. The next `reset` gets a working one."""
-
-
-def require_package() -> None:
-    """Refuse `env.engine=textworld` if its packages are not installed."""
-    for name in ("alfworld", "textworld", "fast_downward"):
-        if importlib.util.find_spec(name) is None:
-            raise ConfigError(
-                f"env.engine=textworld needs the {name} package, which is not installed. Install the textworld "
-                "extra (`pip install '.[textworld]'` in a clone), or set env.engine=native."
-            )
 
 
 class Worker:

@@ -1,12 +1,12 @@
 """The adapter for Gymnasium's environments with discrete actions: `env.name=gym:ID`."""
 
-from importlib.util import find_spec
 from typing import Any
 
 from envs.checked import is_metric
 from envs.gym_text import GymText
 from envs.protocol import Observation
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.packages import require_extra
 
 MINIGRID = ("MiniGrid-", "BabyAI-")
 
@@ -22,8 +22,7 @@ class Gym:
 
     def __init__(self, id: str, goal: str = "", actions: list[str] | None = None, **options: Any) -> None:
         package = "minigrid" if id.startswith(MINIGRID) else "gymnasium"
-        if not find_spec(package):
-            raise ConfigError(f"env.name=gym:{id} needs the {package} package. Install the `gym` extra on every node")
+        require_extra(f"env.name=gym:{id}", "gym", package)
         from envs.bundled.narrators import narrator_for
 
         self._narrator = narrator_for(f"minigrid:{id}" if package == "minigrid" else id, options)

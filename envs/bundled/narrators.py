@@ -21,6 +21,7 @@ class Narrator:
 
     names: Sequence[str]
     """The actions, in the order of their numbers."""
+    GOAL = "Earn as much reward as you can."
 
     def __init__(self, spec: Any, options: dict[str, Any]) -> None:
         self.env = gymnasium.make(spec, **options)
@@ -40,7 +41,7 @@ class Narrator:
         return self.env.reset(seed=seed)
 
     def goal(self, seen: Any) -> str:
-        return "Earn as much reward as you can."
+        return self.GOAL
 
     def text(self, seen: Any) -> str:
         if self.env.render_mode == "ansi":
@@ -68,6 +69,7 @@ class FrozenLake(Narrator):
     """Unless `desc` or `map_name` is given, each task's seed draws a map."""
 
     names = ("west", "south", "east", "north")
+    GOAL = "Reach the gift."
     TILES: ClassVar = {b"H": "a hole", b"G": "the gift", b"S": "ice", b"F": "ice"}
 
     def __init__(self, spec: Any, options: dict[str, Any]) -> None:
@@ -85,9 +87,6 @@ class FrozenLake(Narrator):
             self.env = gymnasium.make(spec, desc=desc, disable_env_checker=True, **options)
         return super().reset(seed)
 
-    def goal(self, seen: Any) -> str:
-        return "Reach the gift."
-
     def text(self, seen: Any) -> str:
         tiles = self.env.get_wrapper_attr("desc")
         return _surroundings(tiles, divmod(seen, tiles.shape[1]), self.TILES, np.argwhere(tiles == b"G")[0])
@@ -98,9 +97,7 @@ class FrozenLake(Narrator):
 
 class CliffWalking(Narrator):
     names = ("north", "east", "south", "west")
-
-    def goal(self, seen: Any) -> str:
-        return "Reach the gift."
+    GOAL = "Reach the gift."
 
     def text(self, seen: Any) -> str:
         tiles = np.zeros((4, 12), int)
@@ -113,9 +110,7 @@ class CliffWalking(Narrator):
 
 class Taxi(Narrator):
     names = ("south", "north", "east", "west", "pick up", "drop off")
-
-    def goal(self, seen: Any) -> str:
-        return "Bring the passenger to the hotel."
+    GOAL = "Bring the passenger to the hotel."
 
     def text(self, seen: Any) -> str:
         *taxi, passenger, hotel = self.env.get_wrapper_attr("decode")(seen)
@@ -130,9 +125,7 @@ class Taxi(Narrator):
 
 class Blackjack(Narrator):
     names = ("stick", "hit")
-
-    def goal(self, seen: Any) -> str:
-        return "Beat the dealer at blackjack."
+    GOAL = "Beat the dealer at blackjack."
 
     def text(self, seen: Any) -> str:
         return f"You have {'a soft' if seen[2] else 'a hard'} {seen[0]}. The dealer shows {seen[1]}."

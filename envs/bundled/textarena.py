@@ -6,14 +6,13 @@ import random
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Any
 
 from envs.gym_text import GymText
 from envs.protocol import Observation
 from t2spo_ray.config import names_a_function
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.packages import load_attribute
+from t2spo_ray.packages import load_attribute, require_extra
 
 MOVE = re.compile(r"\[[^\[\]\n]+\]")
 MAX_TRIES = 500
@@ -29,11 +28,9 @@ class TextArena:
 
     seeds = GymText.seeds
     tasks = GymText.tasks
-    opponents_turn = False
 
     def __init__(self, id: str, opponent: str = "random", eval_opponent: str = "random", **options: Any) -> None:
-        if not find_spec("textarena"):
-            raise ConfigError(f"env.name=textarena:{id} needs its package. Install the `textarena` extra on every node")
+        require_extra(f"env.name=textarena:{id}", "textarena", "textarena")
         import textarena
 
         if id not in (known := textarena.envs.registration.ENV_REGISTRY):
@@ -53,7 +50,7 @@ class TextArena:
 
     def step(self, action: str) -> Observation:
         state = self._game.state
-        self._has_moved |= not self.opponents_turn
+        self._has_moved |= state.current_player_id == self._seat
         return self._next(rejected=not _is_accepted(self._game, action) and state.current_player_id == self._seat)
 
     def close(self) -> None:
@@ -75,9 +72,9 @@ class TextArena:
             self._game.step(self._other(self._seen[mover]))
         if state.done and not self._has_moved:  # the opponent has forfeited, which leaves nothing to learn from
             return self._begin(seat=1 - self._seat)
-        self.opponents_turn = not state.done and state.current_player_id != self._seat
         if not state.done:
-            return Observation(self._news(state.current_player_id), rejected=rejected)
+            mover = state.current_player_id
+            return Observation(self._news(mover), rejected=rejected, opponents_turn=mover != self._seat)
         rewards = state.rewards
         text = f"{self._news(self._seat)}\n{state.game_info[self._seat].get('reason') or ''}".strip()
         won = rewards[self._seat] > rewards[1 - self._seat] if self._players == 2 else None

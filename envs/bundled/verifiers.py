@@ -3,13 +3,13 @@
 import json
 import sys
 from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 from envs.checked import is_metric
 from envs.protocol import Endpoint, Outcome
 from t2spo_ray.config.base import merge
 from t2spo_ray.errors import ConfigError, TransientError
+from t2spo_ray.packages import require_extra
 
 HARNESS = "t2spo_chat"
 ENDLESS_TASKS = 10_000
@@ -23,8 +23,7 @@ class Verifiers:
     """An installed taskset by its id, with its own tools and rewards. The options are verifiers' `env` config."""
 
     def __init__(self, id: str, **options: Any) -> None:
-        if not find_spec("verifiers"):
-            raise ConfigError(f"env.name=verifiers:{id} needs its package. Install the `verifiers` extra on every node")
+        require_extra(f"env.name=verifiers:{id}", "verifiers", "verifiers")
         self._config, self._tasks = _load(id, json.dumps(options))
 
     def tasks(self, split: str) -> list[str]:

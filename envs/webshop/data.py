@@ -11,7 +11,7 @@ from envs.data.folders import build_once, cache_for, home, is_filled
 from envs.webshop.catalogue import FORMAT, SUMMARY, Catalogue
 from envs.webshop.nouns import require_tagger
 from envs.webshop.prepare import prepare
-from envs.webshop.source import Source, is_source_file
+from envs.webshop.source import ENDINGS, Source, is_source_file
 from t2spo_ray.config import CatalogueName
 from t2spo_ray.errors import DataError
 
@@ -22,37 +22,19 @@ MIRROR = "https://huggingface.co/datasets/YWZBrandon/webshop-data/resolve/ce990f
 """A third party's copy, since the authors' Google Drive links are reported dead. The hashes are the official files'."""
 
 
-def _mirrored(name: str, sha256: str) -> Remote:
-    return Remote(name, f"{MIRROR}/{name}", sha256)
-
-
-_HUMAN = _mirrored(
-    "items_human_ins.json",
-    "cf78667548a71786e1d9049c24b802e48e1084ad4bb021cae56ce1f6d96954a3",
-)
-OFFICIAL: dict[CatalogueName, list[Remote]] = {
-    "small": [
-        _mirrored(
-            "items_ins_v2_1000.json",
-            "f88a36314a397b53b3d9c3fa5878e5f7b26d35019a51ec83fbedeca61a948f6f",
-        ),
-        _mirrored(
-            "items_shuffle_1000.json",
-            "30a4765c3a327af72d9a9a95a6b2486d516f0fa1d3ecd83681901ce82a21b269",
-        ),
-        _HUMAN,
-    ],
-    "full": [
-        _HUMAN,
-        _mirrored(
-            "items_ins_v2.json",
-            "1d36af476bdb8f82a5da62bd8acdabe54cd8de2fa84010d37da5c4890feb447e",
-        ),
-        _mirrored(
-            "items_shuffle.json",
-            "2ef591d65df3af89e972ab72468eb82cbf124d876552d9f3678667edd620a6c8",
-        ),
-    ],
+SHA256 = {
+    "items_human_ins": "cf78667548a71786e1d9049c24b802e48e1084ad4bb021cae56ce1f6d96954a3",
+    "items_ins_v2_1000": "f88a36314a397b53b3d9c3fa5878e5f7b26d35019a51ec83fbedeca61a948f6f",
+    "items_shuffle_1000": "30a4765c3a327af72d9a9a95a6b2486d516f0fa1d3ecd83681901ce82a21b269",
+    "items_ins_v2": "1d36af476bdb8f82a5da62bd8acdabe54cd8de2fa84010d37da5c4890feb447e",
+    "items_shuffle": "2ef591d65df3af89e972ab72468eb82cbf124d876552d9f3678667edd620a6c8",
+}
+OFFICIAL = {
+    catalogue: [
+        Remote(f"{stem}.json", f"{MIRROR}/{stem}.json", SHA256[stem])
+        for stem in (f"items_ins_v2{ending}", f"items_shuffle{ending}", "items_human_ins")
+    ]
+    for catalogue, ending in ENDINGS.items()
 }
 
 

@@ -20,7 +20,7 @@ MAX_PRODUCT_CHARS = 1 << 24
 NO_PRICE = 100.0
 
 _OPENERS: dict[str, Any] = {".json": open, ".json.xz": lzma.open, ".json.gz": gzip.open, ".json.bz2": bz2.open}
-_ENDINGS: dict[CatalogueName, str] = {"small": "_1000", "full": ""}
+ENDINGS: dict[CatalogueName, str] = {"small": "_1000", "full": ""}
 _GAP = re.compile(r"[\s,]*")
 
 
@@ -62,7 +62,7 @@ class Source:
     def find(cls, folder: Path, catalogue: CatalogueName | None) -> "Source | None":
         """The files in a folder, or in the one that a WebShop clone keeps them in. None if there is no catalogue."""
         folder = folder / "data" if not any(folder.glob("items_shuffle*")) and (folder / "data").is_dir() else folder
-        found = {name: path for name, end in _ENDINGS.items() if (path := _file(folder, f"items_shuffle{end}"))}
+        found = {name: path for name, end in ENDINGS.items() if (path := _file(folder, f"items_shuffle{end}"))}
         if not found:
             return None
         if catalogue is None and len(found) > 1:
@@ -70,7 +70,7 @@ class Source:
                 f"{folder} holds both catalogues. Set env.webshop.catalogue (or --catalogue) to small or full."
             )
         catalogue = catalogue or next(iter(found))
-        names = [f"{stem}{_ENDINGS[catalogue]}" for stem in ("items_shuffle", "items_ins_v2")]
+        names = [f"{stem}{ENDINGS[catalogue]}" for stem in ("items_shuffle", "items_ins_v2")]
         products, attributes = (_file(folder, name) for name in names)
         if not (products and attributes):
             raise DataError(f"{folder} lacks {names[bool(products)]}.json, which the {catalogue} catalogue needs.")

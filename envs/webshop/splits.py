@@ -1,8 +1,6 @@
 """Task ids. `17` is the goal at index 17 of the fixed shuffle; `1000:17` is that of the shuffle with seed 1000."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import overload
 
 from envs.webshop.goals import SEED
 from t2spo_ray.config import WebShopConfig
@@ -18,50 +16,24 @@ PEER_VALIDATION_SEED = 1000
 _TASK = re.compile(r"(?:([0-9]{1,10}):)?([0-9]{1,12})")
 
 
-class Tasks(Sequence[str]):
-    """A sequence of task ids that are made on demand."""
-
-    def __init__(self, numbers: range, name: Callable[[int], str] = str) -> None:
-        self._numbers = numbers
-        self._name = name
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
-        return (
-            [*map(self._name, self._numbers[index])] if isinstance(index, slice) else self._name(self._numbers[index])
-        )
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and len(self) == len(other) and all(map(str.__eq__, self, map(str, other)))
-
-
-def split_tasks(split: str, goals: int, config: WebShopConfig) -> Tasks:
-    everything = range(goals)
-    seed = config.seed
+def split_tasks(split: str, goals: int, config: WebShopConfig) -> list[str]:
+    """The ids of a split's tasks, in a catalogue with this many goals."""
+    every = range(goals)
+    edge = TEST_GOALS + VALID_GOALS
     if config.shuffle == "fixed":
-        edge = TEST_GOALS + VALID_GOALS
-        splits = {"train": everything[edge:], "valid": everything[TEST_GOALS:edge], "test": everything[:TEST_GOALS]}
-        tasks = {name: Tasks(numbers) for name, numbers in splits.items()}
+        splits = {"train": every[edge:], "valid": every[TEST_GOALS:edge], "test": every[:TEST_GOALS]}
     else:
-        pairs = range(TEST_GOALS * PEER_GROUPS, goals * PEER_GROUPS)
-        tasks = {
-            "train": Tasks(pairs, lambda pair: f"{seed + pair % PEER_GROUPS}:{pair // PEER_GROUPS}"),
-            "test": Tasks(
-                everything[:TEST_GOALS], lambda n: f"{seed + PEER_VALIDATION_SEED + n % PEER_VALIDATORS}:{n}"
-            ),
-        }
-    if split not in tasks:
-        raise DataError(f"WebShop has no split {split!r}. Choose one of: {', '.join(tasks)}.")
-    if not tasks[split]:
+        splits = {"train": every[TEST_GOALS:], "test": every[:TEST_GOALS]}
+    if split not in splits:
+        raise DataError(f"WebShop has no split {split!r}. Choose one of: {', '.join(splits)}.")
+    if not (indices := splits[split]):
         hint = " They are in items_human_ins.json, and nearly all need the full catalogue." * (config.goals == "human")
         raise DataError(f"The split {split!r} is empty: this catalogue has only {goals} {config.goals} goals.{hint}")
-    return tasks[split]
+    if config.shuffle == "fixed":
+        return [*map(str, indices)]
+    if split == "train":
+        return [f"{config.seed + group}:{index}" for index in indices for group in range(PEER_GROUPS)]
+    return [f"{config.seed + PEER_VALIDATION_SEED + index % PEER_VALIDATORS}:{index}" for index in indices]
 
 
 def parse_task(task: str, goals: int) -> tuple[int, int]:

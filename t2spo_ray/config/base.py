@@ -1,6 +1,7 @@
 """What the config's sections have in common."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationInfo, field_validator
@@ -31,6 +32,17 @@ def merge(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
         key: merge(below[key], value) if isinstance(value, dict) and isinstance(below.get(key), dict) else value
         for key, value in above.items()
     }
+
+
+def packed_on_gpus(actors: Iterable[tuple[str, float]]) -> list[list[str]]:
+    """The names on each GPU, of actors with their shares of one. The largest go first, to the first that has room."""
+    cards: list[list[tuple[str, float]]] = []
+    for name, share in sorted(actors, key=lambda actor: -actor[1]):
+        if card := next((card for card in cards if sum(taken for _, taken in card) + share <= 1 + 1e-9), None):
+            card.append((name, share))
+        else:
+            cards.append([(name, share)])
+    return [[name for name, _ in card] for card in cards]
 
 
 class Section(BaseModel):

@@ -83,13 +83,13 @@ class Memory:
 
     def rollback_point(self) -> Callable[[], None]:
         """A function that puts the algorithm and its estimator back to their present state."""
-        history = self.estimator and self.estimator.state()
+        history = self.estimator and (self.estimator.history, self.estimator.record)
         saved = TemporaryDirectory()
         self.algorithm.save(Path(saved.name))
 
         def roll_back() -> None:
             if self.estimator and history:
-                self.estimator.load_state(history)
+                self.estimator.reset_to(*history)
             self.algorithm.restore(Path(saved.name))
 
         return roll_back

@@ -95,10 +95,6 @@ class MessageEncoder:
         text, stop = self._written(self._escaped(message, marked))
         return [*self._ids(EMPTY_REASONING.sub("", text) if bare else text, marked), stop]
 
-    def write_reply(self, message: Message) -> str:
-        """The text that a model writes for an assistant's message: its tool calls are in the chat template's format."""
-        return self._written(message)[0]
-
     def _prompt_ids(self, text: str, marked: list[Sequence[int]]) -> Tokens:
         start, mark, rest = text.partition(MARK)
         return np.array([*self._chat.encode_rendered(start), *self._ids(mark + rest, marked)], np.int32)

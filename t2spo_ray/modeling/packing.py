@@ -21,7 +21,7 @@ from transformers.masking_utils import sdpa_mask
 
 from t2spo_ray.modeling.attention import Spans, attention
 from t2spo_ray.modeling.policy import indices
-from t2spo_ray.prompt import Piece, Prompt
+from t2spo_ray.prompt import NO_PROMPT, Piece, Prompt
 
 ATTENTION = "t2spo_packed"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
@@ -71,23 +71,22 @@ class Pack:
     spans: Spans
 
     @classmethod
-    def of(cls, sequences: Sequence[Prompt], device: torch.device, known: int = 0) -> "Pack":
-        """The pack of these sequences, less the first `known` tokens, which all share. Paths still count those."""
+    def of(cls, sequences: Sequence[Prompt], device: torch.device) -> "Pack":
+        """The pack of these sequences."""
         covers = covering(sequences)
         longest = sorted({*covers}, key=lambda index: sequences[index].key())
         paths = np.zeros((len(longest), max(map(len, sequences))), np.int64)
         path_of = np.zeros(len(sequences), np.int64)
         pieces = []
-        previous = sequences[0][:known]
-        paths[-1, :known] = range(known)
-        count = known
+        previous = NO_PROMPT
+        count = 0
         for row, index in enumerate(longest):
             sequence = sequences[index]
             shared = sequence.shared_length(previous)
             paths[row, :shared] = paths[row - 1, :shared]
             paths[row, shared : len(sequence)] = np.arange(count, count + len(sequence) - shared)
             path_of[index] = row
-            pieces.append(Piece(sequence, shared, len(sequence), count - known))
+            pieces.append(Piece(sequence, shared, len(sequence), count))
             previous = sequence
             count += len(sequence) - shared
         tokens = np.concatenate([each.prompt.ids[each.start : each.end] for each in pieces])
@@ -119,21 +118,14 @@ def _attend(
     attention_mask: Tensor | None,
     pack: Pack | None = None,
     pack_cache: Cache | None = None,
-    pack_start: Tensor | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    """`pack_cache` gets each sequence's keys and values, padded on the right. `pack_start` has those of any tokens
-    that the pack left out: [layers, keys and values, heads, tokens, width].
-    """
+    """`pack_cache` gets each sequence's keys and values, padded on the right."""
     if pack is None and attention_mask is not None:
         return _grouped(query, key, value, attention_mask, options.get("scaling")), None
     if pack is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     query, key, value = (each[0].transpose(0, 1).to(value.dtype) for each in (query, key, value))
-    if pack_start is not None:
-        known_key, known_value = pack_start[module.layer_idx].transpose(1, 2)
-        key = torch.cat([known_key, key])
-        value = torch.cat([known_value, value])
     if pack_cache is not None:
         rows = indices(pack.paths[pack.path_of], key.device)
         pack_cache.update(key[rows].transpose(1, 2), value[rows].transpose(1, 2), module.layer_idx)

@@ -160,8 +160,8 @@ def _plain_sampling(given: GenerationConfig) -> GenerationConfig:
     return GenerationConfig(do_sample=True, top_k=0, **tokens)
 
 
-def in_buckets(tensors: Iterable[tuple[str, torch.Tensor]], limit: int) -> Iterator[Weights]:
-    """Copies of the tensors on the CPU, at most `limit` bytes at a time. A larger tensor goes alone."""
+def in_buckets(tensors: Iterable[tuple[str, torch.Tensor]], limit: float) -> Iterator[Weights]:
+    """The tensors in their order, at most `limit` bytes at a time. A larger tensor goes alone."""
     bucket: Weights = {}
     size = 0
     for name, tensor in tensors:
@@ -169,7 +169,12 @@ def in_buckets(tensors: Iterable[tuple[str, torch.Tensor]], limit: int) -> Itera
             yield bucket
             bucket = {}
             size = 0
-        bucket[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        bucket[name] = tensor
         size += tensor.nbytes
     if bucket:
         yield bucket
+
+
+def host_copies(tensors: Iterable[tuple[str, torch.Tensor]]) -> Iterator[tuple[str, torch.Tensor]]:
+    """Copies on the CPU that share no memory, as safetensors requires. Unfused experts are views of one tensor."""
+    return ((name, each.to("cpu", copy=True, memory_format=torch.contiguous_format)) for name, each in tensors)

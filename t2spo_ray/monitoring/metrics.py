@@ -81,12 +81,6 @@ def are_wins_unrewarded(episodes: list[Episode]) -> bool:
     return bool(np.mean([episode.score for episode in won]) <= np.mean(others))
 
 
-def headline(metrics: Metrics, phase: str) -> str:
-    """A phase's main result in words: its success, or its mean score if the task states no success."""
-    success = metrics.get(f"{phase}/success")
-    return f"score {metrics[f'{phase}/score']:.3f}" if success is None else f"{success:.1%}"
-
-
 def outcome(metrics: Metrics, phase: str) -> str:
     """A phase's score in words, and its success if the task states any."""
     success = f", success {metrics[key]:.1%}" if (key := f"{phase}/success") in metrics else ""

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from t2spo_ray.config import Config
+from t2spo_ray.method.estimator.checkpoint import estimator_in_words
 from t2spo_ray.method.registry import algorithm_needs, resolved
 from t2spo_ray.monitoring.metrics import outcome
 from t2spo_ray.text import loggable
@@ -55,7 +56,6 @@ class Terminal:
 
     def describe(self, config: Config, env: Mapping[str, object], tasks: int, held_out: int, wandb_mode: str) -> None:
         """Print what the run trains, on what, and how."""
-        estimator = resolved(config).estimator
         workers = " to ".join(map(str, dict.fromkeys(config.rollout.worker_range)))
         self.say(f"policy: {config.model.name}, on {workers} x {config.rollout.engine} engine")
         self.say(f"learner: {config.learner.ranks} x rank, sending weights by {config.transfer}")
@@ -65,14 +65,7 @@ class Terminal:
         if config.teacher.name:
             self.say(f"teacher: {config.teacher.name}, with weight {config.teacher.weight:g}")
         if algorithm_needs(config).estimator:
-            ours = " (ours, not Prior Labs')" if estimator.checkpoint == "mini-pfn" else ""
-            names = {
-                "ridge": "ridge regression",
-                "trees": "extra trees",
-                "knn": f"the {estimator.neighbours} nearest neighbours",
-                "tabpfn": estimator.checkpoint + ours,
-            }
-            self.say(f"estimator: {names[estimator.name]}")
+            self.say(f"estimator: {estimator_in_words(resolved(config).estimator)}")
         self.say(f"wandb: {wandb_mode}")
 
     def resuming(self, round: int, changes: Mapping[str, tuple[object, object]]) -> None:

@@ -16,7 +16,7 @@ from PIL.ImageOps import contain
 
 from t2spo_ray.config import Config, WandbConfig
 from t2spo_ray.errors import ConfigError
-from t2spo_ray.monitoring.episode_table import COLUMNS, captioned_images, sample_rows
+from t2spo_ray.monitoring.episode_table import COLUMNS, captioned_images, table_rows
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import Metrics
 
@@ -151,7 +151,7 @@ class WandbLog:
         """The round's table of episodes and their images, by their names in wandb, if there are any."""
         if not steps or self._mode == "disabled":
             return {}
-        table = wandb.Table(COLUMNS, sample_rows(steps, self._config.wandb.episodes))
+        table = wandb.Table(COLUMNS, table_rows(steps))
         if run.offline:
             # An unbound table also becomes an artifact, which `wandb sync` looks for at a path on this machine.
             table.bind_to_run(run, "episodes", round)

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, fields
 from itertools import groupby
 from pathlib import Path
@@ -45,7 +46,8 @@ TOKEN_COLUMNS = (
     "conversations",
 )
 STEP_FIELDS = {field.name for field in fields(Step)} - {"prompt", "reply", "text", "rejected", "images"}
-"""The fields of a step that are stored as they are, under their own names."""
+EPISODE_FIELDS = ("ending", "score", "task_type", "goal", "states_success")
+"""The fields of a step and of its episode that each row has as they are, under their own names."""
 ESTIMATES = ("distance", "mask", "credit", "note")
 SPANS = pa.list_(pa.struct({"start": pa.int32(), "end": pa.int32(), "image": pa.string()}))
 SCHEMA = pa.schema(
@@ -153,8 +155,7 @@ def _played(episodes: list[Episode]) -> pa.Table:
     rows = []
     pictures = _PictureColumn()
     for episode in episodes:
-        shared = asdict(episode.assignment) | {"ending": episode.ending, "score": episode.score}
-        shared |= {"task_type": episode.task_type, "goal": episode.goal, "states_success": episode.states_success}
+        shared = asdict(episode.assignment) | {name: getattr(episode, name) for name in EPISODE_FIELDS}
         after = [step.observation for step in episode.steps[1:]] + [episode.final_observation]
         places = {step.shared_prompt: index for index, step in enumerate(episode.steps)}
         rows += [
@@ -287,52 +288,38 @@ def _episode(rows: list[dict[str, Any]], pictures: dict[str, Picture]) -> Episod
         prompts.append(SharedPrompt(added, earlier, row.get("prompt_kept") or 0))
     steps = [
         Step(
-            observation=row["observation"],
-            state=tuple(row["state"]),
+            **_filled(row, STEP_FIELDS),
             prompt=prompt,  # type: ignore[arg-type]
             reply=_reply(row) if "reply_ids" in row else NO_REPLY,
             text=row["reply"],
-            action=row["action"],
-            malformed=row["malformed"],
-            admissible=row["admissible"],
-            version=row["version"],
-            actions=tuple(row["actions"]),
-            deeds=tuple(row["deeds"] or ()),
-            key=row["key"] or "",
-            reply_cut=bool(row["reply_cut"]),
-            reward=(row["score"] if row is rows[-1] else 0.0) if row["reward"] is None else row["reward"],
             images=shown(row.get("images")),
         )
         for row, prompt in zip(rows, prompts, strict=True)
     ]
     last = rows[-1]
+    if last["reward"] is None:  # format 1 has only the score
+        steps[-1] = steps[-1].changed(reward=last["score"])
     cut_off = None
     if last["cut_off_state"]:
         cut_off = CutOff(
             tuple(last["cut_off_state"]), prompt_of(last["cut_off_prompt_ids"], last.get("cut_off_images"))
         )
-    assignment = Assignment(**{field.name: last[field.name] for field in fields(Assignment)})
-    final = StateView()
-    stored = last["final"]
-    if stored:
-        final = StateView(tuple(stored["state"]), tuple(stored["actions"]), tuple(stored["deeds"]), stored["key"])
     return Episode(
-        assignment,
-        steps,
-        last["ending"],
-        last["next_observation"],
-        last["score"],
-        last["task_type"],
-        cut_off,
-        last["goal"] or "",
-        final,
-        overflowed=bool(last["overflowed"]),
+        **_filled(last, (*EPISODE_FIELDS, "overflowed", "error", "conversations")),
+        assignment=Assignment(**{field.name: last[field.name] for field in fields(Assignment)}),
+        steps=steps,
+        final_observation=last["next_observation"],
+        cut_off=cut_off,
+        final=StateView(**_filled(last["final"] or {}, vars(StateView()))),
         info=dict(last["info"] or ()),
-        error=last["error"] or "",
-        states_success=last["states_success"] is not False,
-        conversations=last.get("conversations") or "",
         final_images=shown(last.get("final_images")),
     )
+
+
+def _filled(row: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """A row's values under these names, with tuples for lists. A null is left out, so that a default holds."""
+    values = {name: row[name] for name in names if row.get(name) is not None}
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
 
 
 def _reply(row: dict[str, Any]) -> Reply:

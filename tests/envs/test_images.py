@@ -21,7 +21,7 @@ from t2spo_ray.config.loading import load_config
 from t2spo_ray.errors import ConfigError, DataError, ModelError
 from t2spo_ray.method.gigpo import anchor_advantage
 from t2spo_ray.modeling.chat import Chat
-from t2spo_ray.monitoring.episode_table import captioned_images, sample_groups
+from t2spo_ray.monitoring.episode_table import captioned_images, sample_episodes
 from t2spo_ray.pictures import Picture, PictureError, pictures_in
 from t2spo_ray.runs.episode_file import encode_steps, read_episodes, step_table
 from t2spo_ray.types import Advantages
@@ -149,7 +149,7 @@ def test_steps_with_one_text_and_other_pictures_are_other_states_and_wandb_gets_
     for each, picture in zip(group, (CAT, DOG), strict=True):
         each.steps[0] = each.steps[0].changed(images=(picture,))
     assert not anchor_advantage(group, config).any()
-    sample = sample_groups(step_table(group, advantages=Advantages(np.array([1.0, -1.0]))), 1)
+    sample = sample_episodes(step_table(group, advantages=Advantages(np.array([1.0, -1.0]))), 1)
     assert captioned_images(sample) == [(CAT, "task 0, member 0, step 0: 'look', advantage 1.00")]
 
 

@@ -27,7 +27,7 @@ from t2spo_ray.modeling.tool_calls import ParsedReply, ToolCallParser
 from t2spo_ray.prompt import Prompt
 from t2spo_ray.runs.folder import RunFolder
 from t2spo_ray.types import ToolCall
-from tests.chats import chat, spelled
+from tests.chats import chat, spelled, written_reply
 from tests.commands import ROOT
 from tests.families import FAMILIES, SHAPE, VISION, VOCABULARY, update, write_model
 from tests.helpers import Learner, buckets, small
@@ -226,7 +226,7 @@ def test_llama_3s_tool_calls_are_read_as_its_real_template_writes_them(template)
     tools = [{"type": "function", "function": {"name": "add"}}]
     parse = partial(ToolCallParser(words).parse, tools=tools)
     made = ToolCall("add", {"a": {"b": "} {"}, "c": 2})
-    written = MessageEncoder(words).write_reply(calling(made))
+    written = written_reply(words, calling(made))
     assert parse(written) == parse(f"<|python_tag|>{written}\n") == ParsedReply("", calls=(made,))
     assert parse('{"type": "function", ' + written[1:]).calls == (made,)
     assert parse('It is {"sum": 3}.') == ParsedReply('It is {"sum": 3}.')

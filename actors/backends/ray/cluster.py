@@ -12,6 +12,7 @@ from actors.backends.stopping import signals_blocked
 from actors.workers import Job
 from actors.workers.handles import A, Handle, R
 from t2spo_ray.config import Resources
+from t2spo_ray.config.base import packed_on_gpus
 from t2spo_ray.errors import ConfigError, T2spoError
 
 OPTIONS = {
@@ -93,11 +94,5 @@ def spawn(job: Job, kind: type[A], needs: Resources, peers: int = 1, **options: 
 
 def _whole_devices(shares: list[float]) -> int:
     """The GPUs that these shares take up, since a fraction cannot straddle two."""
-    free: list[float] = []
-    for share in sorted((share for share in shares if share < 1), reverse=True):
-        index = next((at for at, room in enumerate(free) if room >= share - 1e-9), None)
-        if index is None:
-            free.append(1 - share)
-        else:
-            free[index] -= share
-    return len(free) + int(sum(share for share in shares if share >= 1))
+    fractions = packed_on_gpus(("", share) for share in shares if share < 1)
+    return len(fractions) + int(sum(share for share in shares if share >= 1))

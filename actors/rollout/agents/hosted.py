@@ -83,7 +83,6 @@ class HostedAgent(Checked):
     """Stands for an agent object in a host. Its methods give coroutines, which `EnvCalls.call` awaits."""
 
     blocking = False
-    protocols: frozenset[type] = frozenset()
     connection: Connection | None = None
 
     def __init__(self, hosts: "Hosts") -> None:
@@ -120,7 +119,7 @@ class Hosts:
     async def make(self) -> Any:
         """A new agent."""
         agent = HostedAgent(self)
-        agent.protocols = await self.ask(agent, "protocols")
+        agent.methods = await self.ask(agent, "methods")
         return agent
 
     async def ask(

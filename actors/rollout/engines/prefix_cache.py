@@ -26,10 +26,10 @@ class PrefixCache:
         self._kept.append((tokens, torch.stack(layers).index_select(3, columns)))
 
     def find(self, wanted: Prompt) -> Tensor | None:
-        """The states of the longest known start of these tokens."""
+        """The states of the longest known start of these tokens, unless that is shorter than `MIN_PREFIX`."""
         lengths = [wanted.shared_length(tokens) for tokens, _ in self._kept]
         length = max(lengths, default=0)
-        return self._kept[lengths.index(length)][1][..., :length, :] if length else None
+        return self._kept[lengths.index(length)][1][..., :length, :] if length >= MIN_PREFIX else None
 
     def clear(self) -> None:
         """Forget everything, as new weights require."""

@@ -91,7 +91,7 @@ class _Batch:
         if not (is_new or self._allows_gaps):
             shortest = min(map(len, unfed))
             unfed = [tokens[:shortest] for tokens in unfed]
-        logits = self._prefill(model, prefixes) if packed and is_new else self._feed(model, unfed)
+        logits = self._prefill(model) if packed and is_new else self._feed(model, unfed)
         for stream, tokens in zip(self.streams, unfed, strict=True):
             stream.fed += len(tokens)
         ready = [row for row, stream in enumerate(self.streams) if not stream.unfed()]
@@ -103,17 +103,13 @@ class _Batch:
                 stream.done.set_result(stream.partial.reply())
         self._keep([row for row, stream in enumerate(self.streams) if not stream.done.done()])
 
-    def _prefill(self, model: PreTrainedModel, prefixes: PrefixCache) -> torch.Tensor:
+    def _prefill(self, model: PreTrainedModel) -> torch.Tensor:
         prompts = [stream.so_far() for stream in self.streams]
         lengths = np.array([*map(len, prompts)])
         self.mask = indices(np.arange(lengths.max()) < lengths[:, None], model.device)
-        common = min(prompts[0].shared_length(each[:-1]) for each in prompts)
-        start = prefixes.find(prompts[0][:common])
-        known = 0 if start is None else start.shape[3]
-        pack = Pack.of(prompts, model.device, known)
-        places = indices(pack.paths[pack.path_of, lengths - 1] - known, model.device)
-        inputs = pack.arguments | {"pack_cache": self.cache, "pack_start": start}
-        return self._logits(model, places, inputs, pack.pieces)
+        pack = Pack.of(prompts, model.device)
+        places = indices(pack.paths[pack.path_of, lengths - 1], model.device)
+        return self._logits(model, places, pack.arguments | {"pack_cache": self.cache}, pack.pieces)
 
     def _feed(self, model: PreTrainedModel, unfed: list[list[int]]) -> torch.Tensor:
         ids, filled = np.zeros((2, len(unfed), max(map(len, unfed))), np.int64)
@@ -250,7 +246,7 @@ class TransformersEngine:
         prefixes = []
         for stream in streams:
             prefix = self._prefixes.find(stream.request.prompt[:-1])  # the last token has to give logits
-            if prefix is None or prefix.shape[3] < MIN_PREFIX:
+            if prefix is None:
                 unknown.append(stream)
             else:
                 known.append(stream)

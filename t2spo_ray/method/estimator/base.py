@@ -25,7 +25,6 @@ from t2spo_ray.types import Batch, Episode, Estimates, Floats, Metrics
 FORMAT = 2
 
 Arrays = dict[str, np.ndarray]
-EstimatorState = tuple[History, Arrays]
 Labeller = Callable[[Batch], Floats]
 """An algorithm's `history_labels`."""
 
@@ -64,13 +63,10 @@ class Estimator(ABC):
             self._snapshot = Snapshot(self.history, self._regressor, self._config, bounds)
         return self._snapshot
 
-    def state(self) -> EstimatorState:
-        """All that later batches depend on."""
-        return self.history, self.record
-
-    def load_state(self, state: EstimatorState) -> None:
-        """Go back to what `state` returned."""
-        self.history, self.record = state
+    def reset_to(self, history: History, record: Arrays) -> None:
+        """Take this history and record, which are all that later batches depend on."""
+        self.history = history
+        self.record = record
         self._snapshot = None
 
     def save(self, folder: Path) -> None:
@@ -106,7 +102,7 @@ class Estimator(ABC):
                 arrays = {}
             if not self.encoder and features.shape[1] >= BAG.stop + COUNTERS:
                 history = history.with_zeros(BAG.stop, PHRASES_WIDTH)
-        self.load_state((history.trimmed(), arrays))
+        self.reset_to(history.trimmed(), arrays)
 
     def _rows(self, episodes: list[Episode], hidden: Floats | None) -> Floats:
         """A row of features for each step. A group is one call, since its episodes share many texts."""
@@ -120,7 +116,7 @@ class Estimator(ABC):
             # Seed episodes have no hidden states, and earlier releases stored no bag either.
             if stored > min(width, PHRASES.stop + COUNTERS):
                 raise DataError(f"the history's rows have {stored} columns, and these {width}. Give the same features")
-            self.load_state((self.history.with_zeros(-COUNTERS, width - stored), self.record))
+            self.reset_to(self.history.with_zeros(-COUNTERS, width - stored), self.record)
         return rows
 
     def _labels(self, episodes: list[Episode], estimates: Estimates) -> Floats:
@@ -130,7 +126,7 @@ class Estimator(ABC):
     def _admit(self, episodes: list[Episode], rows: Floats, labels: Floats) -> None:
         history = self.history.admit(episodes, rows, labels)
         if history is not self.history:
-            self.load_state((history, self.record))
+            self.reset_to(history, self.record)
         self.metrics["history_rows"] = len(history)
         if self.encoder:
             self.metrics["texts_encoded"] = self.encoder.encoded

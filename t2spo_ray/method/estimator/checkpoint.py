@@ -80,6 +80,14 @@ def describe_estimator(config: EstimatorConfig) -> dict[str, str | None]:
     return {"name": config.checkpoint, "maker": found.maker, "revision": found.revision, "sha256": found.sha256}
 
 
+def estimator_in_words(config: EstimatorConfig) -> str:
+    """A resolved config's features and regressor, with TabPFN's maker."""
+    features = {"encoder": config.encoder, "hidden": "words and hidden states", "words": "words"}[config.features]
+    found = describe_estimator(config)
+    maker = f", by {found['maker']}," if "maker" in found else ""
+    return f"{found['name']}{maker} on {features}"
+
+
 def licence_notice(manifests: Iterable[Mapping[str, Any]]) -> str:
     """What users must know about the licence, if any of these jobs had Prior Labs' checkpoint. Else empty."""
     return PRIOR_LABS_NOTICE * any(each.get("estimator", {}).get("maker") == "Prior Labs" for each in manifests)

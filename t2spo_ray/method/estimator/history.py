@@ -36,12 +36,13 @@ class History:
         if any(episode.assignment.held_out for episode in episodes):
             raise ValueError("evaluation episodes may not enter the history")
         labels = steps_to_success(episodes) if labels is None else labels
-        labelled = np.flatnonzero(~np.isnan(labels))[-self.capacity :]
-        rows = features[labelled]
-        if not len(rows):
+        labelled = np.flatnonzero(~np.isnan(labels))
+        if not len(labelled):
             return self
-        if not (np.isfinite(rows).all() and np.isfinite(labels[labelled]).all()):
+        if not (np.isfinite(features).all(axis=1) & np.isfinite(labels))[labelled].all():
             raise ValueError("features or labels that are not finite may not enter the history")
+        labelled = labelled[-self.capacity :]  # which spares a large batch a copy
+        rows = features[labelled]
         groups = numbered((each.assignment.round, each.assignment.group) for each in episodes for _ in each.steps)
         return History(
             self.capacity,

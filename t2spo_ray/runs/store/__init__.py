@@ -1,10 +1,10 @@
 """Where a run folder lives: on a file system, or in S3."""
 
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
 from t2spo_ray.errors import ConfigError
+from t2spo_ray.packages import require_extra
 from t2spo_ray.runs.store.local import LocalStore
 from t2spo_ray.runs.store.protocol import LOCK, Store
 
@@ -21,8 +21,7 @@ def open_store(location: str | Path) -> Store:
             "a run folder is a path, or s3://BUCKET/FOLDER with no key or query in it. "
             "Keys and the endpoint come from the AWS_* variables"
         )
-    if not find_spec("boto3"):
-        raise ConfigError("a run folder in S3 needs boto3. Install the `s3` extra on every node")
+    require_extra("a run folder in S3", "s3", "boto3")
     from t2spo_ray.runs.store.s3 import S3Store
 
     return S3Store(*match.groups())

@@ -7,6 +7,8 @@ import pytest
 from joblib import cpu_count
 
 import envs
+from actors.driver.preflight import load_env
+from actors.rollout.watching import guard_process
 from t2spo_ray.config.loading import load_config
 from tests.chats import play, play_config
 from tests.own_code import game, group, reward, write
@@ -160,3 +162,22 @@ def reward(row, reply):
 
 def test_a_sandbox_that_a_reward_forks_may_change_its_folder(tmp_path):
     assert [each.success for each in group(reward(tmp_path, SANDBOXED), ["red"])] == [True]
+
+
+def test_a_second_run_in_a_process_can_check_the_expert_of_a_game_that_changes_its_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    guard_process()  # as the first run's rollout did
+    file = write(tmp_path / "moving.py", MOVING.replace("class Game:", "class Game:\n    def expert(self): return 'x'"))
+    config = load_config("agent", [f"env.name={file}:Game", "warmstart.steps=1", "eval.every=0"])
+    assert load_env(config)[2].train == ["a", "b", "c"]
+    assert Path.cwd() == tmp_path
+
+
+def test_an_isolated_game_can_have_an_opponent(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    step = """
+    __import__("os").chdir("/")
+    return Observation("Next.", done=len(self.past) == 4, opponents_turn=len(self.past) % 2 == 1)
+    """
+    (episode,), _ = play_config(load_config("agent", game(tmp_path, step)), ["x"] * 9, ["train0"])
+    assert (len(episode.steps), episode.ending) == (2, "failure")

@@ -1,5 +1,7 @@
 """The life of the real package's worker processes."""
 
+import copy
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -98,3 +100,8 @@ def test_a_game_that_the_package_rejects_is_named_and_spares_the_worker(package,
     assert str(path) in str(raised.value)
     assert all(worker.alive for worker in shared_pool(2).workers)
     assert "look" in AlfWorld("generated", "textworld").reset(TASK).actions
+
+
+def test_an_environment_can_be_copied_before_it_plays():
+    env = AlfWorld("generated")
+    assert pickle.loads(pickle.dumps(env)).reset(TASK) == copy.deepcopy(env).reset(TASK) == env.reset(TASK)

@@ -11,7 +11,7 @@ from t2spo_ray.modeling.chat import Chat, TemplateRefusal
 from t2spo_ray.modeling.messages import MessageEncoder, calling
 from t2spo_ray.modeling.tool_calls import ToolCallParser
 from t2spo_ray.types import ToolCall
-from tests.chats import call, chat, has, real_chat, spelled
+from tests.chats import call, chat, has, real_chat, spelled, written_reply
 
 CHAT = chat()
 FORGETFUL = """
@@ -91,7 +91,7 @@ def test_a_template_that_cannot_show_the_chat_is_refused_by_name():
 
 def test_the_call_that_a_template_writes_is_the_one_that_is_read():
     made = ToolCall("add", {"a": 1, "b": 2})
-    written = MessageEncoder(CHAT).write_reply(calling(made))
+    written = written_reply(CHAT, calling(made))
     assert written == call("add", '{"a": 1, "b": 2}')
     parsed = ToolCallParser(CHAT).parse(f"<think>{call('no', '{}')}</think>So. {written}\n{written}", TOOLS)
     assert (parsed.content, parsed.calls, parsed.error) == ("So.", (made, made), "")
@@ -122,7 +122,7 @@ def test_any_reply_is_read_as_calls_or_text_or_an_error(text):
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3_coder", "llama3_1"])
 def test_a_call_that_is_cut_off_anywhere_is_not_made_and_its_text_is_kept(name):
     words = real_chat(name)
-    written = MessageEncoder(words).write_reply(calling(ToolCall("add", {"a": 1, "b": "</tool_call>"}))).strip()
+    written = written_reply(words, calling(ToolCall("add", {"a": 1, "b": "</tool_call>"}))).strip()
     for end in range(1, len(written)):
         parsed = ToolCallParser(words).parse(written[:end], TOOLS, is_cut=True)
         assert (parsed.calls, parsed.content.strip()) == ((), written[:end].strip())

@@ -10,7 +10,7 @@ from t2spo_ray.modeling.messages import MessageEncoder
 from t2spo_ray.modeling.schemas import without_references
 from t2spo_ray.modeling.tool_calls import ToolCallParser, calling
 from t2spo_ray.types import ToolCall
-from tests.chats import chat, real_chat
+from tests.chats import chat, real_chat, written_reply
 
 ASKED = {"role": "user", "content": "what is the sum"}
 ENDS = {
@@ -125,7 +125,7 @@ TOOLS = [{"type": "function", "function": {"name": "book", "description": "Book.
 def test_a_parameter_has_the_type_that_its_reference_names():
     words = real_chat("qwen3_coder")
     made = ToolCall("book", {"seat": {"row": 12}, "count": 2, "code": "007"})
-    assert ToolCallParser(words).parse(MessageEncoder(words).write_reply(calling(made)), TOOLS).calls == (made,)
+    assert ToolCallParser(words).parse(written_reply(words, calling(made)), TOOLS).calls == (made,)
     assert "$defs" not in without_references(TOOLS)[0]["function"]["parameters"]
 
 

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from t2spo_ray.cli.commands import app
 from t2spo_ray.config.loading import dump_config
 from t2spo_ray.monitoring import report
-from t2spo_ray.monitoring.episode_table import sample_rows
+from t2spo_ray.monitoring.episode_table import sample_episodes, table_rows
 from t2spo_ray.pictures import Picture
 from t2spo_ray.prompt import NO_PROMPT
 from t2spo_ray.runs.episode_file import read_steps
@@ -423,4 +423,4 @@ def test_images_stand_beside_their_steps_in_every_group_and_a_sample_scales_larg
     assert [page.locator(f"{part} img").evaluate_all(widths) for part in parts] == [[8, 489], [], [8]]
     expect(page.locator("#sampling")).to_contain_text("large images scaled down")
     assert page_data(tmp_path, rounds=[1])[0]["rounds"][0]["groups"][1]["images"] == [small.url(), large.url()]
-    assert len(sample_rows(read_steps(tmp_path / "episodes/train-000001.parquet"), 2)) == 4
+    assert len(table_rows(sample_episodes(read_steps(tmp_path / "episodes/train-000001.parquet"), 2))) == 4

@@ -10,7 +10,7 @@ from t2spo_ray.cli.commands import app
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.method.outcome import outcome_advantage
 from t2spo_ray.monitoring import report
-from t2spo_ray.monitoring.episode_table import COLUMNS, sample_rows
+from t2spo_ray.monitoring.episode_table import COLUMNS, sample_episodes, table_rows
 from t2spo_ray.monitoring.report.habits import kind_of
 from t2spo_ray.monitoring.report.sampling import spread
 from t2spo_ray.monitoring.report.terms import OWN
@@ -76,7 +76,7 @@ def test_a_users_terms_are_shown_with_what_they_leave_out_and_the_file_is_not_ru
     step, _ = steps_in(page_data(tmp_path / "run")[0]["rounds"][0])
     assert step["terms"] == {"style": 3, "haste": -2, "other terms": 0.5}
     assert step["sentence"] == "Advantage +1.5: reinforced most by style (+3), despite haste (\u22122)."
-    rows = sample_rows(read_steps(tmp_path / "run/episodes/train-000001.parquet"), 1)
+    rows = table_rows(sample_episodes(read_steps(tmp_path / "run/episodes/train-000001.parquet"), 1))
     assert rows[0][COLUMNS.index("why")] == step["sentence"]
 
 
