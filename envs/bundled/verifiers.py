@@ -1,8 +1,13 @@
 """The adapter for the tasksets of `verifiers` 0.4: `env.name=verifiers:ID`. It is an agent."""
 
+import asyncio
 import json
 import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import Context
 from functools import cache
+from itertools import count
 from typing import Any
 
 from envs.checked import is_metric
@@ -16,6 +21,8 @@ ENDLESS_TASKS = 10_000
 """How many tasks are taken of a taskset that has no end."""
 SPLITS = {"test": {0}, "valid": {1}, "train": {*range(2, 10)}}
 """A taskset has no splits, so a task's is decided by the last digit of its position."""
+SHARING_EPISODES = 256
+"""The most that share servers, since verifiers keeps each episode's client open until those stop."""
 OUTSIDE_FAULTS = ("SandboxError", "ToolsetError", "InterceptionError", "TunnelError")
 
 
@@ -24,7 +31,7 @@ class Verifiers:
 
     def __init__(self, id: str, **options: Any) -> None:
         require_extra(f"env.name=verifiers:{id}", "verifiers", "verifiers")
-        self._config, self._tasks = _load(id, json.dumps(options))
+        self._servers, self._tasks = _load(id, json.dumps(options))
 
     def tasks(self, split: str) -> list[str]:
         if split not in SPLITS:
@@ -37,8 +44,7 @@ class Verifiers:
         # The key goes in a header, since verifiers would read it from a variable that all episodes share.
         headers = {"X-Api-Key": endpoint.api_key}
         client = vf.EvalClientConfig(base_url=endpoint.base_url, api_key_var="T2SPO_UNSET", headers=headers)
-        env = vf.load_environment(self._config)
-        async with env.serving():
+        async with next(self._servers).in_use() as env:
             episode = await env.run_episode(self._tasks[int(task)], vf.ModelContext(endpoint.model, client))
         if not episode.ok:
             error = [*episode.errors, *(each for trace in episode.traces for each in trace.errors)][-1]
@@ -49,9 +55,38 @@ class Verifiers:
         return Outcome(trace.reward, info=dict(item for item in numbers.items() if is_metric(*item)))
 
 
+class _Servers:
+    """A taskset's shared tool servers, which run while any episode is in play. Each takes seconds to start."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._episodes = 0
+        self._running: AsyncExitStack | None = None
+        self._changing = asyncio.Lock()
+
+    @asynccontextmanager
+    async def in_use(self) -> AsyncIterator[Any]:
+        """A context that gives verifiers' environment, with its servers up."""
+        async with self._changing:
+            if not self._running:
+                stack = AsyncExitStack()
+                # Not in this episode's context, in which sending another episode's key is taken for a mistake.
+                await asyncio.create_task(stack.enter_async_context(self._env.serving()), context=Context())
+                self._running = stack
+            self._episodes += 1
+        try:
+            yield self._env
+        finally:
+            async with self._changing:
+                self._episodes -= 1
+                if self._running and not self._episodes:
+                    stack, self._running = self._running, None
+                    await stack.aclose()
+
+
 @cache
-def _load(id: str, options: str) -> tuple[Any, list[Any]]:
-    """The config and the tasks, once in a process."""
+def _load(id: str, options: str) -> tuple[Iterator[_Servers], list[Any]]:
+    """The servers for each episode to come, and the tasks, once in a process."""
     import verifiers.v1 as vf
 
     from envs.bundled import verifiers_harness
@@ -72,4 +107,5 @@ def _load(id: str, options: str) -> tuple[Any, list[Any]]:
         taskset = vf.load_environment(config).taskset
     except (ImportError, ValueError) as error:
         raise ConfigError(f"env.name=verifiers:{id}: {error}") from None
-    return config, [*(taskset if taskset.bounded else taskset.take(ENDLESS_TASKS))]
+    servers = (each for _ in count() for each in [_Servers(vf.load_environment(config))] * SHARING_EPISODES)
+    return servers, [*(taskset if taskset.bounded else taskset.take(ENDLESS_TASKS))]

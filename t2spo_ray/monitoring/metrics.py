@@ -112,19 +112,19 @@ def throughput(metrics: Metrics, *, overlapped: bool) -> Metrics:
 def warnings(metrics: Metrics) -> dict[str, str]:
     """Messages for signs that a run is wasting its time, by the metric that shows each."""
     found = {}
-    for key in ("train/inadmissible", "eval/inadmissible"):
-        if metrics.get(key, 0) > MAX_INADMISSIBLE:
-            found[key] = (
-                f"{metrics[key]:.0%} of actions were not admissible ({key}). Read the replies in episodes/: the "
-                "model may use another wording than the games, such as `put` for `move`. A small model needs "
-                "rollout.constrained=true or a warm start"
-            )
     for phase in ("train", "eval"):
         if (share := metrics.get(key := f"{phase}/malformed", 0)) > MAX_MALFORMED:
             found[key] = (
                 f"{share:.0%} of replies were malformed ({key}). Read some in `t2spo report`. If they are cut off, "
                 "raise rollout.max_reply_tokens. If the model does not know the format, teach that by SFT with "
                 "warmstart.data, or set env.reply=text, or for listed actions rollout.constrained=true"
+            )
+        # A malformed reply is seldom admissible, and its wording is not the cause.
+        elif (share := metrics.get(key := f"{phase}/inadmissible", 0)) > MAX_INADMISSIBLE:
+            found[key] = (
+                f"{share:.0%} of actions were not admissible ({key}). Read the replies in episodes/: the "
+                "model may use another wording than the games, such as `put` for `move`. A small model needs "
+                "rollout.constrained=true or a warm start"
             )
         if (share := metrics.get(key := f"{phase}/reply_cut", 0)) > MAX_REPLY_CUT:
             found[key] = f"{share:.0%} of replies were cut off ({key}). Raise rollout.max_reply_tokens"

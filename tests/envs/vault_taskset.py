@@ -1,5 +1,8 @@
 """A taskset of verifiers' with a tool server and two weighted rewards."""
 
+import os
+from pathlib import Path
+
 import verifiers.v1 as vf
 
 __all__ = ["Vault"]
@@ -38,4 +41,5 @@ class Vault(vf.Taskset[Door, Doors]):
 
 
 if __name__ == "__main__":
+    Path.home().joinpath(f"server-{os.getpid()}").touch()
     Tools.run()

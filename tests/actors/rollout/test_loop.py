@@ -140,7 +140,10 @@ def test_observations_are_compared_as_written_and_invalid_actions_are_flagged(po
     assert second.observation == third.observation == "Nothing happens."
     assert second.prompt.tolist() != third.prompt.tolist()
     assert score_episodes(episodes[:1], np.arange(6.0), BARE).mask.tolist() == [True] + [False] * 5
-    assert "100% of actions were not admissible" in warnings(outcome_metrics("train", episodes))["train/inadmissible"]
+    found = outcome_metrics("train", episodes)
+    assert found["train/inadmissible"] == 1 and "train/malformed" in warnings(found)
+    assert "train/inadmissible" not in warnings(found)
+    assert "100% of actions were not admissible" in warnings(found | {"train/malformed": 0})["train/inadmissible"]
     assert not warnings(outcome_metrics("train", played))
 
 
