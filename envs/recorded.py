@@ -11,7 +11,7 @@ from envs.protocol import Observation, Turn
 from t2spo_ray.errors import DataError
 from t2spo_ray.runs.episode_file import read_episodes
 from t2spo_ray.runs.folder import RunFolder
-from t2spo_ray.types import NO_REPLY, Assignment, Episode, Step
+from t2spo_ray.types import NO_REPLY, Assignment, Episode, text_step
 
 TRAINING_SPLITS = ("train", "valid_train")
 HELD_OUT_SPLITS = ("test", "valid", "validation", "valid_seen", "valid_unseen")
@@ -62,7 +62,7 @@ def _from_record(line: str, origin: str) -> Episode:
             raise TypeError("a value has another type, or there are no steps")
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{origin} is not of the form {FORM}: {error!r}") from error
-    steps = [Step(seen, (), NO_REPLY.ids, NO_REPLY, "", action, False, True, 0) for seen, action in turns]
+    steps = [text_step(seen, (), action=action) for seen, action in turns]
     split = str(record.get("split") or "train").strip().lower()
     if split not in TRAINING_SPLITS + HELD_OUT_SPLITS:
         raise DataError(f"{origin} has the split {split!r}. Use one of: {', '.join(TRAINING_SPLITS + HELD_OUT_SPLITS)}")

@@ -6,7 +6,7 @@ The algorithm gets both as a `Batch`, and returns `Advantages`. The learner trai
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -144,6 +144,8 @@ class Step:
 
 
 Step.prompt = _PromptField()  # type: ignore[assignment]  # within the class, it would count as a default
+text_step = partial(Step, prompt=NO_REPLY.ids, reply=NO_REPLY, text="", malformed=False, admissible=True, version=0)
+"""Makes a well-formed step that no engine of ours sampled, so that it has no tokens."""
 
 
 @dataclass(frozen=True)

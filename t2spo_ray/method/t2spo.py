@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from t2spo_ray.config import CreditConfig, EstimatorConfig
 from t2spo_ray.method.algorithm import Algorithm
-from t2spo_ray.method.estimator.audit import Audit
+from t2spo_ray.method.estimator.audit import NO_ERRORS, audited
 from t2spo_ray.method.estimator.base import Estimator, Labeller
 from t2spo_ray.method.estimator.features import cut_off_states, indistinct_share
 from t2spo_ray.method.estimator.snapshot import MAX_DISTANCE, Snapshot
@@ -68,9 +68,10 @@ class DistanceEstimator(Estimator):
         labels = self._labels(episodes, estimates)
         if snapshot:
             known = ~np.isnan(labels)
-            audit = Audit(self.record.get("errors"))
-            self.metrics |= audit.record(self.history, rows[known], estimates.distance[known], labels[known])
-            self.record = {"errors": audit.errors}
+            errors = self.record.get("errors", NO_ERRORS)
+            errors, audit = audited(errors, self.history, rows[known], estimates.distance[known], labels[known])
+            self.metrics |= audit
+            self.record = {"errors": errors}
             estimates = self._with_credit(snapshot, episodes, rows, estimates.distance)
         self._admit(episodes, rows, labels)
         return estimates
@@ -82,7 +83,7 @@ class DistanceEstimator(Estimator):
         """The estimates with their credit. Episodes have a `cut_off` only under PPO, whose rule reads that state."""
         cut_offs = cut_off_states(episodes)
         cut_off_distance = snapshot.predict(self._features.rows(cut_offs)) if cut_offs else None
-        gate = max(0.0, Audit(self.record["errors"]).skill) if self._credit.gate_by == "skill" else 1.0
+        gate = max(0.0, self.metrics.get("skill", 0.0)) if self._credit.gate_by == "skill" else 1.0
         self.metrics["gate"] = self._credit.gate * gate
         return score_episodes(episodes, distance, self._credit, gate=gate, cut_off_distance=cut_off_distance)
 

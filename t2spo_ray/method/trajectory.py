@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from t2spo_ray.types import NO_REPLY, Assignment, Ending, Episode, StateView, Step
+from t2spo_ray.types import Assignment, Ending, Episode, StateView, text_step
 
 DEEDS = 10
 MAX_FEATURES = 1024
@@ -98,18 +98,7 @@ def as_episodes(batch: Sequence[Trajectory], round: int, fields: Sequence[str], 
         count = len(each.actions)
         rewards = [0] * (count - 1) + [each.ending == "success"] if each.rewards is None else each.rewards
         steps = [
-            Step(
-                each.observations[at],
-                prompt=NO_REPLY.ids,
-                reply=NO_REPLY,
-                text="",
-                action=each.actions[at],
-                malformed=False,
-                admissible=True,
-                version=0,
-                reward=float(rewards[at]),
-                **vars(view(each, at)),
-            )
+            text_step(each.observations[at], action=each.actions[at], reward=float(rewards[at]), **vars(view(each, at)))
             for at in range(count)
         ]
         group = groups.setdefault((each.task,) if each.group is None else each.group, len(groups))

@@ -4,11 +4,12 @@ import numpy as np
 
 from t2spo_ray.method.estimator.features import STEP
 from t2spo_ray.method.estimator.history import History
-from t2spo_ray.types import Floats
+from t2spo_ray.types import Floats, Metrics
 
 WINDOW = 512
 """Skill is measured on this many of the latest labels, since a round may have few."""
 PREDICTORS = ("error", "error_constant", "error_step_only")
+NO_ERRORS = np.empty((0, len(PREDICTORS)))
 
 
 def baselines(history: History, features: Floats) -> tuple[Floats, Floats]:
@@ -23,22 +24,18 @@ def baselines(history: History, features: Floats) -> tuple[Floats, Floats]:
     return np.full(len(features), np.median(history.labels)), medians[nearest]
 
 
-class Audit:
-    """The latest absolute errors of the estimator and of the baselines."""
+def audited(
+    record: Floats, history: History, rows: Floats, predicted: Floats, labels: Floats
+) -> tuple[Floats, Metrics]:
+    """The record of the latest absolute errors, with those on rows that the history does not hold yet; and metrics.
 
-    def __init__(self, errors: Floats | None = None) -> None:
-        self.errors = np.empty((0, len(PREDICTORS))) if errors is None else errors
-
-    def record(self, history: History, features: Floats, predicted: Floats, labels: Floats) -> dict[str, float]:
-        """Note the errors on rows that the history does not hold yet, and return their means and the skill."""
-        errors = np.abs(np.column_stack([predicted, *baselines(history, features)]) - labels[:, None])
-        errors = errors[np.isfinite(predicted)]
-        self.errors = np.concatenate([self.errors, errors])[-max(WINDOW, len(errors)) :]
-        found = dict(zip(PREDICTORS, errors.mean(axis=0).tolist(), strict=True)) if len(errors) else {}
-        return found | ({"skill": self.skill, "skill_labels": len(self.errors)} if len(self.errors) else {})
-
-    @property
-    def skill(self) -> float:
-        """`1 - error / error_step_only`: 1 is perfect, and 0 is no better than the step index, or not yet known."""
-        ours, _, step_only = self.errors.sum(axis=0)
-        return float(1 - ours / step_only) if step_only else 0.0
+    `skill = 1 - error / error_step_only`: 1 is perfect, and 0 is no better than the step index.
+    """
+    errors = np.abs(np.column_stack([predicted, *baselines(history, rows)]) - labels[:, None])
+    errors = errors[np.isfinite(predicted)]
+    record = np.concatenate([record, errors])[-max(WINDOW, len(errors)) :]
+    metrics = dict(zip(PREDICTORS, errors.mean(axis=0).tolist(), strict=True)) if len(errors) else {}
+    if len(record):
+        ours, _, step_only = record.sum(axis=0)
+        metrics |= {"skill": float(1 - ours / step_only) if step_only else 0.0, "skill_labels": len(record)}
+    return record, metrics

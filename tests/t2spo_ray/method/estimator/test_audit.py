@@ -9,7 +9,7 @@ import pytest
 
 from t2spo_ray import Trajectory, make_algorithm
 from t2spo_ray.config import CreditConfig
-from t2spo_ray.method.estimator.audit import Audit
+from t2spo_ray.method.estimator.audit import NO_ERRORS, audited
 from t2spo_ray.method.estimator.history import History
 from t2spo_ray.method.t2spo import score_episodes
 from t2spo_ray.monitoring.metrics import warnings
@@ -23,13 +23,14 @@ DOORS = [episode(length) for length in (3, 5, 8, 9) * 4]
 
 def test_the_audit_by_hand():
     """Labels 3 2 1, 3 2 1 and 1: the median is 2, and by step 3, 2 and 1. Step 7 is nearest to step 2."""
-    support, audit = History(99), Audit()
-    support = support.admit(
+    support = History(99).admit(
         [episode(3), episode(3), episode(1)], np.array([[step, 1.0] for step in (0, 1, 2, 0, 1, 2, 0)])
     )
-    report = audit.record(support, np.array([[0, 2], [7, 2], [1, 2]]), np.array([4, 1, np.nan]), np.array([5, 1, 9]))
+    record, report = audited(
+        NO_ERRORS, support, np.array([[0, 2], [7, 2], [1, 2]]), np.array([4, 1, np.nan]), np.array([5, 1, 9])
+    )
     assert report == {"error": 0.5, "error_constant": 2, "error_step_only": 1, "skill": 0.5, "skill_labels": 2}
-    assert audit.record(support, np.zeros((0, 2)), np.zeros(0), np.zeros(0)) == {"skill": 0.5, "skill_labels": 2}
+    assert audited(record, support, np.zeros((0, 2)), np.zeros(0), np.zeros(0))[1] == {"skill": 0.5, "skill_labels": 2}
 
 
 def test_the_skill_gate_scales_credit_and_shuts_when_the_estimator_misleads(tmp_path):
