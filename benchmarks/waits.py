@@ -25,8 +25,8 @@ from t2spo_ray.studies.tables import table
 SCALES = (1, 100)
 COLOURS = ["red", "green", "blue", "black", "white", "pink"]
 REWARD = "def right(row, reply):\n    return len(reply + row['prompt']) % 2 == 0\n"
-ADAPTERS = ("gym:FrozenLake-v1", "gym:BabyAI-GoToLocal-v0", "twx:coin", "textarena:TicTacToe-v0", "recall")
-ADAPTERS += ("gem:game:GuessTheNumber-v0-easy",)
+ADAPTERS = ["gym:FrozenLake-v1", "gym:BabyAI-GoToLocal-v0", "twx:coin", "textarena:TicTacToe-v0", "recall"]
+ADAPTERS += ["gem:game:GuessTheNumber-v0-easy"]
 PLAY = """
 import random, sys, envs
 from actors.rollout.loop import play_in_turn
