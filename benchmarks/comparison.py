@@ -54,7 +54,7 @@ class Testbed:
 
 SHOP = "env.data={webshop} run.ray=false rollout.workers=1 learner.threads=1 wandb.mode=disabled run.rounds=24 "
 SHOP += "rollout.tasks=8 rollout.group_size=4 learner.old_logprobs=sampler algorithm.entropy=0 "
-SHOP += "warmstart.mistakes=0.15 algorithm.feedback=score eval.every=8"
+SHOP += "algorithm.feedback=score eval.every=8"
 LAKE = "env.name=gym:FrozenLake-v1 env.max_steps=16 run.rounds=20 "
 LAKE += "'env.options={{map_name: 4x4, is_slippery: false, reward_schedule: [1, 0, -0.01]}}'"
 LAVA = "env.name=gym:MiniGrid-LavaGapS5-v0 env.max_steps=12 run.rounds=16"

@@ -25,5 +25,5 @@ warmstart:
   steps: 300
   episodes: 2000
   noise: 0
-  mistakes: 0.3  # a weak teacher, so that training has something to correct
+  mistakes: 0.15  # a weak teacher, so that training has something to correct; at 0.3 too few episodes succeed to learn from
   lr: 3e-3
