@@ -4,7 +4,6 @@ run: {rounds: 12}
 env: {name: examples/colours.py, context: conversation, reply: text}
 model:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
-  dtype: bfloat16
   # One tile of 192 pixels, which gives 9 tokens. By default each picture is 17 tiles of 512.
   processor: {do_image_splitting: false, max_image_size: {longest_edge: 192}, size: {longest_edge: 192}, image_seq_len: 9}
 rollout: {tasks: 8, group_size: 8, temperature: 1, constrained: true}

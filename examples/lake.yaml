@@ -7,7 +7,6 @@ env:
   prompt: examples/lake.jinja
   system: Play.
   max_steps: 16
-model: {dtype: bfloat16}
 warmstart: {steps: 20, batch: 16, episodes: 64, mistakes: 1, lr: 1e-4}  # random moves, so that it explores
 rollout: {tasks: 8, group_size: 4, temperature: 1, constrained: true}
 eval: {every: 0}  # there is one map, so nothing can be held out

@@ -31,7 +31,8 @@ class ModelConfig(Section):
     chat_template: Literal["hermes"] | None = None
     """Unset: the model's own. `hermes` is ChatML with `<tool_call>` tags, for a model whose own has no tools."""
     dtype: Literal["float32", "bfloat16"] = "float32"
-    """The precision of computation. Trained weights and the optimizer are always float32."""
+    """The precision of computation. Trained weights and the optimizer are always float32. On a CPU, bfloat16 needs
+    AVX512-BF16 or AMX to be faster; with AVX2 alone, training is about 20 times slower in it."""
     packing: bool = True
     """Compute shared prefixes once, with no padding. For Llama, Mistral, Qwen2 and Qwen3; others are always padded."""
     vision: bool = True
