@@ -208,9 +208,10 @@ def test_a_cached_prefix_saves_its_tokens_changes_no_probability_and_goes_with_t
         reply, cost = await ask(first := drawn(300))
         assert cost == 303
         assert (await ask(np.concatenate([first, reply, drawn(10)])))[1] == 11 + 3
-        for shared, own in (40, 30), (90, 200):  # a short start is skipped in a pack, by both kinds of attention
+        # A start that is too short to be worth reading from the cache is computed, once for both branches.
+        for shared, own, computed in (40, 30, 40), (90, 200, 90), (200, 30, 0):
             branches = (np.concatenate([first[:shared], [token], drawn(own)]) for token in (20, 21))
-            assert (await ask(*branches))[1] == 2 * (1 + own + 3)
+            assert (await ask(*branches))[1] == computed + 2 * (1 + own + 3)
         await ask(first[:50], first[:50], first[:30])
         cuts = rng.integers(100, 300, size=5)
         await ask(first, drawn(200), *(np.concatenate([first[:cut], drawn(rng.integers(1, 60))]) for cut in cuts))

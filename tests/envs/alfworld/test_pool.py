@@ -90,7 +90,7 @@ def test_a_missing_package_names_the_extra(tmp_path):
     body = "sys.modules['alfworld'] = None\nfrom envs.alfworld import AlfWorld\nAlfWorld('generated', 'textworld')"
     error = run_script(tmp_path, body).stderr.splitlines()[-1]
     assert "ConfigError" in error
-    assert ".[textworld]" in error
+    assert "the `textworld` extra" in error
 
 
 def test_a_game_that_the_package_rejects_is_named_and_spares_the_worker(package, document, install, tmp_path):

@@ -6,9 +6,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
+import pyarrow.parquet as pq
 import pytest
 
-from t2spo_ray.runs.episode_file import encode_steps, step_table
+from t2spo_ray.monitoring.episode_table import sample_episodes
+from t2spo_ray.runs.episode_file import step_table
 from t2spo_ray.runs.folder import RunFolder
 from tests.commands import environment, started, t2spo, wandb_history
 from tests.helpers import episode
@@ -102,7 +104,7 @@ def test_an_offline_resume_logs_no_round_twice(tmp_path):
 
 def test_an_offline_table_is_whole_in_the_run_folder(tmp_path):
     for round in range(3):
-        (tmp_path / f"steps-{round}").write_bytes(encode_steps(step_table([episode(1, group=round)])))
+        pq.write_table(sample_episodes(step_table([episode(1, group=round)]), 1), tmp_path / f"steps-{round}")
     script = "import pyarrow.parquet as pq" + SCRIPT
     script = script.replace('{"round": round}', '{"round": round}, pq.read_table(f"{sys.argv[1]}/../steps-{round}")')
     (tmp_path / "run").mkdir()
