@@ -26,7 +26,8 @@ WITHOUT_MODELS = ["estimator.name=knn", "estimator.neighbours=2", "estimator.fea
 
 
 def configured(algorithm, *overrides):
-    return load_config("agent", [f"algorithm.name={algorithm}", *WITHOUT_MODELS, *overrides])
+    """The model does not exist, so that no page depends on which tokenizers this machine has downloaded."""
+    return load_config("agent", [f"algorithm.name={algorithm}", "model.name=absent/model", *WITHOUT_MODELS, *overrides])
 
 
 def walk(rng, limit=9):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.rollout.engines.kv_cache import new_cache
-from actors.rollout.engines.prefix_cache import PrefixCache
+from actors.rollout.engines.prefix_cache import MIN_PREFIX, PrefixCache
 from learner.batching import Row
 from t2spo_ray.modeling.packing import Pack, covering
 from t2spo_ray.pictures import Picture
@@ -57,6 +57,7 @@ def test_equal_ids_with_another_image_are_neither_packed_nor_cached_together():
     assert Pack.of([cat, dog, cat], torch.device("cpu")).tokens.shape == (1, 1 + 4 + 4)
 
     cache, prefixes = new_cache(["full_attention"]), PrefixCache(2)
-    cache.update(*torch.zeros((2, 1, 1, 5, 2)), 0)
-    prefixes.add(cat, cache, 0, torch.arange(5))
-    assert [prefixes.find(each).shape[3] for each in (cat, dog)] == [5, 1]
+    cat, dog = (prompt(*[1] * MIN_PREFIX, animal, 2) for animal in ("cat", "dog"))
+    cache.update(*torch.zeros((2, 1, 1, len(cat), 2)), 0)
+    prefixes.add(cat, cache, 0, torch.arange(len(cat)))
+    assert [prefixes.find(each).shape[3] for each in (cat, dog)] == [MIN_PREFIX + 4, MIN_PREFIX]

@@ -121,7 +121,7 @@ def test_actions_are_counted_by_kind(action, kind):
 
 
 def test_the_first_and_the_last_evaluation_come_before_the_others(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "TEXT_BUDGET", 30_000)
+    monkeypatch.setattr(report, "TEXT_BUDGET", 23_000)  # room for about 25 held-out groups
     record(tmp_path, configured("grpo"), [[[WON]]])
     for round in range(5):
         evaluate(tmp_path, round, [[WON]] * 10)
