@@ -92,7 +92,8 @@ def _load(id: str, options: str) -> tuple[Iterator[_Servers], list[Any]]:
     from envs.bundled import verifiers_harness
 
     sys.modules[HARNESS] = verifiers_harness  # verifiers finds a harness only as a top-level module
-    given = merge(json.loads(options), {"taskset": {"id": id}})
+    # One server for all episodes. verifiers' default pool would start a second one in the 33rd episode's context.
+    given = merge({"interception": {"type": "server"}} | json.loads(options), {"taskset": {"id": id}})
     try:
         roles = vf.resolve_env_config(json.loads(json.dumps(given))).agent_harnesses()
         if len(roles) > 1:
