@@ -4,7 +4,6 @@ import secrets
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from datetime import datetime
 from pathlib import Path
 
 from actors.backends.local import LocalBackend
@@ -28,7 +27,7 @@ from t2spo_ray.monitoring.terminal import Terminal
 from t2spo_ray.monitoring.tracker import Tracker
 from t2spo_ray.monitoring.wandb_log import WandbLog, wandb_mode
 from t2spo_ray.runs import resume
-from t2spo_ray.runs.folder import EVALUATION, SCALE, WARMSTART, Manifest, Progress, RunFolder
+from t2spo_ray.runs.folder import EVALUATION, SCALE, WARMSTART, Manifest, Progress, RunFolder, unique_name
 from t2spo_ray.runs.warmstarts import copy_warm_start
 from t2spo_ray.text import redacted
 
@@ -103,7 +102,7 @@ def warmstart(config: Config) -> str:
 
 def choose_folder(config: Config) -> tuple[Config, RunFolder]:
     """The config to run with, and its folder. One that the run could not use is refused at once."""
-    run = RunFolder(config.run.dir or f"runs/{datetime.now():%Y%m%d-%H%M%S}")
+    run = RunFolder(config.run.dir or f"runs/{unique_name()}")
     if "/runtime_resources/" in str(run):
         raise ConfigError(
             f"run.dir: {run} is in Ray's temporary copy of the working folder, which Ray deletes. "

@@ -1,12 +1,10 @@
 """`t2spo eval`."""
 
 import json
-import secrets
 import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
@@ -16,7 +14,7 @@ from t2spo_ray.config.loading import load_config, override
 from t2spo_ray.errors import ConfigError
 from t2spo_ray.monitoring.best import asked_round, describe_best
 from t2spo_ray.monitoring.metrics import ties, warnings
-from t2spo_ray.runs.folder import MANIFEST, RunFolder
+from t2spo_ray.runs.folder import MANIFEST, RunFolder, unique_name
 from t2spo_ray.runs.schedule import evaluation_round, task_stream
 from t2spo_ray.text import loggable, redacted
 from t2spo_ray.types import Episode
@@ -43,7 +41,7 @@ def evaluate(
         raise ConfigError("give --url as http://HOST:PORT/v1 or https://HOST/v1, and any key in OPENAI_API_KEY")
     if policy == TINY and not (run or url):
         raise ConfigError("`tiny` is made by a warm start; name that run's folder")
-    fresh = f"runs/eval-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    fresh = f"runs/eval-{unique_name()}"
     split = [each for each in overrides if each.startswith("eval.split=")]
     settings = [f"run.dir={fresh}", *(each for each in overrides if each not in split), "run.resume=false"]
     if run:

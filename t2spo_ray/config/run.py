@@ -11,7 +11,7 @@ class RunConfig(Section):
     """The run's folder, length, seed and checkpoints."""
 
     dir: str | None = None
-    """The run folder: a path or `s3://BUCKET/FOLDER`, new or empty unless resumed. Unset: `runs/<date>-<time>`."""
+    """The run folder: a path or `s3://BUCKET/FOLDER`, new or empty unless resumed. Unset: `runs/<date>-<time>-<id>`."""
     resume: bool = False
     """Go on from the last checkpoint in `run.dir`. If no run is there yet, start one."""
     accept_changes: tuple[str, ...] = ()

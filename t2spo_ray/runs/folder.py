@@ -2,9 +2,11 @@
 
 import json
 import re
+import secrets
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,11 @@ EVALUATION = "evaluation"
 
 Manifest = dict[str, Any]
 Result = tuple[float, float]
+
+
+def unique_name() -> str:
+    """A name for a new folder: the date, the time and a random ending, since jobs may start in the same second."""
+    return f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def result(metrics: Metrics) -> Result:

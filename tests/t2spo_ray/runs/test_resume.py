@@ -79,3 +79,8 @@ def test_a_removed_key_is_dropped_from_a_stored_config_and_named_when_typed(resu
     assert resume("quickstart").learner.lr == 0.25
     with pytest.raises(ConfigError, match=r"learner\.early_reference no longer exists"):
         load_config("quickstart", ["learner.early_reference=true"])
+
+
+def test_runs_that_start_together_without_a_folder_each_get_their_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len({choose_folder(Config())[1].name for _ in range(3)}) == 3
